@@ -1,0 +1,35 @@
+# `make` builds build/ascvm. `make demo`, `make test`, `make bench` and `make lint` first install
+# the Debian packages they lack.
+CFLAGS ?= -O2 -g
+BUILD := build
+MAKEFLAGS += --no-print-directory
+JOBS := $(shell nproc)
+
+LIBRARIES := glib-2.0 unicorn capstone openblas libxxhash jansson libelf libseccomp
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
+INCLUDES = -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
+COMPILE = $(CC) -std=gnu11 -fPIE $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP
+LINK_LIBRARIES = $(shell pkg-config --libs $(LIBRARIES)) -lZydis -lm
+
+LIBRARY_SOURCES := $(shell find state cache learners loader vm -name '*.c' | sort)
+TOOL_SOURCES := $(wildcard tools/*.c)
+OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
+
+.PHONY: all check-packages demo test bench lint clean
+all: $(BUILD)/ascvm
+
+$(BUILD)/ascvm: $(OBJECTS)
+	$(CC) -pie $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LINK_LIBRARIES)
+
+$(BUILD)/objects/%.o: %.c | check-packages
+	@mkdir -p $(@D)
+	@echo "cc $<"
+	@$(COMPILE) -c -o $@ $<
+
+check-packages:
+	@tools/packages.sh check build
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(OBJECTS:.o=.d)

@@ -1,0 +1,199 @@
+#include "cache/entry.h"
+
+#include "state/ranges.h"
+
+#include <string.h>
+
+size_t entry_packed_size(const struct entry_parts *parts)
+{
+    return sizeof(struct entry) + (parts->equal.count + parts->write.count) * sizeof(struct line) +
+           parts->page_count * sizeof(struct range) + parts->flow_count * sizeof(struct flow);
+}
+
+static uint8_t *append(uint8_t *end, const void *items, size_t size)
+{
+    return size == 0 ? end : mempcpy(end, items, size);
+}
+
+void entry_pack(const struct entry_parts *parts, struct entry *packed)
+{
+    *packed = (struct entry){parts->header, parts->equal.count, parts->write.count,
+                             parts->page_count, parts->flow_count};
+    uint8_t *end = (uint8_t *)(packed + 1);
+    end = append(end, parts->equal.lines, parts->equal.count * sizeof(struct line));
+    end = append(end, parts->write.lines, parts->write.count * sizeof(struct line));
+    end = append(end, parts->pages, parts->page_count * sizeof(struct range));
+    append(end, parts->flows, parts->flow_count * sizeof(struct flow));
+}
+
+struct entry_parts entry_parts(const struct entry *entry)
+{
+    const struct line *equal = (const struct line *)(entry + 1);
+    const struct line *write = equal + entry->equal_count;
+    const struct range *pages = (const struct range *)(write + entry->write_count);
+    return (struct entry_parts){
+        .header = entry->header,
+        .equal = {equal, entry->equal_count},
+        .write = {write, entry->write_count},
+        .pages = pages,
+        .page_count = entry->page_count,
+        .flows = (const struct flow *)(pages + entry->page_count),
+        .flow_count = entry->flow_count,
+    };
+}
+
+size_t entry_size(const struct entry *entry)
+{
+    struct entry_parts parts = entry_parts(entry);
+    return entry_packed_size(&parts);
+}
+
+struct entry *entry_create(const struct entry_parts *parts)
+{
+    struct entry *entry = g_atomic_rc_box_alloc(entry_packed_size(parts));
+    entry_pack(parts, entry);
+    return entry;
+}
+
+struct entry *entry_copy(const struct entry *packed, size_t capacity)
+{
+    uint64_t largest = MAX(MAX(packed->equal_count, packed->write_count), packed->page_count);
+    if (largest > capacity || packed->flow_count > ENTRY_MAX_FLOWS || entry_size(packed) > capacity)
+        return NULL;
+    return g_atomic_rc_box_dup(entry_size(packed), packed);
+}
+
+struct entry *entry_ref(struct entry *entry)
+{
+    return g_atomic_rc_box_acquire(entry);
+}
+
+void entry_unref(struct entry *entry)
+{
+    if (entry)
+        g_atomic_rc_box_release(entry);
+}
+
+/* A line's bytes in `state`, if it is a register line or lies in a private writable page. A
+ * worker does not notice a store of an equal value to a byte it has read, so what it read by value
+ * must be writable too. */
+static const uint8_t *live_line(const struct state *state, guest_addr address)
+{
+    if (is_register_address(address))
+        return state_bytes(state, address, LINE_BYTES, 0);
+    unsigned flags = memory_page_flags(state->memory, address);
+    return (flags & (PAGE_WRITE | PAGE_SHARED)) == PAGE_WRITE ? memory_host(state->memory, address)
+                                                              : NULL;
+}
+
+static enum verdict check_equal(struct sparse equal, const struct state *state, guest_addr *where)
+{
+    /* Backwards, because the registers sort last and are the likeliest to differ. */
+    for (size_t i = equal.count; i-- > 0;) {
+        const struct line *line = &equal.lines[i];
+        const uint8_t *live = live_line(state, line->address);
+        *where = line->address;
+        if (!live)
+            return VERDICT_NO_ACCESS;
+        uint64_t differences = line_differences(live, line->bytes) & line->mask;
+        if (differences != 0) {
+            *where += (guest_addr)__builtin_ctzll(differences);
+            return VERDICT_VALUE_DIFFERS;
+        }
+    }
+    return VERDICT_VALID;
+}
+
+static bool pages_unchanged(const struct entry_parts *parts, const struct memory *memory,
+                            guest_addr *where)
+{
+    struct change change;
+    for (uint64_t epoch = parts->header.epoch; memory_next_change(memory, &epoch, &change);) {
+        *where = change.range.start;
+        if (ranges_intersect(parts->pages, parts->page_count, change.range))
+            return false;
+    }
+    return true;
+}
+
+static bool effects_allowed(const struct entry_parts *parts, const struct state *state,
+                            guest_addr *where)
+{
+    for (size_t i = 0; i < parts->write.count; i++) {
+        *where = parts->write.lines[i].address;
+        if (!live_line(state, *where))
+            return false;
+    }
+    for (size_t i = 0; i < parts->flow_count; i++) {
+        const struct flow *flow = &parts->flows[i];
+        *where = flow->target;
+        if (!state_bytes(state, flow->source, flow->width, PAGE_READ) ||
+            !state_bytes(state, flow->target, flow->width, PAGE_WRITE))
+            return false;
+    }
+    return true;
+}
+
+enum verdict entry_check(const struct entry *entry, const struct state *state, uint64_t horizon,
+                         guest_addr *where)
+{
+    struct entry_parts parts = entry_parts(entry);
+    *where = entry->header.start_rip;
+    if (entry->header.instructions > horizon)
+        return VERDICT_PAST_HORIZON;
+    enum verdict verdict = check_equal(parts.equal, state, where);
+    if (verdict != VERDICT_VALID)
+        return verdict;
+    if (!pages_unchanged(&parts, state->memory, where))
+        return VERDICT_PAGE_CHANGED;
+    return effects_allowed(&parts, state, where) ? VERDICT_VALID : VERDICT_NO_ACCESS;
+}
+
+size_t entry_differing_cells(const struct entry *entry, const struct state *state,
+                             guest_addr *cells, size_t limit)
+{
+    struct sparse equal = entry_parts(entry).equal;
+    size_t count = 0;
+    for (size_t i = equal.count; i-- > 0 && count < limit;) {
+        const struct line *line = &equal.lines[i];
+        const uint8_t *live = live_line(state, line->address);
+        uint64_t differences = live ? line_differences(live, line->bytes) & line->mask : 0;
+        for (unsigned offset = 0; offset < LINE_BYTES && count < limit; offset += 4)
+            if (differences >> offset & 0xf)
+                cells[count++] = line->address + offset;
+    }
+    return count;
+}
+
+uint64_t flow_result(const struct flow *flow, uint64_t source_value)
+{
+    uint64_t result = flow->kind == FLOW_ADD   ? source_value + flow->operand
+                      : flow->kind == FLOW_XOR ? source_value ^ flow->operand
+                                               : source_value;
+    return result & low_bits(UINT64_C(8) * flow->width);
+}
+
+void entry_apply(const struct entry *entry, struct state *state)
+{
+    struct entry_parts parts = entry_parts(entry);
+    uint64_t results[ENTRY_MAX_FLOWS];
+
+    for (size_t i = 0; i < parts.flow_count; i++) {
+        const struct flow *flow = &parts.flows[i];
+        results[i] = flow_result(flow, state_value(state, flow->source, flow->width));
+    }
+    guest_addr page = UINT64_MAX;
+    uint8_t *host_page = NULL;
+    for (size_t i = 0; i < parts.write.count; i++) {
+        const struct line *line = &parts.write.lines[i];
+        if (!host_page || page_floor(line->address) != page) {
+            page = page_floor(line->address);
+            host_page = state_writable(state, page, 1);
+        }
+        line_apply(line, host_page + (line->address - page));
+    }
+    for (size_t i = 0; i < parts.flow_count; i++) {
+        const struct flow *flow = &parts.flows[i];
+        memcpy(state_writable(state, flow->target, flow->width), &results[i], flow->width);
+    }
+}

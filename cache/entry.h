@@ -1,0 +1,86 @@
+/* cache/entry.h - a true statement about the machine: if these conditions hold, these effects
+ * follow after so many instructions.
+ *
+ * `entry_check` alone carries the promise that speculation never changes a run. Everything that
+ * decides which entries get made is a heuristic.
+ */
+#ifndef ASCVM_CACHE_ENTRY_H
+#define ASCVM_CACHE_ENTRY_H
+
+#include "state/sparse.h"
+#include "state/state.h"
+
+enum flow_kind { FLOW_COPY, FLOW_ADD, FLOW_XOR };
+
+/* The effect "target gets what source held at the start, folded with operand". */
+struct flow {
+    guest_addr source;
+    guest_addr target;
+    uint64_t operand;
+    uint32_t kind;  /* enum flow_kind */
+    uint32_t width; /* 4 or 8 bytes */
+};
+
+enum { ENTRY_MAX_FLOWS = 1024 };
+
+struct entry_header {
+    guest_addr start_rip;
+    guest_addr end_rip;
+    uint64_t instructions;
+    uint64_t arrivals; /* at start_rip, not counting the one it begins with */
+    uint64_t epoch;    /* the `pages` are as they were at this point of the change log */
+};
+
+/* An entry's items. The arrays are borrowed. */
+struct entry_parts {
+    struct entry_header header;
+    struct sparse equal;       /* these bytes have these values, and are writable */
+    const struct range *pages; /* these have not changed; sorted */
+    size_t page_count;
+    struct sparse write;
+    const struct flow *flows; /* their targets overlap neither `write` nor each other */
+    size_t flow_count;
+};
+
+/* The same, packed into one block without pointers. Immutable, so threads may share it. */
+struct entry {
+    struct entry_header header;
+    uint64_t equal_count;
+    uint64_t write_count;
+    uint64_t page_count;
+    uint64_t flow_count;
+};
+
+size_t entry_packed_size(const struct entry_parts *parts);
+void entry_pack(const struct entry_parts *parts, struct entry *packed);
+struct entry_parts entry_parts(const struct entry *entry);
+size_t entry_size(const struct entry *entry);
+
+/* Entries on the heap are counted references. */
+struct entry *entry_create(const struct entry_parts *parts);
+/* Copies a packed entry; NULL if it does not fit in `capacity` bytes. */
+struct entry *entry_copy(const struct entry *packed, size_t capacity);
+struct entry *entry_ref(struct entry *entry);
+/* Accepts NULL. */
+void entry_unref(struct entry *entry);
+
+enum verdict {
+    VERDICT_VALID,
+    VERDICT_PAST_HORIZON,
+    VERDICT_VALUE_DIFFERS,
+    VERDICT_PAGE_CHANGED,
+    VERDICT_NO_ACCESS,
+};
+
+/* `horizon` is how many instructions may be skipped. On failure `*where` is the address at fault. */
+enum verdict entry_check(const struct entry *entry, const struct state *state, uint64_t horizon,
+                         guest_addr *where);
+/* Lists up to `limit` aligned 4-byte cells in which an `equal` condition fails. */
+size_t entry_differing_cells(const struct entry *entry, const struct state *state,
+                             guest_addr *cells, size_t limit);
+/* The entry must be valid for `state`. */
+void entry_apply(const struct entry *entry, struct state *state);
+
+uint64_t flow_result(const struct flow *flow, uint64_t source_value);
+
+#endif

@@ -1,0 +1,22 @@
+/* loader/elf.h - puts an x86-64 ELF file into guest memory. */
+#ifndef ASCVM_LOADER_ELF_H
+#define ASCVM_LOADER_ELF_H
+
+#include "state/memory.h"
+
+struct elf_image {
+    struct range extent;
+    guest_addr bias; /* added to the addresses in the file */
+    guest_addr entry;
+    guest_addr program_headers;
+    uint64_t program_header_count;
+    bool executable_stack;
+    char *interpreter; /* NULL for a static program; owned by the caller */
+};
+
+/* Loads `path`, at `base` if it is position-independent. Fails if the image needs more than
+ * `limit_bytes` or overlaps memory that is already mapped. */
+bool elf_load(struct memory *memory, const char *path, guest_addr base, uint64_t limit_bytes,
+              struct elf_image *image, GError **error);
+
+#endif

@@ -1,0 +1,345 @@
+#include "state/memory.h"
+
+#include "state/failure.h"
+#include "state/ranges.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MAX_THAW_AHEAD KIB(512)
+
+void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing)
+{
+    int flags = sharing | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
+    void *result = mmap((void *)address, size, protection, flags, -1, 0);
+    return result == MAP_FAILED ? NULL : result;
+}
+
+static uint64_t size_of(struct range range)
+{
+    return range.end - range.start;
+}
+
+/* Workers are forked, and must not inherit a writable view. */
+static bool attach(struct memory *memory, struct range range, int protection, int file,
+                   uint64_t offset)
+{
+    void *host = memory_host(memory, range.start);
+    return mmap(host, size_of(range), protection, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,
+                (off_t)offset) != MAP_FAILED &&
+           madvise(host, size_of(range), MADV_DONTFORK) == 0;
+}
+
+struct memory *memory_create(bool at_own_addresses, GError **error)
+{
+    const struct range all = {GUEST_FLOOR, GUEST_LIMIT};
+    const int read_write = PROT_READ | PROT_WRITE;
+    struct memory *memory = g_new0(struct memory, 1);
+    void *space = at_own_addresses ? host_reserve(all.start, size_of(all), PROT_NONE, MAP_PRIVATE)
+                                   : host_reserve(0, all.end, PROT_NONE, MAP_PRIVATE);
+
+    memory->base = at_own_addresses ? 0 : (uintptr_t)space;
+    memory->file = memfd_create("ascvm-guest", MFD_CLOEXEC);
+    memory->pages = host_reserve(0, GUEST_PAGES, read_write, MAP_SHARED);
+    memory->log = host_reserve(0, sizeof *memory->log, read_write, MAP_SHARED);
+    memory->mapped = ranges_create();
+    if (space && memory->pages && memory->log && memory->file >= 0 &&
+        ftruncate(memory->file, GUEST_LIMIT) == 0 &&
+        attach(memory, all, PROT_NONE, memory->file, all.start))
+        return memory;
+    fail(error, STATUS_FAILED,
+         "cannot reserve the guest's address space: %s; lift `ulimit -v` and `ulimit -f`",
+         g_strerror(errno));
+    g_array_unref(memory->mapped);
+    g_free(memory);
+    return NULL;
+}
+
+void memory_destroy(struct memory *memory)
+{
+    munmap(memory_host(memory, 0), GUEST_LIMIT);
+    munmap((void *)memory->pages, GUEST_PAGES);
+    munmap(memory->log, sizeof *memory->log);
+    close(memory->file);
+    g_array_unref(memory->mapped);
+    g_free(memory);
+}
+
+/* Flags change before the log grows, and bytes only after. So a worker that reads the epoch and
+ * then finds a page stable will see any later change in the log. */
+static void log_change(struct memory *memory, struct range range, bool remapped)
+{
+    uint64_t epoch = memory_epoch(memory);
+    memory->log->ring[epoch % CHANGE_LOG_LENGTH] = (struct change){range, remapped};
+    atomic_store(&memory->log->epoch, epoch + 1);
+}
+
+bool memory_next_change(const struct memory *memory, uint64_t *epoch, struct change *change)
+{
+    if (*epoch == memory_epoch(memory))
+        return false;
+    *change = memory->log->ring[*epoch % CHANGE_LOG_LENGTH];
+    atomic_thread_fence(memory_order_acquire);
+    uint64_t now = memory_epoch(memory);
+    if (now - *epoch >= CHANGE_LOG_LENGTH) {
+        *change = (struct change){{0, GUEST_LIMIT}, true};
+        *epoch = now;
+    } else {
+        ++*epoch;
+    }
+    return true;
+}
+
+/* Returns the union of the flags that the pages had. */
+static unsigned edit_flags(struct memory *memory, struct range range, unsigned keep, unsigned set)
+{
+    uint8_t *pages = (uint8_t *)memory->pages;
+    unsigned before = 0;
+    for (uint64_t page = range.start >> PAGE_BITS; page < range.end >> PAGE_BITS; page++) {
+        before |= pages[page];
+        pages[page] = (uint8_t)((pages[page] & keep) | set);
+    }
+    return before;
+}
+
+static bool protect_host(const struct memory *memory, struct range range, unsigned flags)
+{
+    int protection = (int)(flags & (flags & PAGE_FROZEN ? PAGE_READ : PAGE_READ | PAGE_WRITE));
+    return mprotect(memory_host(memory, range.start), size_of(range), protection) == 0;
+}
+
+bool memory_protect(struct memory *memory, struct range range, unsigned permissions)
+{
+    /* x86 has no write-only pages. */
+    unsigned flags = PAGE_MAPPED | permissions | (permissions != 0 ? PAGE_READ : 0);
+    if (!protect_host(memory, range, flags))
+        return false;
+    edit_flags(memory, range, PAGE_SHARED, flags);
+    log_change(memory, range, true);
+    return true;
+}
+
+bool memory_map(struct memory *memory, struct range range, unsigned permissions)
+{
+    memory_unmap(memory, range);
+    if (!memory_protect(memory, range, permissions))
+        return false;
+    ranges_add(memory->mapped, range);
+    memory->mapped_bytes += size_of(range);
+    return true;
+}
+
+static void punch_hole(const struct memory *memory, struct range range)
+{
+    fallocate(memory->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.start,
+              (off_t)size_of(range));
+}
+
+void memory_unmap(struct memory *memory, struct range range)
+{
+    const struct range *mapped = ranges_items(memory->mapped);
+    size_t count = memory->mapped->len;
+    for (size_t i = ranges_search(mapped, count, range.start);
+         i < count && mapped[i].start < range.end; i++) {
+        struct range part = {MAX(range.start, mapped[i].start), MIN(range.end, mapped[i].end)};
+        if (edit_flags(memory, part, 0, 0) & PAGE_SHARED)
+            attach(memory, part, PROT_NONE, memory->file, part.start);
+        else
+            protect_host(memory, part, 0);
+        log_change(memory, part, true);
+        punch_hole(memory, part);
+        memory->mapped_bytes -= size_of(part);
+    }
+    ranges_remove(memory->mapped, range);
+}
+
+bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset)
+{
+    unsigned flags = memory_page_flags(memory, range.start);
+    edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
+    log_change(memory, range, true);
+    return attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset);
+}
+
+/* For changes made through the file, which no protection notices. They are logged afterwards,
+ * since the pages look stable throughout. */
+static void note_direct_change(struct memory *memory, struct range range)
+{
+    log_change(memory, (struct range){page_floor(range.start), page_ceiling(range.end)}, true);
+}
+
+void memory_zero(struct memory *memory, struct range range)
+{
+    punch_hole(memory, range);
+    note_direct_change(memory, range);
+}
+
+bool memory_fill(struct memory *memory, guest_addr address, const void *bytes, size_t size)
+{
+    size_t done = 0;
+    for (ssize_t part = 1; done < size && part > 0; done += (size_t)MAX(part, 0))
+        part = pwrite(memory->file, (const char *)bytes + done, size - done,
+                      (off_t)(address + done));
+    note_direct_change(memory, (struct range){address, address + size});
+    return done == size;
+}
+
+bool memory_next_data(const struct memory *memory, struct range within, struct range *data)
+{
+    off_t start = lseek(memory->file, (off_t)within.start, SEEK_DATA);
+    if (start < 0 || (guest_addr)start >= within.end)
+        return false;
+    guest_addr end = (guest_addr)lseek(memory->file, start, SEEK_HOLE);
+    *data = (struct range){(guest_addr)start, MIN(end, within.end)};
+    return true;
+}
+
+bool memory_move(struct memory *memory, struct range from, guest_addr to)
+{
+    struct range data;
+    for (struct range rest = from; memory_next_data(memory, rest, &data); rest.start = data.end) {
+        /* Piece by piece, so that a large block is never held twice. */
+        while (data.start < data.end) {
+            off_t source = (off_t)data.start;
+            off_t target = (off_t)(to + (data.start - from.start));
+            if (copy_file_range(memory->file, &source, memory->file, &target,
+                                MIN(size_of(data), MIB(4)), 0) <= 0)
+                return false;
+            punch_hole(memory, (struct range){data.start, (guest_addr)source});
+            data.start = (guest_addr)source;
+        }
+    }
+    note_direct_change(memory, from);
+    note_direct_change(memory, (struct range){to, to + size_of(from)});
+    return true;
+}
+
+guest_addr memory_run_end(const struct memory *memory, struct range range, unsigned mask)
+{
+    unsigned flags = memory_page_flags(memory, range.start) & mask;
+    guest_addr end = page_floor(range.start) + PAGE_BYTES;
+    while (end < range.end && (memory_page_flags(memory, end) & mask) == flags)
+        end += PAGE_BYTES;
+    return end;
+}
+
+uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t size, unsigned flags)
+{
+    uint64_t span = 0;
+    while (span < size && (memory_page_flags(memory, address + span) & flags) == flags)
+        span += bytes_in_page(address + span, size - span);
+    return span;
+}
+
+/* `range` is all frozen. */
+static void thaw(struct memory *memory, struct range range)
+{
+    unsigned before = edit_flags(memory, range, ~(unsigned)(PAGE_FROZEN | PAGE_CODE), 0);
+    log_change(memory, range, before & PAGE_CODE);
+    memory->last_thaw = range;
+    memory->thaws_since_freeze++;
+    if (!protect_host(memory, range, PAGE_READ | PAGE_WRITE))
+        g_error("the host ran out of mappings; raise vm.max_map_count");
+}
+
+/* Each thaw costs a fault and may split a host mapping. So a sequential writer gets more each
+ * time, and scattered writes get larger blocks as they add up. */
+static void thaw_around(struct memory *memory, struct range needed)
+{
+    uint64_t count = memory->thaws_since_freeze;
+    uint64_t block = count < 256 ? PAGE_BYTES : count < 2048 ? KIB(64) : count < 8192 ? MIB(2) : GIB(1);
+    struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
+    if (needed.start == memory->last_thaw.end)
+        wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);
+
+    const unsigned mask = PAGE_FROZEN | PAGE_CODE;
+    while (needed.start > wish.start &&
+           (memory_page_flags(memory, needed.start - 1) & mask) == PAGE_FROZEN)
+        needed.start -= PAGE_BYTES;
+    while (needed.end < wish.end && (memory_page_flags(memory, needed.end) & mask) == PAGE_FROZEN)
+        needed.end += PAGE_BYTES;
+    thaw(memory, needed);
+}
+
+bool memory_thaw_on_fault(struct memory *memory, uintptr_t host_address)
+{
+    guest_addr address = host_address - memory->base;
+    if ((memory_page_flags(memory, address) & (PAGE_FROZEN | PAGE_CODE)) != PAGE_FROZEN)
+        return false;
+    thaw_around(memory, page_range(address));
+    return true;
+}
+
+static void freeze(struct memory *memory, struct range range)
+{
+    if (protect_host(memory, range, PAGE_READ))
+        edit_flags(memory, range, UINT8_MAX, PAGE_FROZEN);
+}
+
+void memory_freeze(struct memory *memory)
+{
+    const unsigned mask = PAGE_WRITE | PAGE_FROZEN | PAGE_SHARED;
+    for (guint i = 0; i < memory->mapped->len; i++) {
+        for (struct range rest = ranges_items(memory->mapped)[i]; rest.start < rest.end;) {
+            struct range run = {rest.start, memory_run_end(memory, rest, mask)};
+            if ((memory_page_flags(memory, run.start) & mask) == PAGE_WRITE)
+                freeze(memory, run);
+            rest.start = run.end;
+        }
+    }
+    memory->thaws_since_freeze = 0;
+}
+
+void memory_mark_code(struct memory *memory, guest_addr address)
+{
+    unsigned flags = memory_page_flags(memory, address);
+    if (flags & PAGE_CODE)
+        return;
+    edit_flags(memory, page_range(address), UINT8_MAX, PAGE_CODE);
+    if (flags & PAGE_WRITE) {
+        freeze(memory, page_range(address));
+        log_change(memory, page_range(address), true);
+    }
+}
+
+const uint8_t *memory_readable(const struct memory *memory, guest_addr address, uint64_t size)
+{
+    if (size == 0)
+        return memory_host(memory, GUEST_FLOOR);
+    return memory_span(memory, address, size, PAGE_READ) == size ? memory_host(memory, address)
+                                                                 : NULL;
+}
+
+uint8_t *memory_writable(struct memory *memory, guest_addr address, uint64_t size)
+{
+    if (size == 0)
+        return memory_host(memory, GUEST_FLOOR);
+    if (memory_span(memory, address, size, PAGE_WRITE) != size)
+        return NULL;
+    for (struct range rest = {page_floor(address), address + size}; rest.start < rest.end;) {
+        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN)};
+        if (memory_page_flags(memory, run.start) & PAGE_FROZEN)
+            thaw_around(memory, run);
+        rest.start = run.end;
+    }
+    return memory_host(memory, address);
+}
+
+bool memory_read(const struct memory *memory, guest_addr address, void *bytes, size_t size)
+{
+    const uint8_t *source = memory_readable(memory, address, size);
+    if (source)
+        memcpy(bytes, source, size);
+    return source != NULL;
+}
+
+bool memory_write(struct memory *memory, guest_addr address, const void *bytes, size_t size)
+{
+    uint8_t *target = memory_writable(memory, address, size);
+    if (target)
+        memcpy(target, bytes, size);
+    return target != NULL;
+}

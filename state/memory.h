@@ -1,0 +1,115 @@
+/* state/memory.h - the guest's paged memory, shared with the workers.
+ *
+ * The bytes live in one sparse memory file whose offsets are guest addresses. A page is *stable*
+ * while it cannot change unnoticed: it is read-only, or it is *frozen* (write-protected on the
+ * host). Every end of stability goes into the change log, so "this page is as it was at epoch E"
+ * is checked without looking at the page. Only the main run changes anything here.
+ */
+#ifndef ASCVM_STATE_MEMORY_H
+#define ASCVM_STATE_MEMORY_H
+
+#include "state/address.h"
+
+#include <glib.h>
+#include <stdatomic.h>
+
+enum page_flag {
+    PAGE_READ = 1, /* these three equal PROT_READ, PROT_WRITE and PROT_EXEC */
+    PAGE_WRITE = 2,
+    PAGE_EXECUTE = 4,
+    PAGE_MAPPED = 8,
+    PAGE_SHARED = 16, /* a shared file mapping, which others may change */
+    PAGE_FROZEN = 32,
+    PAGE_CODE = 64, /* instructions were decoded from it since it last changed */
+    PAGE_PERMISSIONS = PAGE_READ | PAGE_WRITE | PAGE_EXECUTE,
+};
+
+struct change {
+    struct range range;
+    bool remapped; /* permissions or mapping changed, or the range held code */
+};
+
+enum { CHANGE_LOG_LENGTH = 1 << 16 };
+
+struct change_log {
+    _Atomic uint64_t epoch; /* the number of changes so far */
+    struct change ring[CHANGE_LOG_LENGTH];
+};
+
+struct memory {
+    int file;
+    uintptr_t base;          /* the host address of guest address 0 */
+    volatile uint8_t *pages; /* `enum page_flag`s for each page */
+    struct change_log *log;
+    GArray *mapped; /* a set of ranges */
+    uint64_t mapped_bytes;
+    struct range last_thaw;
+    uint64_t thaws_since_freeze;
+};
+
+/* With `at_own_addresses`, guest and host addresses are equal; a process can hold one such. */
+struct memory *memory_create(bool at_own_addresses, GError **error);
+void memory_destroy(struct memory *memory);
+
+/* Ranges are page-aligned and lie in guest memory. False means the host is out of mappings. */
+bool memory_map(struct memory *memory, struct range range, unsigned permissions);
+bool memory_protect(struct memory *memory, struct range range, unsigned permissions);
+void memory_unmap(struct memory *memory, struct range range);
+/* Puts a host file behind a mapped range. Sets errno on failure. */
+bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset);
+/* These three ignore permissions. `memory_move` leaves the source zero. */
+void memory_zero(struct memory *memory, struct range range);
+bool memory_fill(struct memory *memory, guest_addr address, const void *bytes, size_t size);
+bool memory_move(struct memory *memory, struct range from, guest_addr to);
+
+static inline unsigned memory_page_flags(const struct memory *memory, guest_addr address)
+{
+    return address < GUEST_LIMIT ? memory->pages[address >> PAGE_BITS] : 0;
+}
+
+static inline bool page_is_stable(unsigned flags)
+{
+    return (flags & (PAGE_READ | PAGE_SHARED)) == PAGE_READ &&
+           (!(flags & PAGE_WRITE) || (flags & PAGE_FROZEN));
+}
+
+/* Where the host sees `address`; nothing is checked. */
+static inline uint8_t *memory_host(const struct memory *memory, guest_addr address)
+{
+    return (uint8_t *)(memory->base + address);
+}
+
+/* The end of the run of pages from `range.start` that agree with it on the flags in `mask`. */
+guest_addr memory_run_end(const struct memory *memory, struct range range, unsigned mask);
+/* How many bytes from `address`, up to `size`, lie in pages that have all of `flags`. */
+uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t size,
+                     unsigned flags);
+/* The next range at or after `from`, within `within`, that may hold bytes other than zero. */
+bool memory_next_data(const struct memory *memory, struct range within, struct range *data);
+
+/* NULL or false unless the guest itself could make the whole access. */
+const uint8_t *memory_readable(const struct memory *memory, guest_addr address, uint64_t size);
+uint8_t *memory_writable(struct memory *memory, guest_addr address, uint64_t size);
+bool memory_read(const struct memory *memory, guest_addr address, void *bytes, size_t size);
+bool memory_write(struct memory *memory, guest_addr address, const void *bytes, size_t size);
+
+/* Makes every private writable page stable until its next write. */
+void memory_freeze(struct memory *memory);
+/* Makes a page stable because its instructions are about to be decoded. */
+void memory_mark_code(struct memory *memory, guest_addr address);
+/* For a SIGSEGV handler: thaws if `host_address` is in a frozen page that holds no code. */
+bool memory_thaw_on_fault(struct memory *memory, uintptr_t host_address);
+
+static inline uint64_t memory_epoch(const struct memory *memory)
+{
+    return atomic_load(&memory->log->epoch);
+}
+
+/* Takes the change after `*epoch` and advances it; false if there is none. A reader that has
+ * fallen behind the log is told that everything was remapped. */
+bool memory_next_change(const struct memory *memory, uint64_t *epoch, struct change *change);
+
+/* Zeroed, lazily committed host memory. `address` may be 0 for anywhere. NULL on failure. */
+void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing);
+
+#endif

@@ -1,0 +1,81 @@
+#include "state/state.h"
+
+#include "state/ranges.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+const uint8_t *state_bytes(const struct state *state, guest_addr address, uint64_t size,
+                           unsigned flags)
+{
+    if (is_register_address(address)) {
+        uint64_t offset = address - REGISTER_PAGE;
+        bool inside = offset < sizeof state->registers && size <= sizeof state->registers - offset;
+        return inside ? (const uint8_t *)&state->registers + offset : NULL;
+    }
+    return memory_span(state->memory, address, size, flags) == size
+               ? memory_host(state->memory, address)
+               : NULL;
+}
+
+uint8_t *state_writable(struct state *state, guest_addr address, uint64_t size)
+{
+    return is_register_address(address) ? (uint8_t *)state_bytes(state, address, size, 0)
+                                        : memory_writable(state->memory, address, size);
+}
+
+uint64_t state_value(const struct state *state, guest_addr address, unsigned size)
+{
+    const uint8_t *bytes = state_bytes(state, address, size, PAGE_READ);
+    uint64_t value = 0;
+    if (bytes)
+        memcpy(&value, bytes, size);
+    return value;
+}
+
+/* Pages of zeros are left out: whether one is backed depends on who happened to look at it. */
+static void hash_data(XXH3_state_t *hash, const struct memory *memory, struct range data)
+{
+    static const uint8_t zeros[PAGE_BYTES];
+    uint8_t buffer[16 * PAGE_BYTES];
+    while (data.start < data.end) {
+        ssize_t size = pread(memory->file, buffer, MIN(sizeof buffer, data.end - data.start),
+                             (off_t)data.start);
+        g_assert(size > 0);
+        for (const uint8_t *page = buffer; page < buffer + size; page += PAGE_BYTES) {
+            if (memcmp(page, zeros, PAGE_BYTES) != 0) {
+                XXH3_128bits_update(hash, &data.start, sizeof data.start);
+                XXH3_128bits_update(hash, page, PAGE_BYTES);
+            }
+            data.start += PAGE_BYTES;
+        }
+    }
+}
+
+void state_hash(const struct state *state, char hex[STATE_HASH_DIGITS + 1])
+{
+    const unsigned visible = PAGE_PERMISSIONS | PAGE_SHARED;
+    const struct memory *memory = state->memory;
+    XXH3_state_t *hash = XXH3_createState();
+
+    XXH3_128bits_reset(hash);
+    XXH3_128bits_update(hash, &state->registers, sizeof state->registers);
+    for (guint i = 0; i < memory->mapped->len; i++) {
+        for (struct range rest = ranges_items(memory->mapped)[i]; rest.start < rest.end;) {
+            uint64_t run[] = {rest.start, memory_run_end(memory, rest, visible),
+                              memory_page_flags(memory, rest.start) & visible};
+            XXH3_128bits_update(hash, run, sizeof run);
+            rest.start = run[1];
+        }
+    }
+    struct range data;
+    for (struct range rest = {0, GUEST_LIMIT}; memory_next_data(memory, rest, &data);
+         rest.start = data.end)
+        hash_data(hash, memory, data);
+    XXH128_hash_t digest = XXH3_128bits_digest(hash);
+    g_snprintf(hex, STATE_HASH_DIGITS + 1, "%016" PRIx64 "%016" PRIx64, digest.high64,
+               digest.low64);
+    XXH3_freeState(hash);
+}

@@ -1,5 +1,6 @@
 #include "cache/entry.h"
 
+#include "cache/replay.h"
 #include "state/ranges.h"
 
 #include <string.h>
@@ -7,19 +8,21 @@
 size_t entry_packed_size(const struct entry_parts *parts)
 {
     return sizeof(struct entry) + (parts->equal.count + parts->write.count) * sizeof(struct line) +
-           parts->page_count * sizeof(struct range) + parts->flow_count * sizeof(struct flow);
+           parts->page_count * sizeof(struct range) + parts->flow_count * sizeof(struct flow) +
+           parts->step_count * sizeof(struct replay_step);
 }
 
 static uint8_t *append(uint8_t *end, const void *items, size_t size)
 {
-    return size == 0 ? end : mempcpy(end, items, size);
+    return size == 0 || items == end ? end + size : mempcpy(end, items, size);
 }
 
 void entry_pack(const struct entry_parts *parts, struct entry *packed)
 {
-    *packed = (struct entry){parts->header, parts->equal.count, parts->write.count,
-                             parts->page_count, parts->flow_count};
+    *packed = (struct entry){parts->header,     parts->equal.count, parts->write.count,
+                             parts->page_count, parts->flow_count,  parts->step_count};
     uint8_t *end = (uint8_t *)(packed + 1);
+    end = append(end, parts->steps, parts->step_count * sizeof(struct replay_step));
     end = append(end, parts->equal.lines, parts->equal.count * sizeof(struct line));
     end = append(end, parts->write.lines, parts->write.count * sizeof(struct line));
     end = append(end, parts->pages, parts->page_count * sizeof(struct range));
@@ -28,7 +31,8 @@ void entry_pack(const struct entry_parts *parts, struct entry *packed)
 
 struct entry_parts entry_parts(const struct entry *entry)
 {
-    const struct line *equal = (const struct line *)(entry + 1);
+    const struct replay_step *steps = (const struct replay_step *)(entry + 1);
+    const struct line *equal = (const struct line *)(steps + entry->step_count);
     const struct line *write = equal + entry->equal_count;
     const struct range *pages = (const struct range *)(write + entry->write_count);
     return (struct entry_parts){
@@ -39,6 +43,8 @@ struct entry_parts entry_parts(const struct entry *entry)
         .page_count = entry->page_count,
         .flows = (const struct flow *)(pages + entry->page_count),
         .flow_count = entry->flow_count,
+        .steps = steps,
+        .step_count = entry->step_count,
     };
 }
 
@@ -53,14 +59,6 @@ struct entry *entry_create(const struct entry_parts *parts)
     struct entry *entry = g_atomic_rc_box_alloc(entry_packed_size(parts));
     entry_pack(parts, entry);
     return entry;
-}
-
-struct entry *entry_copy(const struct entry *packed, size_t capacity)
-{
-    uint64_t largest = MAX(MAX(packed->equal_count, packed->write_count), packed->page_count);
-    if (largest > capacity || packed->flow_count > ENTRY_MAX_FLOWS || entry_size(packed) > capacity)
-        return NULL;
-    return g_atomic_rc_box_dup(entry_size(packed), packed);
 }
 
 struct entry *entry_ref(struct entry *entry)
@@ -173,14 +171,20 @@ uint64_t flow_result(const struct flow *flow, uint64_t source_value)
     return result & low_bits(UINT64_C(8) * flow->width);
 }
 
-void entry_apply(const struct entry *entry, struct state *state)
+bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch)
 {
     struct entry_parts parts = entry_parts(entry);
-    uint64_t results[ENTRY_MAX_FLOWS];
+    g_array_set_size(scratch, (guint)(parts.flow_count + parts.step_count + 1));
+    uint64_t *results = (uint64_t *)(void *)scratch->data;
+    uint64_t *replayed = results + parts.flow_count;
 
+    if (!replay_run(parts.steps, parts.step_count, state, parts.header.quiet_exceptions, replayed))
+        return false;
     for (size_t i = 0; i < parts.flow_count; i++) {
         const struct flow *flow = &parts.flows[i];
-        results[i] = flow_result(flow, state_value(state, flow->source, flow->width));
+        results[i] = flow->kind == FLOW_REPLAY
+                         ? replayed[flow->operand / sizeof(struct replay_step)]
+                         : flow_result(flow, state_value(state, flow->source, flow->width));
     }
     guest_addr page = UINT64_MAX;
     uint8_t *host_page = NULL;
@@ -196,4 +200,5 @@ void entry_apply(const struct entry *entry, struct state *state)
         const struct flow *flow = &parts.flows[i];
         memcpy(state_writable(state, flow->target, flow->width), &results[i], flow->width);
     }
+    return true;
 }

@@ -2,6 +2,9 @@
 
 #include "state/ranges.h"
 
+/* Joining flows takes time in proportion to their number squared. */
+enum { MAX_FLOWS = 1024 };
+
 static struct range target_of(const struct flow *flow)
 {
     return (struct range){flow->target, flow->target + flow->width};
@@ -16,7 +19,9 @@ static unsigned bytes_covered(struct sparse vector, guest_addr address, unsigned
 /* True if `second` finds what it expects, in every state that `first` accepts. */
 static bool can_follow(const struct entry_parts *first, const struct entry_parts *second)
 {
-    if (first->header.end_rip != second->header.start_rip ||
+    if (first->step_count + second->step_count > 0 ||
+        first->flow_count + second->flow_count > MAX_FLOWS ||
+        first->header.end_rip != second->header.start_rip ||
         !sparse_agree(second->equal, first->write))
         return false;
     for (size_t i = 0; i < first->write.count; i++)
@@ -46,7 +51,8 @@ static bool carry_back(struct flow flow, const struct entry_parts *first, GArray
         return false;
     for (size_t i = 0; i < first->flow_count; i++) {
         const struct flow *earlier = &first->flows[i];
-        if (!ranges_overlap(target_of(earlier), (struct range){flow.source, flow.source + flow.width}))
+        if (!ranges_overlap(target_of(earlier),
+                            (struct range){flow.source, flow.source + flow.width}))
             continue;
         bool mixed =
             earlier->kind != FLOW_COPY && flow.kind != FLOW_COPY && earlier->kind != flow.kind;
@@ -84,7 +90,7 @@ static bool join_flows(const struct entry_parts *first, const struct entry_parts
     for (size_t i = 0; i < first->flow_count; i++)
         if (!carry_forward(&first->flows[i], second, flows))
             return false;
-    return flows->len <= ENTRY_MAX_FLOWS;
+    return true;
 }
 
 struct entry *entry_stitch(const struct entry *first, const struct entry *second)

@@ -11,7 +11,8 @@ void stitcher_destroy(struct stitcher *stitcher);
 
 /* Takes references of its own. The thread starts on the first call. */
 void stitcher_submit(struct stitcher *stitcher, struct entry *first, struct entry *second);
-/* A finished entry, now owned by the caller, or NULL. Never waits. */
-struct entry *stitcher_poll(struct stitcher *stitcher);
+/* A finished entry, now owned by the caller, or NULL. With `wait`, NULL means that no work
+ * is left. */
+struct entry *stitcher_poll(struct stitcher *stitcher, bool wait);
 
 #endif

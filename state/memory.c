@@ -117,7 +117,7 @@ bool memory_protect(struct memory *memory, struct range range, unsigned permissi
     unsigned flags = PAGE_MAPPED | permissions | (permissions != 0 ? PAGE_READ : 0);
     if (!protect_host(memory, range, flags))
         return false;
-    edit_flags(memory, range, PAGE_SHARED, flags);
+    edit_flags(memory, range, PAGE_SHARED | PAGE_FILLED, flags);
     log_change(memory, range, true);
     return true;
 }
@@ -164,26 +164,21 @@ bool memory_share_file(struct memory *memory, struct range range, int file, uint
     return attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset);
 }
 
-/* For changes made through the file, which no protection notices. They are logged afterwards,
- * since the pages look stable throughout. */
-static void note_direct_change(struct memory *memory, struct range range)
-{
-    log_change(memory, (struct range){page_floor(range.start), page_ceiling(range.end)}, true);
-}
-
 void memory_zero(struct memory *memory, struct range range)
 {
     punch_hole(memory, range);
-    note_direct_change(memory, range);
+    log_change(memory, range, true);
 }
 
 bool memory_fill(struct memory *memory, guest_addr address, const void *bytes, size_t size)
 {
     size_t done = 0;
     for (ssize_t part = 1; done < size && part > 0; done += (size_t)MAX(part, 0))
-        part = pwrite(memory->file, (const char *)bytes + done, size - done,
-                      (off_t)(address + done));
-    note_direct_change(memory, (struct range){address, address + size});
+        part =
+            pwrite(memory->file, (const char *)bytes + done, size - done, (off_t)(address + done));
+    struct range pages = {page_floor(address), page_ceiling(address + size)};
+    edit_flags(memory, pages, UINT8_MAX, PAGE_FILLED);
+    log_change(memory, pages, true);
     return done == size;
 }
 
@@ -212,8 +207,8 @@ bool memory_move(struct memory *memory, struct range from, guest_addr to)
             data.start = (guest_addr)source;
         }
     }
-    note_direct_change(memory, from);
-    note_direct_change(memory, (struct range){to, to + size_of(from)});
+    log_change(memory, from, true);
+    log_change(memory, (struct range){to, to + size_of(from)}, true);
     return true;
 }
 
@@ -240,6 +235,7 @@ static void thaw(struct memory *memory, struct range range)
     unsigned before = edit_flags(memory, range, ~(unsigned)(PAGE_FROZEN | PAGE_CODE), 0);
     log_change(memory, range, before & PAGE_CODE);
     memory->last_thaw = range;
+    memory->thaw_count++;
     memory->thaws_since_freeze++;
     if (!protect_host(memory, range, PAGE_READ | PAGE_WRITE))
         g_error("the host ran out of mappings; raise vm.max_map_count");
@@ -250,7 +246,10 @@ static void thaw(struct memory *memory, struct range range)
 static void thaw_around(struct memory *memory, struct range needed)
 {
     uint64_t count = memory->thaws_since_freeze;
-    uint64_t block = count < 256 ? PAGE_BYTES : count < 2048 ? KIB(64) : count < 8192 ? MIB(2) : GIB(1);
+    uint64_t block = count < 256    ? PAGE_BYTES
+                     : count < 2048 ? KIB(64)
+                     : count < 8192 ? MIB(2)
+                                    : GIB(1);
     struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
     if (needed.start == memory->last_thaw.end)
         wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);

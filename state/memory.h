@@ -20,7 +20,8 @@ enum page_flag {
     PAGE_MAPPED = 8,
     PAGE_SHARED = 16, /* a shared file mapping, which others may change */
     PAGE_FROZEN = 32,
-    PAGE_CODE = 64, /* instructions were decoded from it since it last changed */
+    PAGE_CODE = 64,    /* instructions were decoded from it since it last changed */
+    PAGE_FILLED = 128, /* its first contents came from a file */
     PAGE_PERMISSIONS = PAGE_READ | PAGE_WRITE | PAGE_EXECUTE,
 };
 
@@ -44,6 +45,7 @@ struct memory {
     GArray *mapped; /* a set of ranges */
     uint64_t mapped_bytes;
     struct range last_thaw;
+    uint64_t thaw_count;
     uint64_t thaws_since_freeze;
 };
 

@@ -1,0 +1,14 @@
+/* cache/replay.h - does the arithmetic that a worker logged, in its order, on the true values. */
+#ifndef ASCVM_CACHE_REPLAY_H
+#define ASCVM_CACHE_REPLAY_H
+
+#include "state/operation.h"
+#include "state/state.h"
+
+/* Fills `results`, one for each step, under the state's MXCSR. Refuses a replay that loads from
+ * unreadable memory, raises an exception outside `quiet_exceptions`, or meets two different NaNs,
+ * of which the engines keep different ones. */
+bool replay_run(const struct replay_step *steps, size_t count, const struct state *state,
+                uint64_t quiet_exceptions, uint64_t *results);
+
+#endif

@@ -1,0 +1,46 @@
+/* state/operation.h - arithmetic that a worker logs instead of doing, for the commit to replay. */
+#ifndef ASCVM_STATE_OPERATION_H
+#define ASCVM_STATE_OPERATION_H
+
+#include <stdint.h>
+
+enum operation {
+    OPERATION_NONE,
+    OPERATION_LOAD, /* what the state held at address `other` when the segment began */
+    OPERATION_ADD,  /* left + (right << scale) + displacement */
+    OPERATION_SUBTRACT,
+    OPERATION_XOR,
+    OPERATION_AND,
+    OPERATION_OR,
+    OPERATION_MULTIPLY,
+    OPERATION_SHIFT_LEFT,
+    OPERATION_SHIFT_RIGHT,
+    OPERATION_SHIFT_SIGNED,
+    OPERATION_ROTATE_LEFT,
+    OPERATION_ROTATE_RIGHT,
+    OPERATION_FLOAT_ADD,
+    OPERATION_FLOAT_SUBTRACT,
+    OPERATION_FLOAT_MULTIPLY,
+    OPERATION_FLOAT_DIVIDE,
+    OPERATION_FLOAT_MIN,
+    OPERATION_FLOAT_MAX,
+};
+
+enum step_form {
+    STEP_SCALE = 3,
+    STEP_WIDE = 4,    /* 8 bytes, not 4 */
+    STEP_SWAPPED = 8, /* `earlier` is the right operand */
+    STEP_BOTH = 16,   /* `other` is a handle too */
+};
+
+/* One logged operation. A *handle* is the byte offset of a step in its log, and stands for that
+ * step's result. */
+struct replay_step {
+    uint64_t other;
+    uint32_t earlier; /* a handle */
+    uint8_t operation;
+    uint8_t form;
+    int16_t displacement;
+};
+
+#endif

@@ -1,0 +1,51 @@
+/* vm/code/blocks.h - the guest's code, decoded into basic blocks as it is reached. */
+#ifndef ASCVM_VM_CODE_BLOCKS_H
+#define ASCVM_VM_CODE_BLOCKS_H
+
+#include "vm/code/instruction.h"
+
+#include <glib.h>
+
+enum { MAX_BLOCK_INSTRUCTIONS = 128 };
+
+/* Only the last instruction branches. A KIND_SYSTEM or KIND_FAULT one has a block to itself. */
+struct block {
+    struct range range;
+    uint32_t count;
+    struct instruction instructions[];
+};
+
+struct code_source {
+    void *context;
+    /* The bytes of the page at `page`, or NULL if it may not be executed. They must hold still
+     * until `code_forget` is told otherwise. */
+    const uint8_t *(*fetch)(void *context, guest_addr page);
+    /* Told of each backward branch that is decoded. May be NULL. */
+    void (*found_loop)(void *context, guest_addr head);
+};
+
+struct code;
+
+struct code *code_create(struct code_source source);
+void code_destroy(struct code *code);
+
+/* The block that starts at `address`. It lives until its range is forgotten. */
+struct block *code_block(struct code *code, guest_addr address);
+
+/* The pages in `range` that blocks came from, as an array of addresses owned by the caller. */
+GArray *code_pages_in(const struct code *code, struct range range);
+void code_forget_page(struct code *code, guest_addr page);
+
+/* Makes later blocks end before `address`. True if that is new. */
+bool code_add_boundary(struct code *code, guest_addr address);
+
+/* True if the flags are all overwritten before any is read, starting at `instructions[index]`.
+ * With `follow`, it looks past direct branches too. */
+bool code_flags_dead(struct code *code, const struct block *block, uint32_t index, bool follow);
+
+static inline const struct instruction *block_last(const struct block *block)
+{
+    return &block->instructions[block->count - 1];
+}
+
+#endif

@@ -1,0 +1,292 @@
+#include "vm/code/flow.h"
+
+static const struct tags untagged = {NO_TAG, NO_TAG};
+
+/* The lanes of a register that make up its two cells. */
+enum { GPR_LOW = 0x7, GPR_HIGH = 0x8, VECTOR_LOW = 0x1, VECTOR_HIGH = 0x2 };
+
+static bool is_wide(uint8_t tag)
+{
+    return tag != NO_TAG &&
+           (tag_relation(tag) == RELATION_SUM64 || tag_relation(tag) == RELATION_DEFERRED64);
+}
+
+static bool is_deferred(uint8_t tag)
+{
+    return tag != NO_TAG && tag_relation(tag) >= RELATION_DEFERRED32;
+}
+
+uint32_t tag_sources(uint8_t tag)
+{
+    if (tag == NO_TAG)
+        return 0;
+    return is_wide(tag) ? 3U << (tag_source(tag) & ~1U) : 1U << tag_source(tag);
+}
+
+static uint32_t sources_of(struct tags tags)
+{
+    return tag_sources(tags.low) | tag_sources(tags.high);
+}
+
+static bool are_halves(struct tags tags)
+{
+    return tags.low != NO_TAG && tag_source(tags.low) % 2 == 0 && tags.high == tags.low + 1;
+}
+
+bool tags_are_pair(struct tags tags)
+{
+    return are_halves(tags) && is_wide(tags.low);
+}
+
+static struct tags *register_tags(struct flow_state *state, struct operand operand)
+{
+    return operand.kind == OPERAND_GPR      ? &state->gpr[operand.number]
+           : operand.kind == OPERAND_VECTOR ? &state->vector[operand.number]
+                                            : NULL;
+}
+
+/* An operand's tags at the instruction's width. Half of a wide value escapes, except that the low
+ * half of a sum is a sum. */
+static struct tags input_tags(struct flow_state *state, const struct instruction *instruction,
+                              struct operand operand, struct tags loaded, uint32_t *escaped)
+{
+    const struct tags *in_register = register_tags(state, operand);
+    struct tags tags = in_register                      ? *in_register
+                       : operand.kind == OPERAND_MEMORY ? loaded
+                                                        : untagged;
+    if (instruction->width < 8) {
+        tags.high = NO_TAG;
+        if (is_wide(tags.low) && !is_deferred(tags.low) && tag_source(tags.low) % 2 == 0)
+            tags.low = make_tag(RELATION_SUM32, tag_source(tags.low));
+    }
+    if ((is_wide(tags.low) || is_wide(tags.high)) && !tags_are_pair(tags)) {
+        *escaped |= sources_of(tags);
+        return untagged;
+    }
+    return tags;
+}
+
+/* What `tags` become when a known amount is added. */
+static bool as_sum(struct tags tags, unsigned width, struct tags *result)
+{
+    if (tags.low == NO_TAG)
+        return false;
+    enum relation relation = tag_relation(tags.low);
+    unsigned source = tag_source(tags.low);
+    if (width == 4) {
+        *result = (struct tags){make_tag(RELATION_SUM32, source), NO_TAG};
+        return relation == RELATION_EXACT || relation == RELATION_SUM32;
+    }
+    *result = (struct tags){make_tag(RELATION_SUM64, source), make_tag(RELATION_SUM64, source + 1)};
+    return are_halves(tags) && (relation == RELATION_EXACT || relation == RELATION_SUM64);
+}
+
+static bool as_xor(uint8_t *tag)
+{
+    if (*tag == NO_TAG)
+        return true;
+    enum relation relation = tag_relation(*tag);
+    *tag = make_tag(RELATION_XOR, tag_source(*tag));
+    return relation == RELATION_EXACT || relation == RELATION_XOR;
+}
+
+static bool same_tags(struct tags a, struct tags b)
+{
+    return a.low == b.low && a.high == b.high;
+}
+
+static bool fold(const struct instruction *instruction, struct tags left, struct tags right,
+                 struct tags *result)
+{
+    if (tags_present(left) && tags_present(right))
+        return false;
+    bool scaled = instruction->kind == KIND_LEA && instruction->memory.scale != 0;
+    struct tags input = tags_present(left) ? left : right;
+    switch (instruction->operation) {
+    case OPERATION_ADD:
+        return !(scaled && tags_present(right)) && as_sum(input, instruction->width, result);
+    case OPERATION_SUBTRACT:
+        return as_sum(left, instruction->width, result);
+    case OPERATION_XOR:
+        *result = input;
+        return as_xor(&result->low) && as_xor(&result->high);
+    default:
+        return false;
+    }
+}
+
+static bool holds_handle(struct tags tags, unsigned width)
+{
+    return is_deferred(tags.low) && is_wide(tags.low) == (width == 8);
+}
+
+static bool defer(const struct instruction *instruction, struct tags left, struct tags right,
+                  struct tags *result, struct flow_effect *effect)
+{
+    int64_t displacement = instruction->kind == KIND_LEA ? instruction->memory.displacement : 0;
+    if ((tags_present(left) && !holds_handle(left, instruction->width)) ||
+        (tags_present(right) && !holds_handle(right, instruction->width)) ||
+        instruction->uses_carry || displacement != (int16_t)displacement)
+        return false;
+    /* A VEX scalar takes the rest of its result from the left operand. */
+    if (instruction->vex && instruction->vectors && instruction->width == 4 &&
+        instruction->left.number != instruction->target.number)
+        return false;
+    *result = tags_present(left) ? left : right;
+    effect->deferred = true;
+    effect->form = !tags_present(left) ? STEP_SWAPPED : tags_present(right) ? STEP_BOTH : 0;
+    return true;
+}
+
+static bool choose(const struct instruction *instruction, struct tags left, struct tags right,
+                   struct tags *result)
+{
+    struct tags other;
+    *result = left;
+    return same_tags(left, right) ||
+           (as_sum(left, instruction->width, result) && as_sum(right, instruction->width, &other) &&
+            same_tags(*result, other));
+}
+
+/* Escapes the cells with a lane in `used`, and clears those with a lane in `used` or `written`. */
+static uint32_t use_cell(uint8_t *tag, unsigned cell, unsigned used, unsigned written)
+{
+    bool partly_written = (written & cell) != 0 && (written & cell) != cell;
+    uint32_t escaped = (used & cell) || partly_written ? tag_sources(*tag) : 0;
+    if ((used | written) & cell)
+        *tag = NO_TAG;
+    return escaped;
+}
+
+static uint32_t use_registers(struct tags *registers, unsigned low, unsigned high, uint64_t used,
+                              uint64_t written)
+{
+    uint32_t escaped = 0;
+    FOR_EACH_BIT(number, lanes_registers(used | written)) {
+        unsigned used_lanes = used >> 4 * number & 0xf;
+        unsigned written_lanes = written >> 4 * number & 0xf;
+        escaped |= use_cell(&registers[number].low, low, used_lanes, written_lanes);
+        escaped |= use_cell(&registers[number].high, high, used_lanes, written_lanes);
+    }
+    return escaped;
+}
+
+/* Removes from `lanes` the cells that the passage takes care of. */
+static void exempt(struct lanes *lanes, const struct instruction *instruction,
+                   struct operand operand)
+{
+    bool wide = instruction->width >= 8;
+    if (operand.kind == OPERAND_GPR)
+        lanes->gpr &= ~((uint64_t)(GPR_LOW | GPR_HIGH) << 4 * operand.number);
+    if (operand.kind == OPERAND_VECTOR)
+        lanes->vector &= ~((uint64_t)(VECTOR_LOW | (wide ? VECTOR_HIGH : 0)) << 4 * operand.number);
+}
+
+/* Registers that form an address are examined, even if they are operands too. */
+static uint32_t use_address(struct flow_state *state, const struct instruction *instruction)
+{
+    uint64_t lanes = 0;
+    if (instruction->kind == KIND_LEA)
+        return 0;
+    if (instruction->kind != KIND_PLAIN)
+        lanes = (uint64_t)0xf << 4 * (instruction->kind == KIND_LEAVE ? RBP : RSP);
+    if (instruction->memory.base != NO_GPR)
+        lanes |= (uint64_t)0xf << 4 * instruction->memory.base;
+    if (instruction->memory.index != NO_GPR)
+        lanes |= (uint64_t)0xf << 4 * instruction->memory.index;
+    return use_registers(state->gpr, GPR_LOW, GPR_HIGH, lanes, 0);
+}
+
+/* False if the instruction examines its inputs after all. */
+static bool pass(struct flow_state *state, const struct instruction *instruction,
+                 struct tags loaded, struct tags *result, struct flow_effect *effect)
+{
+    effect->escaped |= use_address(state, instruction);
+    struct tags left = input_tags(state, instruction, instruction->left, loaded, &effect->escaped);
+    struct tags right =
+        input_tags(state, instruction, instruction->right, loaded, &effect->escaped);
+    *result = right;
+    if (instruction->passage == PASSAGE_MOVE || (!tags_present(left) && !tags_present(right)))
+        return true;
+    if (instruction->passage == PASSAGE_SELECT)
+        return choose(instruction, left, right, result);
+    return is_deferred(left.low) || is_deferred(right.low)
+               ? defer(instruction, left, right, result, effect)
+               : fold(instruction, left, right, result);
+}
+
+static void step_flags(struct flow_state *state, const struct lane_use *use, uint32_t sources,
+                       struct flow_effect *effect)
+{
+    if (use->read.other & state->tagged_flags) {
+        effect->escaped |= state->flag_sources;
+        state->tagged_flags = 0;
+    }
+    state->tagged_flags &= ~(uint32_t)use->written.other;
+    if (state->tagged_flags == 0)
+        state->flag_sources = 0;
+    uint32_t changed = (use->written.other | use->maybe_written.other) & LANE_FLAGS;
+    if (sources != 0 && changed != 0) {
+        state->tagged_flags |= changed;
+        state->flag_sources |= sources;
+    }
+}
+
+struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
+                             struct tags loaded)
+{
+    const struct lane_use *use = &instruction->use;
+    struct flow_effect effect = {0};
+    struct tags result = untagged;
+    struct lanes used = {use->read.gpr | use->maybe_written.gpr,
+                         use->read.vector | use->maybe_written.vector, 0};
+
+    bool passed =
+        instruction->passage != PASSAGE_NONE && pass(state, instruction, loaded, &result, &effect);
+    if (passed) {
+        exempt(&used, instruction, instruction->left);
+        exempt(&used, instruction, instruction->right);
+    } else {
+        effect.escaped |= sources_of(loaded);
+        result = untagged;
+    }
+    effect.escaped |= use_registers(state->gpr, GPR_LOW, GPR_HIGH, used.gpr, use->written.gpr);
+    effect.escaped |=
+        use_registers(state->vector, VECTOR_LOW, VECTOR_HIGH, used.vector, use->written.vector);
+    step_flags(state, use, sources_of(result), &effect);
+
+    struct tags *target = register_tags(state, instruction->target);
+    if (!passed)
+        return effect;
+    if (!target)
+        effect.stored = result;
+    else if (instruction->width < 8 && instruction->target.kind == OPERAND_VECTOR)
+        target->low = result.low;
+    else
+        *target = result;
+    return effect;
+}
+
+bool flow_can_load(const struct instruction *instruction)
+{
+    return instruction->passage != PASSAGE_NONE &&
+           (instruction->left.kind == OPERAND_MEMORY || instruction->right.kind == OPERAND_MEMORY);
+}
+
+bool flow_is_counter_update(const struct instruction *instruction)
+{
+    return instruction->passage == PASSAGE_COMPUTE && instruction->target.kind == OPERAND_MEMORY &&
+           (instruction->operation == OPERATION_ADD ||
+            instruction->operation == OPERATION_SUBTRACT);
+}
+
+struct replay_step flow_replay_step(const struct instruction *instruction, uint8_t form)
+{
+    bool lea = instruction->kind == KIND_LEA;
+    return (struct replay_step){
+        .operation = instruction->operation,
+        .form = (uint8_t)(form | (instruction->width == 8 ? STEP_WIDE : 0) |
+                          (lea ? instruction->memory.scale : 0)),
+        .displacement = (int16_t)(lea ? instruction->memory.displacement : 0),
+    };
+}

@@ -1,0 +1,88 @@
+/* vm/code/flow.h - follows values that a segment carries along without needing to know them.
+ *
+ * A job names a few *sources*: 4-byte cells whose values cannot be predicted. Every cell of a
+ * register or of memory that derives from one bears a *tag* that says how. An instruction that uses
+ * a tagged cell in any other way makes its source *escape*, and the source is then an ordinary
+ * read. Sources 2n and 2n+1 are the halves of one word.
+ *
+ * A *deferred* cell holds no value at all, but the handle of a logged operation, so its escape
+ * ruins the segment.
+ */
+#ifndef ASCVM_VM_CODE_FLOW_H
+#define ASCVM_VM_CODE_FLOW_H
+
+#include "vm/code/instruction.h"
+
+enum { MAX_SOURCES = 20, NO_TAG = 0, FIRST_TAG = 2, CELL_BYTES = 4 };
+
+enum relation {
+    RELATION_EXACT,
+    RELATION_SUM32, /* the source plus a known amount */
+    RELATION_SUM64, /* the same for a pair of cells */
+    RELATION_XOR,
+    RELATION_DEFERRED32,
+    RELATION_DEFERRED64,
+    RELATION_COUNT,
+};
+
+static inline uint8_t make_tag(enum relation relation, unsigned source)
+{
+    return (uint8_t)(FIRST_TAG + relation * MAX_SOURCES + source);
+}
+
+static inline enum relation tag_relation(uint8_t tag)
+{
+    return (enum relation)((tag - FIRST_TAG) / MAX_SOURCES);
+}
+
+static inline unsigned tag_source(uint8_t tag)
+{
+    return (unsigned)(tag - FIRST_TAG) % MAX_SOURCES;
+}
+
+/* The sources that `tag` depends on, as a mask. */
+uint32_t tag_sources(uint8_t tag);
+
+/* The tags of the low 8 bytes of a register or a memory operand. */
+struct tags {
+    uint8_t low;
+    uint8_t high;
+};
+
+static inline bool tags_present(struct tags tags)
+{
+    return (tags.low | tags.high) != NO_TAG;
+}
+
+/* True for the two halves of one 64-bit sum or deferred value. */
+bool tags_are_pair(struct tags tags);
+
+/* The tags of all registers. Without padding, so that it can be hashed. */
+struct flow_state {
+    struct tags gpr[GPR_COUNT];
+    struct tags vector[VECTOR_COUNT];
+    uint32_t flag_sources;
+    uint32_t tagged_flags;
+};
+
+struct flow_effect {
+    uint32_t escaped;   /* sources */
+    struct tags stored; /* for the memory that the instruction writes */
+    bool deferred;      /* the instruction must be logged, not run */
+    uint8_t form;       /* if so, its `enum step_form` */
+};
+
+/* Advances `state` over an instruction whose memory operand has the tags `loaded`. */
+struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
+                             struct tags loaded);
+
+/* True if tags in the instruction's memory operand might pass through it. */
+bool flow_can_load(const struct instruction *instruction);
+
+/* True if it adds to a counter in memory. */
+bool flow_is_counter_update(const struct instruction *instruction);
+
+/* The step to log for a deferred instruction, all but its operands. */
+struct replay_step flow_replay_step(const struct instruction *instruction, uint8_t form);
+
+#endif

@@ -1,0 +1,121 @@
+/* vm/code/instruction.h - what one instruction reads, writes and does, as both engines see it. */
+#ifndef ASCVM_VM_CODE_INSTRUCTION_H
+#define ASCVM_VM_CODE_INSTRUCTION_H
+
+#include "state/operation.h"
+#include "state/registers.h"
+
+enum { MAX_INSTRUCTION_BYTES = 15 };
+
+enum instruction_kind {
+    KIND_PLAIN, /* the host can run it, given another place for its one memory operand */
+    KIND_NOP,
+    KIND_LEA,
+    KIND_PUSH,
+    KIND_POP,
+    KIND_LEAVE,
+    KIND_IRREGULAR, /* its accesses depend on data: strings, gathers, masked moves, bit strings */
+    KIND_EMULATED,  /* the host would show its own state, or the form is too rare to translate */
+    KIND_JUMP,      /* this kind and the later ones end a block */
+    KIND_BRANCH,
+    KIND_COUNT_BRANCH, /* loop, jrcxz */
+    KIND_CALL,
+    KIND_RETURN,
+    KIND_SYSTEM, /* needs the guest's kernel: syscall, clocks, random numbers */
+    KIND_FAULT,  /* always raises `signal` */
+};
+
+enum operand_kind { OPERAND_NONE, OPERAND_GPR, OPERAND_VECTOR, OPERAND_MEMORY, OPERAND_IMMEDIATE };
+enum segment { SEGMENT_NONE, SEGMENT_FS, SEGMENT_GS };
+
+struct operand {
+    uint8_t kind; /* enum operand_kind */
+    uint8_t number;
+};
+
+/* A rip-relative operand has no base, and its whole address as displacement. */
+struct memory_operand {
+    int64_t displacement;
+    uint8_t base;  /* enum gpr */
+    uint8_t index; /* enum gpr; for a gather, a vector register */
+    uint8_t scale; /* as a shift */
+    uint8_t segment;
+    bool short_address; /* 32 bits */
+};
+
+/* How a value can pass through an instruction without being examined. */
+enum passage {
+    PASSAGE_NONE,
+    PASSAGE_MOVE,    /* target = right */
+    PASSAGE_SELECT,  /* target = left or right */
+    PASSAGE_COMPUTE, /* target = left `operation` right */
+};
+
+struct instruction {
+    guest_addr address;
+    int64_t immediate; /* for a direct branch, its destination */
+    struct memory_operand memory;
+    struct lane_use use;
+    uint16_t access_bytes; /* of `memory`; a push, pop, call or return uses the stack besides */
+    uint16_t gprs;         /* every register it names, those of addresses included */
+    uint16_t data_gprs;    /* those it needs once the address is known */
+    uint16_t vectors;
+    uint16_t mnemonic; /* ZydisMnemonic */
+    uint8_t kind;
+    uint8_t signal;
+    uint8_t length;
+    uint8_t bytes[MAX_INSTRUCTION_BYTES];
+
+    uint8_t width; /* of the operation, in bytes */
+    uint8_t passage;
+    uint8_t operation;
+    struct operand target, left, right; /* otherwise, the first three operands */
+
+    uint8_t prefix_count; /* legacy prefixes and REX */
+    uint8_t modrm_offset; /* 0 if there is none */
+    uint8_t tail_offset;  /* of what follows the memory operand's bytes */
+    bool reads_memory : 1;
+    bool writes_memory : 1;
+    bool rip_relative : 1;
+    bool vex : 1;
+    bool locked : 1;
+    bool repeated : 1;
+    bool repeat_while_different : 1;
+    bool uses_carry : 1; /* adc, sbb: `operation` holds only up to an added flag */
+    bool needs_alignment : 1;
+    bool unsupported : 1; /* a fault of ascvm's making: some real processor would run it */
+    uint8_t extension;    /* ZydisISAExt */
+
+    uint32_t thunk; /* the stepper's: where it put the code for this instruction */
+};
+
+/* `available` is how many bytes could be fetched. Whatever cannot run becomes KIND_FAULT. */
+void instruction_decode(struct instruction *instruction, guest_addr address, const uint8_t *bytes,
+                        size_t available);
+
+static inline guest_addr instruction_end(const struct instruction *instruction)
+{
+    return instruction->address + instruction->length;
+}
+
+static inline bool instruction_ends_block(const struct instruction *instruction)
+{
+    return instruction->kind >= KIND_JUMP;
+}
+
+static inline bool instruction_is_direct_branch(const struct instruction *instruction)
+{
+    return instruction->kind >= KIND_JUMP && instruction->kind <= KIND_CALL &&
+           instruction->right.kind == OPERAND_IMMEDIATE;
+}
+
+static inline bool instruction_uses_x87(const struct instruction *instruction)
+{
+    return instruction->use.read.other & LANE_X87;
+}
+
+/* The address without the segment's base, and with it. */
+guest_addr operand_offset(const struct memory_operand *operand, const struct registers *registers);
+guest_addr operand_address(const struct memory_operand *operand, const struct registers *registers);
+
+#endif

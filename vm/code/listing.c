@@ -1,0 +1,26 @@
+#include "vm/code/listing.h"
+
+#include <Zydis/Mnemonic.h>
+#include <capstone/capstone.h>
+#include <glib.h>
+
+char *listing_of(const struct instruction *instruction)
+{
+    if (instruction->mnemonic == ZYDIS_MNEMONIC_INVALID)
+        return g_strdup(instruction->length == 0 ? "(no code here)" : "(not an instruction)");
+
+    csh capstone = 0;
+    cs_insn *listed = NULL;
+    char *text = NULL;
+    cs_open(CS_ARCH_X86, CS_MODE_64, &capstone);
+    if (cs_disasm(capstone, instruction->bytes, instruction->length, instruction->address, 1,
+                  &listed) == 1) {
+        text = g_strchomp(g_strdup_printf("%s %s", listed->mnemonic, listed->op_str));
+        cs_free(listed, 1);
+    } else {
+        /* Capstone 4 lacks the newest instructions. */
+        text = g_strdup(ZydisMnemonicGetString(instruction->mnemonic));
+    }
+    cs_close(&capstone);
+    return text;
+}

@@ -1,0 +1,187 @@
+/* vm/code/passage.c - finds the instructions that move or combine whole 4- and 8-byte values. */
+#include "vm/code/decoding.h"
+
+static const struct operand immediate_operand = {OPERAND_IMMEDIATE, 0};
+static const struct operand memory_operand = {OPERAND_MEMORY, 0};
+
+static void set_move(struct instruction *instruction, unsigned width)
+{
+    instruction->passage = PASSAGE_MOVE;
+    instruction->width = (uint8_t)width;
+    instruction->right = instruction->left;
+    instruction->left = (struct operand){OPERAND_NONE, 0};
+}
+
+/* Brings two-operand forms into line with three-operand ones. */
+static void set_binary(struct instruction *instruction, enum passage passage,
+                       enum operation operation)
+{
+    instruction->passage = (uint8_t)passage;
+    instruction->operation = (uint8_t)operation;
+    if (instruction->right.kind == OPERAND_NONE) {
+        instruction->right = instruction->left;
+        instruction->left = instruction->target;
+    }
+}
+
+static void set_unary(struct instruction *instruction, enum operation operation, int64_t constant)
+{
+    instruction->left = immediate_operand;
+    instruction->immediate = constant;
+    set_binary(instruction, PASSAGE_COMPUTE, operation);
+}
+
+static void set_lea(struct instruction *instruction)
+{
+    const struct memory_operand *address = &instruction->memory;
+    instruction->passage = PASSAGE_COMPUTE;
+    instruction->operation = OPERATION_ADD;
+    instruction->left =
+        address->base == NO_GPR ? immediate_operand : (struct operand){OPERAND_GPR, address->base};
+    instruction->right = address->index == NO_GPR ? immediate_operand
+                                                  : (struct operand){OPERAND_GPR, address->index};
+}
+
+static enum operation integer_operation(const struct instruction *instruction)
+{
+    switch (instruction->mnemonic) {
+    case M(ADD):
+    case M(ADC):
+        return OPERATION_ADD;
+    case M(SUB):
+    case M(SBB):
+        return OPERATION_SUBTRACT;
+    case M(XOR):
+        return OPERATION_XOR;
+    case M(AND):
+        return OPERATION_AND;
+    case M(OR):
+        return OPERATION_OR;
+    case M(IMUL):
+        return instruction->left.kind == OPERAND_NONE ? OPERATION_NONE : OPERATION_MULTIPLY;
+    case M(SHL):
+    case M(SHLX):
+        return OPERATION_SHIFT_LEFT;
+    case M(SHR):
+    case M(SHRX):
+        return OPERATION_SHIFT_RIGHT;
+    case M(SAR):
+    case M(SARX):
+        return OPERATION_SHIFT_SIGNED;
+    case M(ROL):
+        return OPERATION_ROTATE_LEFT;
+    case M(ROR):
+    case M(RORX):
+        return OPERATION_ROTATE_RIGHT;
+    default:
+        return OPERATION_NONE;
+    }
+}
+
+static void decode_integer(struct instruction *instruction, const struct decoding *decoding)
+{
+    enum operation operation = integer_operation(instruction);
+    bool by_register = operation >= OPERATION_SHIFT_LEFT && instruction->left.kind == OPERAND_GPR &&
+                       instruction->right.kind == OPERAND_NONE;
+    bool zeroing = instruction->use.read.gpr == 0 && instruction->access_bytes == 0;
+
+    instruction->uses_carry = instruction->mnemonic == M(ADC) || instruction->mnemonic == M(SBB);
+    if (instruction->mnemonic == M(MOV) && instruction->left.kind != OPERAND_NONE)
+        set_move(instruction, instruction->width);
+    else if (instruction->mnemonic == M(INC) || instruction->mnemonic == M(DEC))
+        set_unary(instruction, OPERATION_ADD, instruction->mnemonic == M(INC) ? 1 : -1);
+    else if (instruction->mnemonic == M(NOT))
+        set_unary(instruction, OPERATION_XOR, -1);
+    else if (decoding->info.meta.category == ZYDIS_CATEGORY_CMOV)
+        set_binary(instruction, PASSAGE_SELECT, OPERATION_NONE);
+    else if (operation != OPERATION_NONE && !by_register && !zeroing)
+        set_binary(instruction, PASSAGE_COMPUTE, operation);
+}
+
+static bool decode_float(struct instruction *instruction)
+{
+    static const struct {
+        ZydisMnemonic forms[4]; /* single and double, legacy and VEX */
+        enum operation operation;
+    } table[] = {
+        {{M(ADDSS), M(ADDSD), M(VADDSS), M(VADDSD)}, OPERATION_FLOAT_ADD},
+        {{M(SUBSS), M(SUBSD), M(VSUBSS), M(VSUBSD)}, OPERATION_FLOAT_SUBTRACT},
+        {{M(MULSS), M(MULSD), M(VMULSS), M(VMULSD)}, OPERATION_FLOAT_MULTIPLY},
+        {{M(DIVSS), M(DIVSD), M(VDIVSS), M(VDIVSD)}, OPERATION_FLOAT_DIVIDE},
+        {{M(MINSS), M(MINSD), M(VMINSS), M(VMINSD)}, OPERATION_FLOAT_MIN},
+        {{M(MAXSS), M(MAXSD), M(VMAXSS), M(VMAXSD)}, OPERATION_FLOAT_MAX},
+    };
+    for (size_t row = 0; row < sizeof table / sizeof *table; row++) {
+        for (size_t form = 0; form < 4; form++) {
+            if (table[row].forms[form] == instruction->mnemonic) {
+                instruction->width = form % 2 ? 8 : 4;
+                set_binary(instruction, PASSAGE_COMPUTE, table[row].operation);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void decode_vector(struct instruction *instruction, const struct decoding *decoding)
+{
+    if (instruction_uses_x87(instruction) || decode_float(instruction))
+        return;
+    bool merging = instruction->right.kind != OPERAND_NONE;
+    switch (instruction->mnemonic) {
+    case M(MOVD):
+    case M(VMOVD):
+    case M(MOVSS):
+    case M(VMOVSS):
+        if (!merging)
+            set_move(instruction, 4);
+        break;
+    case M(VMOVSD):
+        if (merging)
+            instruction->left = instruction->right;
+        set_move(instruction, 8);
+        break;
+    case M(MOVQ):
+    case M(VMOVQ):
+    case M(MOVSD):
+        set_move(instruction, 8);
+        break;
+    case M(MOVAPS):
+    case M(MOVAPD):
+    case M(MOVUPS):
+    case M(MOVUPD):
+    case M(MOVDQA):
+    case M(MOVDQU):
+    case M(VMOVAPS):
+    case M(VMOVAPD):
+    case M(VMOVUPS):
+    case M(VMOVUPD):
+    case M(VMOVDQA):
+    case M(VMOVDQU):
+        set_move(instruction, decoding->operands[0].size / 8);
+        break;
+    default:
+        break;
+    }
+}
+
+void decode_passage(struct instruction *instruction, const struct decoding *decoding)
+{
+    bool whole = instruction->width >= 4;
+    if (instruction->kind == KIND_PUSH) {
+        instruction->right = instruction->target;
+        instruction->target = memory_operand;
+        instruction->passage = instruction->access_bytes ? PASSAGE_NONE : PASSAGE_MOVE;
+    } else if (instruction->kind == KIND_POP || instruction->kind == KIND_LEAVE) {
+        if (instruction->kind == KIND_LEAVE)
+            instruction->target = (struct operand){OPERAND_GPR, RBP};
+        instruction->right = memory_operand;
+        instruction->passage = PASSAGE_MOVE;
+    } else if (instruction->kind == KIND_LEA && whole && !instruction->memory.short_address) {
+        set_lea(instruction);
+    } else if (instruction->kind == KIND_PLAIN && instruction->vectors != 0) {
+        decode_vector(instruction, decoding);
+    } else if (instruction->kind == KIND_PLAIN && whole) {
+        decode_integer(instruction, decoding);
+    }
+}

@@ -1,0 +1,81 @@
+/* vm/engine/backend.h - what the two engines share, and what each must supply. */
+#ifndef ASCVM_VM_ENGINE_BACKEND_H
+#define ASCVM_VM_ENGINE_BACKEND_H
+
+#include "vm/engine/engine.h"
+#include "vm/engine/stepper/stepper.h"
+
+#include <signal.h>
+
+/* A backend runs whole blocks quickly and leaves the rest to the stepper. Optional members may be
+ * NULL. */
+struct backend {
+    void *(*create)(struct engine *engine, GError **error);
+    void (*destroy)(void *self);
+    /* Runs until `engine_should_stop`, or until the stepper is needed. It then sets `step_next`,
+     * or `owed` if it stopped inside a block. */
+    void (*run)(void *self);
+    /* The instructions decoded from this page are about to be freed. */
+    void (*forget_code)(void *self, guest_addr page);
+    /* The watch or a probe at this address was set or cleared. */
+    void (*attend)(void *self, guest_addr address, bool watch_changed);
+    void (*remapped)(void *self, struct range range);                  /* optional */
+    void (*closed)(void *self, struct range range, enum openness was); /* of the view */
+    void (*begin_segment)(void *self, bool plan_changed, bool forget_habits);
+    /* Optional, for signal handlers. `catch_signal` returns true if the backend's code raised it.
+     */
+    bool (*catch_signal)(void *self, const siginfo_t *info, ucontext_t *context);
+    void (*interrupt)(void *self);
+};
+
+extern const struct backend unicorn_backend;
+extern const struct backend native_backend;
+
+struct engine {
+    const struct backend *backend;
+    void *self;
+    struct state *state;
+    struct code *code;
+    struct tracker *tracker; /* NULL unless tracked */
+    struct stepper stepper;
+    GHashTable *flow_states;
+    uint64_t epoch; /* of the change log, as far as it has been acted on */
+    guest_addr watch;
+    GHashTable *probes;
+    void (*found_loop)(void *context, guest_addr head);
+    void *found_loop_context;
+    volatile sig_atomic_t interrupted;
+    volatile guest_addr bus_error;
+
+    /* The current run. */
+    int64_t budget;
+    uint64_t arrivals_left;
+    bool exact;     /* the budget must not be overrun by more than two blocks */
+    bool step_next; /* the block at rip is for the stepper */
+    uint32_t owed;  /* instructions of a begun block that must run before any stop */
+    bool leaving_probe;
+    bool stopped;
+    struct stop stop;
+
+    /* The current segment. */
+    struct entry_header segment;
+    bool segment_failed;
+    bool forget_habits;
+};
+
+bool engine_has_probe(const struct engine *engine, guest_addr address);
+
+/* True if a block may not start at `address` without the engine's attention. */
+bool engine_should_stop(const struct engine *engine, guest_addr address);
+
+/* Steps at most `most` instructions of the block at rip, and charges them. Arrivals are the
+ * caller's to count. */
+void engine_step(struct engine *engine, uint32_t most);
+
+/* Equal states give equal pointers, which last as long as the engine. */
+const struct flow_state *engine_intern_flow(struct engine *engine, const struct flow_state *state);
+
+/* Sends the host's faults to `engine`, which may be NULL. Implemented in traps.c. */
+void traps_route_to(struct engine *engine);
+
+#endif

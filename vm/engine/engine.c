@@ -1,0 +1,356 @@
+#include "vm/engine/backend.h"
+
+#include "state/failure.h"
+
+#include <errno.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* Keeps a run's count far from overflow, also in the native engine's packed counter. */
+#define MAX_BUDGET (UINT64_C(1) << 40)
+
+/* Beyond these, a segment's results no longer fit the caches on their way to the main run. */
+enum { FULL_PRIVATE_PAGES = 2048, FULL_LOG_BYTES = 4 << 20 };
+
+static const uint8_t *fetch(void *context, guest_addr page)
+{
+    struct engine *engine = context;
+    struct memory *memory = engine->state->memory;
+    if (engine->tracker)
+        return view_fetch(engine->tracker->view, page);
+    if (!(memory_page_flags(memory, page) & PAGE_EXECUTE))
+        return NULL;
+    memory_mark_code(memory, page);
+    return memory_host(memory, page);
+}
+
+static void found_loop(void *context, guest_addr head)
+{
+    struct engine *engine = context;
+    if (engine->found_loop)
+        engine->found_loop(engine->found_loop_context, head);
+}
+
+static void view_closed(void *context, struct range range, enum openness was)
+{
+    struct engine *engine = context;
+    engine->backend->closed(engine->self, range, was);
+}
+
+static guint hash_flow(gconstpointer state)
+{
+    return (guint)XXH3_64bits(state, sizeof(struct flow_state));
+}
+
+static gboolean flows_equal(gconstpointer a, gconstpointer b)
+{
+    return memcmp(a, b, sizeof(struct flow_state)) == 0;
+}
+
+const struct flow_state *engine_intern_flow(struct engine *engine, const struct flow_state *state)
+{
+    struct flow_state *known = g_hash_table_lookup(engine->flow_states, state);
+    if (!known) {
+        known = g_memdup2(state, sizeof *state);
+        g_hash_table_add(engine->flow_states, known);
+    }
+    return known;
+}
+
+struct engine *engine_create(struct state *state, struct engine_config config, GError **error)
+{
+    struct engine *engine = g_new0(struct engine, 1);
+    struct view *view =
+        config.tracked ? view_create(state->memory, (struct view_listener){engine, view_closed})
+                       : NULL;
+
+    engine->backend = config.kind == ENGINE_NATIVE ? &native_backend : &unicorn_backend;
+    engine->state = state;
+    engine->code = code_create((struct code_source){engine, fetch, found_loop});
+    engine->tracker = view ? tracker_create(view) : NULL;
+    engine->stepper = (struct stepper){.state = state,
+                                       .tracker = engine->tracker,
+                                       .code = engine->code,
+                                       .thunks = thunks_create(),
+                                       .model = config.model,
+                                       .like_unicorn = config.kind == ENGINE_UNICORN};
+    engine->flow_states = g_hash_table_new_full(hash_flow, flows_equal, g_free, NULL);
+    engine->probes = g_hash_table_new(NULL, NULL);
+    engine->epoch = memory_epoch(state->memory);
+
+    if (!cpu_model_runs_on_host(config.model))
+        fail(error, STATUS_FAILED,
+             "this processor lacks features of the guest's; choose a lower --cpu");
+    else if (!engine->stepper.thunks || (config.tracked && !view))
+        fail(error, STATUS_FAILED, "cannot get memory for the engine: %s", g_strerror(errno));
+    else
+        engine->self = engine->backend->create(engine, error);
+    if (!engine->self) {
+        engine_destroy(engine);
+        return NULL;
+    }
+    traps_route_to(engine);
+    return engine;
+}
+
+/* A tracked engine's view lasts as long as its process. */
+void engine_destroy(struct engine *engine)
+{
+    traps_route_to(NULL);
+    if (engine->self)
+        engine->backend->destroy(engine->self);
+    if (engine->stepper.thunks)
+        thunks_destroy(engine->stepper.thunks);
+    code_destroy(engine->code);
+    g_hash_table_unref(engine->flow_states);
+    g_hash_table_unref(engine->probes);
+    g_free(engine);
+}
+
+static void forget_code(struct engine *engine, struct range range)
+{
+    g_autoptr(GArray) pages = code_pages_in(engine->code, range);
+    for (guint i = 0; i < pages->len; i++) {
+        guest_addr page = g_array_index(pages, guest_addr, i);
+        engine->backend->forget_code(engine->self, page);
+        code_forget_page(engine->code, page);
+        if (engine->tracker)
+            view_forget_code(engine->tracker->view, page);
+    }
+}
+
+/* A worker also runs frozen code that the main run has not marked, so any thaw may concern it. */
+static void follow_changes(struct engine *engine)
+{
+    struct change change;
+    while (memory_next_change(engine->state->memory, &engine->epoch, &change)) {
+        if (change.remapped || engine->tracker)
+            forget_code(engine, change.range);
+        if (change.remapped && !engine->tracker && engine->backend->remapped)
+            engine->backend->remapped(engine->self, change.range);
+    }
+}
+
+struct code *engine_code(struct engine *engine)
+{
+    if (!engine->tracker)
+        follow_changes(engine);
+    return engine->code;
+}
+
+void engine_watch(struct engine *engine, guest_addr address)
+{
+    guest_addr old = engine->watch;
+    if (address == old)
+        return;
+    engine->watch = address;
+    if (old != 0)
+        engine->backend->attend(engine->self, old, true);
+    if (address == 0)
+        return;
+    if (code_add_boundary(engine->code, address))
+        forget_code(engine, page_range(address));
+    engine->backend->attend(engine->self, address, true);
+}
+
+void engine_probe(struct engine *engine, guest_addr address)
+{
+    if (g_hash_table_add(engine->probes, GSIZE_TO_POINTER(address)))
+        engine->backend->attend(engine->self, address, false);
+}
+
+void engine_remove_probe(struct engine *engine, guest_addr address)
+{
+    g_hash_table_remove(engine->probes, GSIZE_TO_POINTER(address));
+}
+
+bool engine_has_probe(const struct engine *engine, guest_addr address)
+{
+    return g_hash_table_contains(engine->probes, GSIZE_TO_POINTER(address));
+}
+
+void engine_report_loops(struct engine *engine, void (*found)(void *context, guest_addr head),
+                         void *context)
+{
+    engine->found_loop = found;
+    engine->found_loop_context = context;
+}
+
+void engine_interrupt(struct engine *engine)
+{
+    engine->interrupted = true;
+    if (engine->backend->interrupt)
+        engine->backend->interrupt(engine->self);
+}
+
+static bool reason_to_stop(const struct engine *engine, guest_addr address,
+                           enum stop_reason *reason)
+{
+    if (engine->interrupted)
+        *reason = STOP_INTERRUPT;
+    else if (!engine->leaving_probe && engine_has_probe(engine, address))
+        *reason = STOP_PROBE;
+    else if (engine->arrivals_left == 0 && address == engine->watch)
+        *reason = STOP_ARRIVAL;
+    else if (engine->budget <= 0)
+        *reason = STOP_BUDGET;
+    else
+        return false;
+    return true;
+}
+
+bool engine_should_stop(const struct engine *engine, guest_addr address)
+{
+    enum stop_reason unused;
+    return reason_to_stop(engine, address, &unused);
+}
+
+static void stop_for(struct engine *engine, enum stop_reason reason)
+{
+    engine->stopped = true;
+    engine->stop.reason = reason;
+}
+
+void engine_step(struct engine *engine, uint32_t most)
+{
+    const struct memory *memory = engine->state->memory;
+    struct block *block = code_block(engine->code, engine->state->registers.rip);
+    uint64_t epoch = memory_epoch(memory);
+
+    if (block->instructions[0].kind == KIND_SYSTEM) {
+        stop_for(engine, STOP_SYSTEM);
+        return;
+    }
+    for (uint32_t i = 0; i < MIN(block->count, most); i++) {
+        if (!stepper_step(&engine->stepper, block, i)) {
+            stop_for(engine, STOP_FAULT);
+            engine->stop.signal = engine->stepper.signal;
+            engine->stop.fault_address = engine->stepper.fault_address;
+            return;
+        }
+        engine->budget--;
+        engine->owed -= engine->owed > 0;
+        /* The instruction may have rewritten the rest of its block. */
+        if (!engine->tracker && memory_epoch(memory) != epoch)
+            return;
+    }
+}
+
+/* Does one piece of a run. `exact_left` instructions may still run. */
+static void advance(struct engine *engine, uint64_t exact_left)
+{
+    guest_addr rip = engine->state->registers.rip;
+    uint32_t most = (uint32_t)MIN(exact_left, UINT32_MAX);
+    enum stop_reason reason = STOP_EXACT;
+
+    if (exact_left == 0 || (engine->owed == 0 && reason_to_stop(engine, rip, &reason))) {
+        stop_for(engine, reason);
+    } else if (engine->owed > 0) {
+        engine_step(engine, MIN(engine->owed, most));
+    } else if (engine->step_next || engine->leaving_probe || exact_left <= EXACT_MARGIN) {
+        int64_t before = engine->budget;
+        engine->step_next = engine->leaving_probe = false;
+        engine_step(engine, most);
+        engine->arrivals_left -= rip == engine->watch && engine->budget != before;
+    } else {
+        /* Holds back the part of the budget that lies too near the exact limit. */
+        int64_t allowed = (int64_t)MIN((uint64_t)engine->budget, exact_left - EXACT_MARGIN);
+        int64_t held_back = engine->budget - allowed;
+        engine->budget = allowed;
+        engine->backend->run(engine->self);
+        engine->budget += held_back;
+    }
+}
+
+struct stop engine_run(struct engine *engine, struct run_limits limits)
+{
+    const int64_t budget = (int64_t)MIN(limits.budget, MAX_BUDGET);
+    engine->budget = budget;
+    engine->arrivals_left = limits.arrivals;
+    engine->exact = limits.exact != UNLIMITED;
+    engine->stop = (struct stop){0};
+    engine->stopped = engine->step_next = false;
+    engine->owed = 0;
+
+    /* A probe at the start is meant for the next arrival. */
+    engine->leaving_probe = engine_has_probe(engine, engine->state->registers.rip);
+    while (!engine->stopped) {
+        if (!engine->tracker)
+            follow_changes(engine);
+        advance(engine, limits.exact - (uint64_t)(budget - engine->budget));
+    }
+    struct stop stop = engine->stop;
+    stop.address = engine->state->registers.rip;
+    stop.instructions = (uint64_t)(budget - engine->budget);
+    stop.arrivals = limits.arrivals - engine->arrivals_left;
+    if (engine->bus_error != 0) {
+        stop.reason = STOP_FAULT;
+        stop.signal = SIGBUS;
+        stop.fault_address = engine->bus_error;
+    }
+    if (stop.reason == STOP_PROBE)
+        engine_remove_probe(engine, engine->state->registers.rip);
+    /* The native engine lends out flags that are about to be overwritten. */
+    if (stop.reason == STOP_FAULT)
+        memset(engine->state->registers.flags, 0, FLAG_COUNT);
+    engine->segment.instructions += stop.instructions;
+    engine->segment.arrivals += stop.arrivals;
+    engine->segment_failed |= stop.reason == STOP_FAULT || engine->owed > 0;
+    return stop;
+}
+
+void engine_forget_habits(struct engine *engine)
+{
+    engine->forget_habits = true;
+}
+
+bool engine_begin_segment(struct engine *engine, const struct segment_start *start)
+{
+    struct tracker *tracker = engine->tracker;
+    struct registers *registers = &engine->state->registers;
+    bool plan_changed = memcmp(&tracker->plan, start->plan, sizeof tracker->plan) != 0 ||
+                        tracker->entry != start->entry;
+
+    engine->segment = (struct entry_header){
+        .start_rip = registers->rip,
+        .epoch = memory_epoch(engine->state->memory),
+        .quiet_exceptions =
+            engine->stepper.like_unicorn ? MXCSR_STICKY : registers->mxcsr & MXCSR_STICKY,
+    };
+    follow_changes(engine);
+    view_begin_segment(tracker->view);
+    if (engine->forget_habits)
+        view_reset(tracker->view);
+    engine->segment_failed = !tracker_begin(tracker, registers, start);
+    engine->backend->begin_segment(engine->self, plan_changed, engine->forget_habits);
+    engine->forget_habits = false;
+    return !engine->segment_failed;
+}
+
+bool engine_segment_is_full(const struct engine *engine)
+{
+    const struct tracker *tracker = engine->tracker;
+    return tracker->view->page_count >= FULL_PRIVATE_PAGES ||
+           tracker->log_bytes >= FULL_LOG_BYTES || tracker->missed_tags ||
+           (tracker->escaped & tracker->deferred_sources);
+}
+
+struct segment_result engine_end_segment(struct engine *engine)
+{
+    struct tracker *tracker = engine->tracker;
+    const struct registers *registers = &engine->state->registers;
+    enum segment_outcome outcome = SEGMENT_REFUSED;
+
+    if (tracker->missed_tags) {
+        outcome = SEGMENT_RETRY;
+    } else if (tracker->escaped & tracker->deferred_sources) {
+        outcome = SEGMENT_RUINED;
+    } else if (!engine->segment_failed && engine->segment.instructions > 0) {
+        if (tracker->flow.tagged_flags != 0 &&
+            !code_flags_dead(engine->code, code_block(engine->code, registers->rip), 0, true))
+            tracker->escaped |= tracker->flow.flag_sources;
+        engine->segment.end_rip = registers->rip;
+        outcome = tracker_finish(tracker, registers, engine->segment);
+    }
+    return (struct segment_result){outcome, tracker->escaped};
+}

@@ -1,0 +1,84 @@
+/* vm/engine/engine.h - runs guest instructions until something needs attention.
+ *
+ * Counts, stops and faults are precise. Between runs the state is the only authority, so callers
+ * may change registers and memory freely. A process runs one engine at a time.
+ */
+#ifndef ASCVM_VM_ENGINE_ENGINE_H
+#define ASCVM_VM_ENGINE_ENGINE_H
+
+#include "vm/code/blocks.h"
+#include "vm/engine/cpu_model.h"
+#include "vm/engine/segment.h"
+
+enum engine_kind { ENGINE_UNICORN, ENGINE_NATIVE };
+
+struct engine_config {
+    enum engine_kind kind;
+    enum cpu_model model;
+    /* A tracked engine belongs to a worker process. It never changes the state's memory. */
+    bool tracked;
+};
+
+#define UNLIMITED UINT64_MAX
+
+/* An entry must end this many instructions before an exact limit: the flags it leaves may be
+ * ones that no instruction reads, and those are overwritten within this distance. */
+enum { EXACT_MARGIN = 2048 };
+
+struct run_limits {
+    uint64_t budget;   /* stop at a block boundary soon after this many instructions */
+    uint64_t exact;    /* stop after exactly this many */
+    uint64_t arrivals; /* stop at the watched address once it has been passed this often */
+};
+
+enum stop_reason {
+    STOP_BUDGET,
+    STOP_EXACT,
+    STOP_ARRIVAL,
+    STOP_PROBE,
+    STOP_INTERRUPT,
+    STOP_SYSTEM, /* before a KIND_SYSTEM instruction */
+    STOP_FAULT,
+};
+
+struct stop {
+    enum stop_reason reason;
+    guest_addr address; /* rip */
+    uint64_t instructions;
+    uint64_t arrivals; /* how often the watched address was passed */
+    int signal;
+    guest_addr fault_address;
+};
+
+struct engine;
+
+/* The native engine needs memory at its own addresses, and Unicorn needs it elsewhere. */
+struct engine *engine_create(struct state *state, struct engine_config config, GError **error);
+void engine_destroy(struct engine *engine);
+
+struct stop engine_run(struct engine *engine, struct run_limits limits);
+
+/* Makes this and every later run stop soon. Safe in a signal handler. */
+void engine_interrupt(struct engine *engine);
+
+/* The address whose arrivals are counted; 0 for none. */
+void engine_watch(struct engine *engine, guest_addr address);
+/* Stops a run, once, when a block next starts at `address`, other than the run's first. */
+void engine_probe(struct engine *engine, guest_addr address);
+void engine_remove_probe(struct engine *engine, guest_addr address);
+/* `found` is told the target of each backward branch, as the code is first reached. */
+void engine_report_loops(struct engine *engine, void (*found)(void *context, guest_addr head),
+                         void *context);
+
+/* The decoded code, valid until the next run. */
+struct code *engine_code(struct engine *engine);
+
+/* For a tracked engine: every run between these two adds to one segment. */
+bool engine_begin_segment(struct engine *engine, const struct segment_start *start);
+struct segment_result engine_end_segment(struct engine *engine);
+/* True when the segment is as large as is worth committing, or can no longer succeed. */
+bool engine_segment_is_full(const struct engine *engine);
+/* Forgets what it has learnt about which memory changes. For when another loop begins. */
+void engine_forget_habits(struct engine *engine);
+
+#endif

@@ -1,0 +1,309 @@
+/* vm/engine/native/checks.c - the inline shadow checks of tracked code, and their cold paths.
+ *
+ * A load starts out unchecked, reading the view in which only stable pages are accessible. One that
+ * faults on a private page is translated again with a check. A check passes when the shadow holds
+ * the expected pattern; its cold path deals with first touches, and leaves the rest to C.
+ */
+#include "vm/engine/native/translator.h"
+
+#include <string.h>
+
+enum { MAX_PIECES = 16 };
+#define UNTOUCHED_WORD UINT64_C(0x0101010101010101)
+
+/* A part of an access that one comparison covers. */
+struct piece {
+    unsigned offset;
+    unsigned size;
+    uint32_t pattern; /* sign-extended to the size */
+};
+
+struct check {
+    struct translator *translator;
+    struct memory_operand operand;
+    unsigned size;
+    enum access access;
+    bool flags_live;
+    struct piece pieces[MAX_PIECES];
+    unsigned piece_count;
+    uint8_t *failures[3 * MAX_PIECES]; /* jumps to the exit */
+    unsigned failure_count;
+};
+
+static void cut_into_pieces(struct check *check, struct tags expected)
+{
+    for (unsigned offset = 0; offset < check->size;) {
+        bool tagged = offset < 8 && tags_present(expected);
+        unsigned left = check->size - offset;
+        unsigned size = left >= 8 && !tagged ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+        uint8_t tag = !tagged ? NO_TAG : offset == 0 ? expected.low : expected.high;
+        check->pieces[check->piece_count++] = (struct piece){offset, size, tag_pattern(tag)};
+        offset += size;
+    }
+}
+
+static struct memory_operand shadow_of(struct memory_operand operand, unsigned offset)
+{
+    operand.segment = SEGMENT_FS;
+    operand.displacement += offset;
+    return operand;
+}
+
+/* Adapts a 32-bit opcode with an immediate, whose byte form is one less. */
+static unsigned sized(unsigned opcode, unsigned size)
+{
+    return size == 1   ? IMMEDIATE_8 | (opcode - 1)
+           : size == 2 ? PREFIX_66 | IMMEDIATE_16 | opcode
+                       : (size == 8 ? WIDE : 0) | IMMEDIATE_32 | opcode;
+}
+
+static void emit_compare(struct assembler *assembler, struct memory_operand shadow, unsigned size,
+                         uint32_t pattern)
+{
+    bool short_form = pattern == UINT32_MAX && size > 1;
+    unsigned opcode =
+        short_form ? (sized(0x83, size) & ~(unsigned)(IMMEDIATE_16 | IMMEDIATE_32)) | IMMEDIATE_8
+                   : sized(0x81, size);
+    emit_memory(assembler, opcode, FIELD_COMPARE, shadow, (int32_t)pattern);
+}
+
+static void emit_set(struct assembler *assembler, struct memory_operand shadow, unsigned size,
+                     uint32_t pattern)
+{
+    emit_memory(assembler, sized(0xc7, size), 0, shadow, (int32_t)pattern);
+}
+
+/* Compares through rcx and jrcxz, which leave the flags alone. */
+static void emit_flagless_test(struct check *check, const struct piece *piece, const uint8_t *cold)
+{
+    static const unsigned loads[] = {[1] = 0x0fbe, [2] = 0x0fbf, [4] = OP_LOAD32, [8] = OP_LOAD};
+    struct assembler *hot = &check->translator->translations->hot;
+    struct memory_operand saved = at_host(&check->translator->translations->context->check_rcx);
+
+    emit_memory(hot, OP_STORE, RCX, saved, 0);
+    emit_memory(hot, loads[piece->size], RCX, shadow_of(check->operand, piece->offset), 0);
+    emit_memory(hot, piece->size == 8 ? OP_LEA : OP_LEA & ~WIDE, RCX,
+                at_register(RCX, (int32_t)-piece->pattern), 0);
+    EMIT(hot, 0xe3, 0x05); /* jrcxz past the jump */
+    emit_jump(hot, ALWAYS, cold);
+    emit_memory(hot, OP_LOAD, RCX, saved, 0);
+}
+
+static void fail_if(struct check *check, unsigned condition)
+{
+    check->failures[check->failure_count++] =
+        emit_jump(&check->translator->translations->cold, condition, NULL);
+}
+
+/* In a cold path the address is in rcx, and rax is free. */
+static void require_untouched(struct check *check, unsigned offset, unsigned size)
+{
+    struct assembler *cold = &check->translator->translations->cold;
+    struct memory_operand shadow = shadow_of(at_register(RCX, 0), offset);
+    if (size == 8) {
+        emit_constant(cold, RAX, UNTOUCHED_WORD);
+        emit_memory(cold, WIDE | 0x39 /* cmp */, RAX, shadow, 0);
+    } else {
+        emit_compare(cold, shadow, size, (uint32_t)UNTOUCHED_WORD);
+    }
+    fail_if(check, IF_DIFFERENT);
+}
+
+static void emit_first_read(struct check *check, const struct piece *piece)
+{
+    struct assembler *cold = &check->translator->translations->cold;
+    struct memory_operand log = at_host(&check->translator->translations->context->read_log);
+    struct memory_operand shadow = shadow_of(at_register(RCX, 0), piece->offset);
+    uint8_t *already = NULL;
+
+    if (check->piece_count > 1 || piece->pattern != UINT32_MAX) {
+        emit_compare(cold, shadow, piece->size, piece->pattern);
+        if (piece->pattern != UINT32_MAX) {
+            fail_if(check, IF_DIFFERENT);
+            return;
+        }
+        already = emit_jump(cold, IF_EQUAL, NULL);
+    }
+    require_untouched(check, piece->offset, piece->size);
+    emit_set(cold, shadow, piece->size, UINT32_MAX);
+    emit_memory(cold, OP_LOAD, RAX, log, 0);
+    emit_memory(cold, OP_STORE, RCX, at_register(RAX, 0), 0);
+    emit_set(cold, at_register(RAX, 6), 2, piece->size << 8 | piece->offset);
+    emit_memory(cold, OP_LEA, RAX, at_register(RAX, sizeof(uint64_t)), 0);
+    emit_memory(cold, OP_STORE, RAX, log, 0);
+    if (already)
+        retarget_jump(already, cold->at);
+}
+
+/* A store needs only that its pages are open. */
+static void emit_first_write(struct check *check)
+{
+    struct assembler *cold = &check->translator->translations->cold;
+    for (unsigned end = 0; end < MIN(check->size, 2); end++) {
+        emit_compare(cold, shadow_of(at_register(RCX, 0), end * (check->size - 1)), 1,
+                     SHADOW_CLOSED);
+        fail_if(check, IF_EQUAL);
+    }
+    for (unsigned i = 0; i < check->piece_count; i++)
+        emit_set(cold, shadow_of(at_register(RCX, 0), check->pieces[i].offset),
+                 check->pieces[i].size, UINT32_MAX);
+}
+
+static void emit_first_count(struct check *check)
+{
+    struct assembler *cold = &check->translator->translations->cold;
+    emit_compare(cold, shadow_of(at_register(RCX, 0), 0), check->size, UINT32_MAX);
+    uint8_t *known_value = emit_jump(cold, IF_EQUAL, NULL);
+    emit_registers(cold, IMMEDIATE_8 | 0xf6 /* test */, 0, RCX, check->size - 1);
+    fail_if(check, IF_DIFFERENT);
+    require_untouched(check, 0, check->size);
+    for (unsigned i = 0; i < check->piece_count; i++)
+        emit_set(cold, shadow_of(at_register(RCX, 0), check->pieces[i].offset), CELL_BYTES,
+                 check->pieces[i].pattern);
+    retarget_jump(known_value, cold->at);
+}
+
+static void emit_restore(struct check *check)
+{
+    struct assembler *cold = &check->translator->translations->cold;
+    struct context *context = check->translator->translations->context;
+    if (check->flags_live) {
+        emit_memory(cold, OP_LOAD, RAX, at_host(&context->check_flags), 0);
+        emit_unpack_flags(cold);
+    }
+    emit_memory(cold, OP_LOAD, RAX, at_host(&context->check_rax), 0);
+    emit_memory(cold, OP_LOAD, RCX, at_host(&context->check_rcx), 0);
+}
+
+static void emit_cold_path(struct check *check)
+{
+    struct translator *translator = check->translator;
+    struct translations *translations = translator->translations;
+    struct assembler *cold = &translations->cold;
+    struct context *context = translations->context;
+
+    emit_memory(cold, check->flags_live ? OP_LOAD : OP_STORE, RCX, at_host(&context->check_rcx), 0);
+    emit_memory(cold, OP_STORE, RAX, at_host(&context->check_rax), 0);
+    emit_memory(cold, OP_LEA, RCX, check->operand, 0);
+    if (check->flags_live) {
+        emit_pack_flags(cold);
+        emit_memory(cold, OP_STORE, RAX, at_host(&context->check_flags), 0);
+    }
+    if (check->access == ACCESS_STORE)
+        emit_first_write(check);
+    else if (check->access == ACCESS_COUNT)
+        emit_first_count(check);
+    else
+        for (unsigned i = 0; i < check->piece_count; i++)
+            emit_first_read(check, &check->pieces[i]);
+    emit_restore(check);
+    emit_jump(cold, ALWAYS, translations->hot.at);
+
+    for (unsigned i = 0; i < check->failure_count; i++)
+        retarget_jump(check->failures[i], cold->at);
+    emit_memory(cold, OP_STORE, RCX, at_host(&context->fault_address), 0);
+    emit_restore(check);
+    FOR_EACH_BIT(gpr, translator->scratch)
+        emit_memory(cold, OP_LOAD, (unsigned)gpr, at_host(&context->scratch[gpr]), 0);
+    struct exit exit =
+        translator_exit(translator, check->access == ACCESS_STORE ? EXIT_STEP : EXIT_CHECK);
+    exit.scratch = 0;
+    exit.jump_end = emit_jump(cold, ALWAYS, NULL);
+    translations_add_exit(translations, cold, exit);
+}
+
+static void emit_check(struct translator *translator, struct memory_operand operand, unsigned size,
+                       enum access access, struct tags expected)
+{
+    struct translations *translations = translator->translations;
+    struct check check = {
+        .translator = translator,
+        .operand = operand,
+        .size = size,
+        .access = access,
+        .flags_live = !code_flags_dead(translator->engine->code, translator->version->block,
+                                       translator->index, true),
+    };
+    cut_into_pieces(&check, expected);
+    for (unsigned i = 0; i < check.piece_count; i++) {
+        const struct piece *piece = &check.pieces[i];
+        if (check.flags_live) {
+            emit_flagless_test(&check, piece, translations->cold.at);
+        } else {
+            emit_compare(&translations->hot, shadow_of(operand, piece->offset), piece->size,
+                         piece->pattern);
+            emit_jump(&translations->hot, IF_DIFFERENT, translations->cold.at);
+        }
+    }
+    emit_cold_path(&check);
+}
+
+static bool same_operand(struct memory_operand a, struct memory_operand b)
+{
+    return a.base == b.base && a.index == b.index && a.scale == b.scale &&
+           a.displacement == b.displacement && a.short_address == b.short_address;
+}
+
+static bool is_known(const struct translator *translator, struct memory_operand operand,
+                     unsigned size)
+{
+    for (unsigned i = 0; i < translator->known_count; i++)
+        if (same_operand(translator->known[i].operand, operand) &&
+            translator->known[i].size >= size)
+            return translator->scratch == 0;
+    return false;
+}
+
+/* Tags go on before the store, which can no longer fail once its shadow has taken them. */
+static void emit_stored_tags(struct translator *translator, struct memory_operand operand,
+                             unsigned size)
+{
+    const struct tags stored = translator->effect.stored;
+    struct assembler *hot = &translator->translations->hot;
+    if (stored.low != translator->loaded.low)
+        emit_set(hot, shadow_of(operand, 0), CELL_BYTES, tag_pattern(stored.low));
+    if (stored.high != translator->loaded.high && size >= 8)
+        emit_set(hot, shadow_of(operand, CELL_BYTES), CELL_BYTES, tag_pattern(stored.high));
+}
+
+struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
+                                   unsigned size, enum access access)
+{
+    if (!translator->engine->tracker)
+        return operand;
+    struct tags expected = access == ACCESS_COUNT   ? counter_tags(size)
+                           : access == ACCESS_STORE ? (struct tags){NO_TAG, NO_TAG}
+                                                    : translator->loaded;
+    bool known = !tags_present(expected) && is_known(translator, operand, size);
+    if (access == ACCESS_LOAD && !known && operand.base != RSP && !tags_present(expected) &&
+        !g_hash_table_contains(translator->checked_loads,
+                               GSIZE_TO_POINTER(translator->place.address))) {
+        translator->unchecked_load = true;
+        return operand;
+    }
+    if (!known)
+        emit_check(translator, operand, size, access, expected);
+    if (access == ACCESS_STORE || access == ACCESS_UPDATE)
+        emit_stored_tags(translator, operand, size);
+
+    if (tags_present(translator->effect.stored))
+        translator->known_count = 0;
+    else if (!known && !tags_present(expected) && translator->scratch == 0 &&
+             translator->known_count < MAX_KNOWN_ACCESSES)
+        translator->known[translator->known_count++] = (struct known_access){operand, size};
+    operand.segment = SEGMENT_GS;
+    return operand;
+}
+
+void check_after_instruction(struct translator *translator)
+{
+    const struct lane_use *use = &translator->instruction->use;
+    uint32_t changed = lanes_registers(use->written.gpr | use->maybe_written.gpr);
+    unsigned kept = 0;
+    for (unsigned i = 0; i < translator->known_count; i++) {
+        struct memory_operand operand = translator->known[i].operand;
+        if (!(changed & (BIT(operand.base) | BIT(operand.index))))
+            translator->known[kept++] = translator->known[i];
+    }
+    translator->known_count = kept;
+}

@@ -1,0 +1,342 @@
+/* vm/engine/native/lower.c - the host code for one guest instruction.
+ *
+ * Whatever can fault comes before any change to the guest's registers, apart from scratch ones, so
+ * a fault can be handed to the stepper as if the instruction had not begun. Scratch registers are
+ * all borrowed before anything that can fault.
+ */
+#include "vm/engine/native/translator.h"
+
+#include <Zydis/Mnemonic.h>
+#include <string.h>
+
+/* Room for the offsets that checks add. */
+enum { DISPLACEMENT_MARGIN = 256 };
+
+static struct assembler *hot_of(const struct translator *translator)
+{
+    return &translator->translations->hot;
+}
+
+static struct context *context_of(const struct translator *translator)
+{
+    return translator->translations->context;
+}
+
+static bool fits_displacement(int64_t value)
+{
+    return value >= INT32_MIN && value <= INT32_MAX - DISPLACEMENT_MARGIN;
+}
+
+static void borrow_register(struct translator *translator, unsigned gpr)
+{
+    emit_memory(hot_of(translator), OP_STORE, gpr, at_host(&context_of(translator)->scratch[gpr]),
+                0);
+    translator->scratch |= (uint16_t)BIT(gpr);
+}
+
+/* The lowest free register. No instruction with a memory operand names enough of them to push
+ * the first choice past rdi, where it would need a prefix. */
+static unsigned borrow(struct translator *translator)
+{
+    uint64_t taken = translator->instruction->gprs | translator->scratch | BIT(RSP) |
+                     BIT(translator->place.counter);
+    unsigned gpr = (unsigned)__builtin_ctzll(~taken);
+    borrow_register(translator, gpr);
+    return gpr;
+}
+
+static void give_back(struct translator *translator, uint64_t gprs)
+{
+    FOR_EACH_BIT(gpr, gprs)
+        emit_memory(hot_of(translator), OP_LOAD, (unsigned)gpr,
+                    at_host(&context_of(translator)->scratch[gpr]), 0);
+}
+
+static bool can_address(const struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    const struct memory_operand *operand = &instruction->memory;
+    bool tracked = translator->engine->tracker != NULL;
+    /* Relocation adds at most a prefix, a SIB byte and a wider displacement. */
+    if (instruction->length > MAX_INSTRUCTION_BYTES - 2 || operand->segment == SEGMENT_GS)
+        return false;
+    if (instruction->rip_relative)
+        return operand->segment == SEGMENT_NONE && !operand->short_address;
+    if (!tracked)
+        return true;
+    return fits_displacement(operand->displacement) && !operand->short_address &&
+           (operand->segment == SEGMENT_NONE ||
+            ((operand->base == NO_GPR || operand->index == NO_GPR) &&
+             __builtin_popcount(instruction->gprs) <= 4));
+}
+
+/* The instruction's memory operand, as translated code can name it. */
+static struct memory_operand resolve(struct translator *translator)
+{
+    struct memory_operand operand = translator->instruction->memory;
+    if (translator->instruction->rip_relative && !fits_displacement(operand.displacement)) {
+        unsigned gpr = borrow(translator);
+        emit_constant(hot_of(translator), gpr, (uint64_t)operand.displacement);
+        return at_register(gpr, 0);
+    }
+    if (operand.segment == SEGMENT_FS && !translator->engine->tracker) {
+        operand.segment = SEGMENT_GS;
+    } else if (operand.segment == SEGMENT_FS) {
+        unsigned gpr = borrow(translator);
+        emit_memory(hot_of(translator), OP_LOAD, gpr, at_host(&context_of(translator)->guest_fs),
+                    0);
+        operand.segment = SEGMENT_NONE;
+        if (operand.base == NO_GPR) {
+            operand.base = (uint8_t)gpr;
+        } else {
+            operand.index = (uint8_t)gpr;
+            operand.scale = 0;
+        }
+    }
+    return operand;
+}
+
+/* Stores the 8 bytes, or with `handle` the low 4, of an operand. A memory one is in `value`. */
+static void emit_log_operand(struct translator *translator, struct operand operand, unsigned value,
+                             struct memory_operand field, bool handle)
+{
+    struct assembler *hot = hot_of(translator);
+    if (operand.kind == OPERAND_IMMEDIATE)
+        emit_memory(hot, OP_SET, 0, field, translator->instruction->immediate);
+    else if (operand.kind == OPERAND_VECTOR)
+        emit_memory(hot, PREFIX_66 | (handle ? 0x0f7e : 0x0fd6) /* movd, movq */, operand.number,
+                    field, 0);
+    else
+        emit_memory(hot, handle ? OP_STORE32 : OP_STORE,
+                    operand.kind == OPERAND_GPR ? operand.number : value, field, 0);
+}
+
+static void emit_handle_to_target(struct translator *translator, unsigned handle,
+                                  struct memory_operand memory)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = hot_of(translator);
+    unsigned wide = instruction->width == 8 ? WIDE : 0;
+    unsigned target = instruction->target.number;
+    unsigned left = instruction->left.number;
+
+    if (instruction->target.kind == OPERAND_MEMORY) {
+        emit_memory(hot, wide | OP_STORE32, handle, memory, 0);
+    } else if (instruction->target.kind == OPERAND_GPR) {
+        emit_registers(hot, OP_LOAD32, target, handle, 0);
+    } else {
+        if (instruction->vex) /* vmovaps target, left */
+            EMIT(hot, 0xc4, (uint8_t)((target < 8) << 7 | 0x40 | (left < 8) << 5 | 1), 0x78, 0x28,
+                 (uint8_t)(0xc0 | (target & 7) << 3 | (left & 7)));
+        emit_registers(hot, PREFIX_66 | wide | IMMEDIATE_8 | 0x0f3a22 /* pinsr */, target, handle,
+                       0);
+    }
+}
+
+/* Logs the instruction in place of running it. */
+static void lower_deferred(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = hot_of(translator);
+    struct memory_operand log = at_host(&context_of(translator)->replay_log);
+    struct replay_step step = flow_replay_step(instruction, translator->effect.form);
+    bool swapped = step.form & STEP_SWAPPED;
+    struct memory_operand memory =
+        instruction->reads_memory ? resolve(translator) : instruction->memory;
+    unsigned end = borrow(translator);
+    unsigned value = borrow(translator);
+    int32_t description = 0;
+
+    memcpy(&description, &step.operation, sizeof description);
+    if (instruction->reads_memory) {
+        memory = check_access(translator, memory, instruction->width,
+                              instruction->writes_memory ? ACCESS_UPDATE : ACCESS_LOAD);
+        emit_memory(hot, instruction->width == 8 ? OP_LOAD : OP_LOAD32, value, memory, 0);
+    }
+    emit_memory(hot, OP_LOAD, end, log, 0);
+    emit_log_operand(translator, swapped ? instruction->left : instruction->right, value,
+                     at_register(end, offsetof(struct replay_step, other)), false);
+    emit_log_operand(translator, swapped ? instruction->right : instruction->left, value,
+                     at_register(end, offsetof(struct replay_step, earlier)), true);
+    emit_memory(hot, OP_SET32, 0, at_register(end, offsetof(struct replay_step, operation)),
+                description);
+    uint32_t start = (uint32_t)(uintptr_t)tracker_log_start(translator->engine->tracker);
+    emit_memory(hot, OP_LEA & ~WIDE, value, at_register(end, (int32_t)-start), 0);
+    emit_memory(hot, OP_LEA, end, at_register(end, sizeof step), 0);
+    emit_memory(hot, OP_STORE, end, log, 0);
+    emit_handle_to_target(translator, value, memory);
+}
+
+static enum access access_of(const struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    if (!tags_present(translator->loaded) && translator->engine->tracker &&
+        stepper_folds_counter(&translator->engine->stepper, translator->place.flow,
+                              translator->version->block, translator->index))
+        return ACCESS_COUNT;
+    return !instruction->writes_memory ? ACCESS_LOAD
+           : instruction->reads_memory ? ACCESS_UPDATE
+                                       : ACCESS_STORE;
+}
+
+static void lower_plain(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    if (translator->effect.deferred)
+        lower_deferred(translator);
+    else if (instruction->access_bytes == 0 ||
+             (!translator->engine->tracker && !instruction->rip_relative &&
+              !instruction->memory.segment))
+        emit_bytes(hot_of(translator), instruction->bytes, instruction->length);
+    else
+        emit_relocated(hot_of(translator), instruction,
+                       check_access(translator, resolve(translator), instruction->access_bytes,
+                                    access_of(translator)));
+}
+
+static void move_stack(struct translator *translator, unsigned from, int64_t distance)
+{
+    emit_memory(hot_of(translator), OP_LEA, RSP, at_register(from, distance), 0);
+}
+
+static void load_word(struct translator *translator, unsigned gpr, struct memory_operand operand)
+{
+    emit_memory(hot_of(translator), OP_LOAD, gpr, check_access(translator, operand, 8, ACCESS_LOAD),
+                0);
+}
+
+/* Pushes `gpr`, or `constant` if that is NO_GPR. */
+static void push_word(struct translator *translator, unsigned gpr, int64_t constant)
+{
+    struct assembler *hot = hot_of(translator);
+    if (!translator->engine->tracker && gpr == NO_GPR && constant == (int32_t)constant) {
+        EMIT(hot, 0x68);
+        emit_bytes(hot, &constant, sizeof(int32_t));
+        return;
+    }
+    struct memory_operand top = check_access(translator, at_register(RSP, -8), 8, ACCESS_STORE);
+    if (gpr != NO_GPR) {
+        emit_memory(hot, OP_STORE, gpr, top, 0);
+    } else if (constant == (int32_t)constant) {
+        emit_memory(hot, OP_SET, 0, top, constant);
+    } else {
+        emit_memory(hot, OP_SET32, 0, top, constant);
+        top.displacement += 4;
+        emit_memory(hot, OP_SET32, 0, top, constant >> 32);
+    }
+    move_stack(translator, RSP, -8);
+}
+
+static void lower_stack(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    if (!translator->engine->tracker && instruction->access_bytes == 0) {
+        emit_bytes(hot_of(translator), instruction->bytes, instruction->length);
+    } else if (instruction->kind == KIND_POP) {
+        load_word(translator, instruction->target.number, at_register(RSP, 0));
+        move_stack(translator, RSP, 8);
+    } else if (instruction->kind == KIND_LEAVE) {
+        unsigned frame = borrow(translator);
+        load_word(translator, frame, at_register(RBP, 0));
+        move_stack(translator, RBP, 8);
+        emit_registers(hot_of(translator), OP_LOAD, RBP, frame, 0);
+    } else if (instruction->right.kind == OPERAND_MEMORY) {
+        unsigned value = borrow(translator);
+        load_word(translator, value, resolve(translator));
+        push_word(translator, value, 0);
+    } else {
+        push_word(translator,
+                  instruction->right.kind == OPERAND_GPR ? instruction->right.number : NO_GPR,
+                  instruction->immediate);
+    }
+}
+
+static void lower_transfer(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    if (!instruction_is_direct_branch(instruction)) {
+        borrow_register(translator, RAX);
+        borrow_register(translator, RCX);
+        if (instruction->kind == KIND_RETURN) {
+            load_word(translator, RCX, at_register(RSP, 0));
+            move_stack(translator, RSP, 8 + (uint16_t)instruction->immediate);
+        } else if (instruction->right.kind == OPERAND_MEMORY) {
+            load_word(translator, RCX, resolve(translator));
+        } else {
+            emit_registers(hot_of(translator), OP_LOAD, RCX, instruction->right.number, 0);
+        }
+    }
+    if (instruction->kind == KIND_CALL)
+        push_word(translator, NO_GPR, (int64_t)instruction_end(instruction));
+}
+
+static void lower_lea(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    if (translator->effect.deferred)
+        lower_deferred(translator);
+    else if (instruction->rip_relative)
+        emit_constant(hot_of(translator), instruction->target.number,
+                      (uint64_t)instruction->memory.displacement &
+                          low_bits(UINT64_C(8) * instruction->width));
+    else
+        emit_bytes(hot_of(translator), instruction->bytes, instruction->length);
+}
+
+static bool can_lower(const struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    switch (instruction->kind) {
+    case KIND_NOP:
+        return true;
+    case KIND_EMULATED:
+    case KIND_SYSTEM:
+    case KIND_FAULT:
+        return false;
+    case KIND_IRREGULAR:
+        return !translator->engine->tracker && !instruction->rip_relative &&
+               instruction->memory.segment == SEGMENT_NONE;
+    case KIND_LEA:
+        return !instruction->rip_relative ||
+               (instruction->width >= 4 && !instruction->memory.short_address);
+    default:
+        return instruction->access_bytes == 0 || can_address(translator);
+    }
+}
+
+bool lower_instruction(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    uint64_t kept = 0;
+    if (!can_lower(translator))
+        return false;
+    context_of(translator)->uses_avx |= instruction->vex && instruction->vectors != 0;
+    context_of(translator)->uses_x87 |= instruction_uses_x87(instruction);
+
+    switch (instruction->kind) {
+    case KIND_PLAIN:
+        lower_plain(translator);
+        break;
+    case KIND_IRREGULAR:
+        emit_bytes(hot_of(translator), instruction->bytes, instruction->length);
+        break;
+    case KIND_LEA:
+        lower_lea(translator);
+        break;
+    case KIND_PUSH:
+    case KIND_POP:
+    case KIND_LEAVE:
+        lower_stack(translator);
+        break;
+    case KIND_JUMP:
+    case KIND_CALL:
+    case KIND_RETURN:
+        lower_transfer(translator);
+        kept = BIT(RAX) | BIT(RCX);
+        break;
+    default:
+        break;
+    }
+    give_back(translator, translator->scratch & ~kept);
+    return true;
+}

@@ -1,0 +1,404 @@
+/* vm/engine/native/native.c - the native engine's dispatcher: what happens at each exit. */
+#include "state/failure.h"
+#include "vm/engine/native/translator.h"
+#include "vm/engine/native/windows.h"
+
+#include <asm/hwcap2.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+/* A load that meets more kinds of tag than this goes through the stepper. */
+enum { MAX_CONTINUATION_DEPTH = 24 };
+
+struct native {
+    struct engine *engine;
+    struct translations translations;
+    struct translator translator;
+    struct windows windows;
+    struct logged_read *read_log;
+    GHashTable *visited; /* versions that this segment has disarmed, by address */
+    uint64_t gs_base;
+    uint64_t arrivals_not_loaded;
+    volatile sig_atomic_t running;
+};
+
+static void set_gs(struct native *native, uint64_t base)
+{
+    if (native->gs_base != base)
+        __asm__ volatile("wrgsbase %0" : : "r"(base));
+    native->gs_base = base;
+}
+
+static void clear(struct native *native)
+{
+    translations_clear(&native->translations);
+    g_hash_table_remove_all(native->visited);
+}
+
+static void forget(struct native *native, struct range range)
+{
+    GHashTableIter iterator;
+    gpointer version = NULL;
+    for (g_hash_table_iter_init(&iterator, native->visited);
+         g_hash_table_iter_next(&iterator, &version, NULL);)
+        if (ranges_overlap(((struct version *)version)->trace->range, range))
+            g_hash_table_iter_remove(&iterator);
+    translations_forget(&native->translations, range);
+}
+
+static struct version *version_for(struct native *native, struct place place, enum arrival arrival)
+{
+    struct version *version =
+        translations_find(&native->translations, place, arrival >= BY_BACKWARD_EDGE);
+    if (!version)
+        return translate_trace(&native->translator, place, arrival);
+    if (arrival == BY_INDIRECT_BRANCH)
+        translations_add_landing(&native->translations, version);
+    return version;
+}
+
+/* The counter starts a block's worth high, since a check stops before the block that overdraws. */
+static struct place load_state(struct native *native)
+{
+    struct engine *engine = native->engine;
+    struct context *context = native->translations.context;
+    const struct registers *registers = &engine->state->registers;
+    struct place place = {.address = registers->rip, .counter = USUAL_COUNTER};
+    uint64_t arrivals = MIN(engine->arrivals_left, MAX_COUNTED_ARRIVALS);
+
+    memcpy(context->live, registers->gpr, sizeof context->live);
+    context->lent[place.counter] = registers->gpr[place.counter];
+    context->live[place.counter] =
+        (uint64_t)(engine->budget + MAX_BLOCK_INSTRUCTIONS - 1) << COUNTER_SHIFT | arrivals;
+    native->arrivals_not_loaded = engine->arrivals_left - arrivals;
+    context->flags = registers_packed_flags(registers);
+    context->guest_fs = registers->fs_base;
+    if (engine->tracker) {
+        place.flow = engine_intern_flow(engine, &engine->tracker->flow);
+        context->read_log = native->read_log;
+        context->replay_log = tracker_log_start(engine->tracker) + engine->tracker->log_bytes;
+    } else {
+        set_gs(native, registers->fs_base);
+    }
+    return place;
+}
+
+static int64_t budget_in(uint64_t counter)
+{
+    return ((int64_t)counter >> COUNTER_SHIFT) - (MAX_BLOCK_INSTRUCTIONS - 1);
+}
+
+/* Leaves translated code for good, giving `refund` back to the counter. */
+static void store_state(struct native *native, struct place place, uint64_t refund)
+{
+    struct engine *engine = native->engine;
+    struct tracker *tracker = engine->tracker;
+    struct context *context = native->translations.context;
+    struct registers *registers = &engine->state->registers;
+    uint64_t counter = context->live[place.counter] + refund;
+
+    memcpy(registers->gpr, context->live, sizeof registers->gpr);
+    registers->gpr[place.counter] = context->lent[place.counter];
+    registers->rip = place.address;
+    registers_unpack_flags(registers, context->flags);
+    engine->budget = budget_in(counter);
+    engine->arrivals_left = native->arrivals_not_loaded + (uint16_t)counter;
+    if (!tracker)
+        return;
+    tracker->flow = *place.flow;
+    tracker->log_bytes = (uint64_t)(context->replay_log - tracker_log_start(tracker));
+    for (const struct logged_read *read = native->read_log; read < context->read_log; read++)
+        tracker_note_read(tracker, (guest_addr)read->base + read->offset, read->size);
+}
+
+/* The rest of the block goes to the stepper. */
+static void leave_inside_block(struct native *native, const struct exit *exit)
+{
+    uint32_t rest = exit->version->block->count - exit->index;
+    enum instruction_kind kind = exit->version->block->instructions[exit->index].kind;
+    /* A system instruction has not begun its block, and a segment may end before it. */
+    bool system = kind == KIND_SYSTEM;
+    store_state(native, exit->place,
+                ((uint64_t)rest << COUNTER_SHIFT) +
+                    (system && exit->place.address == native->engine->watch));
+    native->engine->step_next = system;
+    native->engine->owed = system ? 0 : rest;
+}
+
+static void on_fault(struct native *native, const struct exit *site)
+{
+    struct engine *engine = native->engine;
+    guest_addr address = native->translations.context->fault_address;
+    leave_inside_block(native, site);
+    if (!site->unchecked_load || address >= GUEST_LIMIT)
+        return;
+    guest_addr load = site->place.address;
+    enum openness openness = view_open_for_reading(engine->tracker->view, address, load);
+    if (openness == VIEW_STABLE) {
+        windows_expose(&native->windows, address);
+    } else if (openness == VIEW_PRIVATE) {
+        g_hash_table_add(native->translator.checked_loads, GSIZE_TO_POINTER(load));
+        forget(native, (struct range){load, load + 1});
+    }
+}
+
+/* The tags that the instruction would load, if it can carry them on. */
+static struct tags tags_to_carry(const struct native *native, const struct exit *exit)
+{
+    const struct instruction *instruction = &exit->version->block->instructions[exit->index];
+    const struct tags none = {NO_TAG, NO_TAG};
+    if (!flow_can_load(instruction) || exit->version->depth == MAX_CONTINUATION_DEPTH)
+        return none;
+    struct tags tags =
+        tracker_peek_tags(native->engine->tracker, native->translations.context->fault_address,
+                          instruction->access_bytes ? instruction->access_bytes : 8);
+    struct flow_state flow = *exit->place.flow;
+    uint32_t escaped = flow_step(&flow, instruction, tags).escaped;
+    return escaped & (tag_sources(tags.low) | tag_sources(tags.high)) ? none : tags;
+}
+
+static const uint8_t *on_check(struct native *native, uint32_t index)
+{
+    struct exit exit = *translations_exit(&native->translations, index);
+    const struct instruction *instruction = &exit.version->block->instructions[exit.index];
+    guest_addr address = native->translations.context->fault_address;
+    struct tags tags = tags_to_carry(native, &exit);
+
+    if (tags_present(tags)) {
+        struct version *version = translate_continuation(&native->translator, &exit, tags);
+        translations_link(&native->translations, index, version);
+        return version->code;
+    }
+    leave_inside_block(native, &exit);
+    if (!instruction->writes_memory && view_open_for_reading(native->engine->tracker->view, address,
+                                                             exit.place.address) == VIEW_STABLE)
+        windows_mirror(&native->windows, address);
+    return NULL;
+}
+
+/* A tracked version counts as run from here, so it must be certain not to stop at its start. */
+static const uint8_t *on_armed(struct native *native, const struct exit *exit)
+{
+    struct engine *engine = native->engine;
+    struct version *version = exit->version;
+    uint64_t counter = native->translations.context->live[exit->place.counter];
+    guest_addr address = exit->place.address;
+
+    if (version->depth == 0 &&
+        (engine->interrupted || engine_has_probe(engine, address) || budget_in(counter) <= 0 ||
+         (address == engine->watch && (uint16_t)counter == 0))) {
+        store_state(native, exit->place, 0);
+        return NULL;
+    }
+    version_disarm(version);
+    if (engine->tracker) {
+        lane_use_append(&engine->tracker->use, &version->use);
+        engine->tracker->escaped |= version->escaped;
+        g_hash_table_add(native->visited, version);
+    }
+    return version->code;
+}
+
+static const uint8_t *on_edge(struct native *native, uint32_t index, struct exit exit)
+{
+    struct engine *engine = native->engine;
+    bool indirect = exit.kind == EXIT_INDIRECT;
+    if (indirect)
+        exit.place.address = native->translations.context->target;
+    if (engine->interrupted || translations_nearly_full(&native->translations)) {
+        store_state(native, exit.place, 0);
+        return NULL;
+    }
+    struct version *version = version_for(native, exit.place,
+                                          indirect        ? BY_INDIRECT_BRANCH
+                                          : exit.backward ? BY_BACKWARD_EDGE
+                                                          : BY_FORWARD_EDGE);
+    if (!indirect)
+        translations_link(&native->translations, index, version);
+    return version->code;
+}
+
+/* Returns the code to go on with, or NULL once the state is back with the engine. */
+static const uint8_t *take_exit(struct native *native)
+{
+    struct context *context = native->translations.context;
+    bool fault = context->exit == FAULT_EXIT;
+    const struct exit *exit = fault ? translations_site(&native->translations, context->fault_code)
+                                    : translations_exit(&native->translations, context->exit);
+    if (!exit) {
+        /* Only a worker's cold path can fault, on a stray address. Its segment is lost. */
+        native->engine->stopped = true;
+        native->engine->stop = (struct stop){.reason = STOP_FAULT, .signal = SIGSEGV};
+        return NULL;
+    }
+    FOR_EACH_BIT(gpr, exit->scratch)
+        context->live[gpr] = context->scratch[gpr];
+
+    switch ((enum exit_kind)exit->kind) {
+    case EXIT_EDGE:
+    case EXIT_INDIRECT:
+        return on_edge(native, context->exit, *exit);
+    case EXIT_ARMED:
+        return on_armed(native, exit);
+    case EXIT_CHECK:
+        return on_check(native, context->exit);
+    case EXIT_COUNTER:
+        store_state(native, exit->place,
+                    ((uint64_t)exit->version->block->count << COUNTER_SHIFT) +
+                        (exit->place.address == native->engine->watch));
+        return NULL;
+    default:
+        on_fault(native, exit);
+        return NULL;
+    }
+}
+
+static void arm_everything(struct native *native)
+{
+    const GPtrArray *traces = native->translations.traces;
+    for (guint i = 0; i < traces->len; i++)
+        for (struct version *version = ((struct trace *)traces->pdata[i])->first; version;
+             version = version->next_in_trace)
+            version_arm(version);
+}
+
+static void run(void *self)
+{
+    struct native *native = self;
+    struct translations *translations = &native->translations;
+    if (translations_nearly_full(translations) ||
+        (native->engine->exact && !native->translator.exact))
+        clear(native);
+    native->translator.exact |= native->engine->exact;
+
+    const uint8_t *code = version_for(native, load_state(native), BY_DISPATCH)->code;
+    while (code) {
+        native->running = true;
+        if (native->engine->interrupted)
+            arm_everything(native);
+        gateway_run(translations->gateway, translations->context, code);
+        native->running = false;
+        code = take_exit(native);
+    }
+}
+
+/* A loop that touches no flags never checks its budget, so it is stopped by arming it. */
+static void interrupt(void *self)
+{
+    struct native *native = self;
+    if (native->running)
+        arm_everything(native);
+}
+
+static bool catch_signal(void *self, const siginfo_t *info, ucontext_t *host)
+{
+    struct translations *translations = &((struct native *)self)->translations;
+    greg_t *rip = &host->uc_mcontext.gregs[REG_RIP];
+    if (!translations_hold_code(translations, (uintptr_t)*rip))
+        return false;
+    translations->context->exit = FAULT_EXIT;
+    translations->context->fault_code = (const uint8_t *)*rip;
+    translations->context->fault_address = (uintptr_t)info->si_addr;
+    *rip = (greg_t)(uintptr_t)translations->gateway.leave;
+    return true;
+}
+
+static void forget_code(void *self, guest_addr page)
+{
+    forget(self, page_range(page));
+}
+
+static void attend(void *self, guest_addr address, bool watch_changed)
+{
+    struct native *native = self;
+    if (watch_changed)
+        forget(native, (struct range){address, address + 1});
+    for (struct version *version = translations_at(&native->translations, address); version;
+         version = version->next_at_address)
+        if (version->code)
+            version_arm(version);
+}
+
+static void closed(void *self, struct range range, enum openness was)
+{
+    if (was == VIEW_STABLE)
+        windows_close(&((struct native *)self)->windows, range);
+}
+
+static gboolean rearm(gpointer version, gpointer value, gpointer unused)
+{
+    (void)value;
+    (void)unused;
+    version_arm(version);
+    return true;
+}
+
+static void begin_segment(void *self, bool plan_changed, bool forget_habits)
+{
+    struct native *native = self;
+    if (forget_habits)
+        g_hash_table_remove_all(native->translator.checked_loads);
+    if (plan_changed || forget_habits)
+        clear(native);
+    g_hash_table_foreach_remove(native->visited, rearm, NULL);
+}
+
+static void destroy(void *self)
+{
+    struct native *native = self;
+    if (native->translations.area)
+        translations_close(&native->translations);
+    g_hash_table_unref(native->visited);
+    g_hash_table_unref(native->translator.checked_loads);
+    g_free(native);
+}
+
+static bool prepare_tracking(struct native *native)
+{
+    /* Each record is the first touch of at least one private byte. */
+    native->read_log =
+        host_reserve(0, VIEW_MAX_PRIVATE_PAGES * PAGE_BYTES * sizeof *native->read_log,
+                     PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    __asm__ volatile("rdfsbase %0" : "=r"(native->translations.context->host_fs));
+    set_gs(native, PRIVATE_BASE);
+    return native->read_log && windows_open(&native->windows, native->engine->tracker->view);
+}
+
+static void *create(struct engine *engine, GError **error)
+{
+    if (!(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE)) {
+        fail(error, STATUS_FAILED,
+             "the native engine needs the FSGSBASE instructions (Linux 5.9); use --engine unicorn");
+        return NULL;
+    }
+    struct native *native = g_new0(struct native, 1);
+    native->engine = engine;
+    native->gs_base = UINT64_MAX;
+    native->visited = g_hash_table_new(NULL, NULL);
+    native->translator = (struct translator){.engine = engine,
+                                             .translations = &native->translations,
+                                             .checked_loads = g_hash_table_new(NULL, NULL)};
+    if (!translations_open(&native->translations, engine->tracker != NULL) ||
+        (engine->tracker && !prepare_tracking(native))) {
+        fail(error, STATUS_FAILED, "cannot get memory for the native engine: %s",
+             g_strerror(errno));
+        destroy(native);
+        return NULL;
+    }
+    native->translations.context->registers = &engine->state->registers;
+    return native;
+}
+
+const struct backend native_backend = {
+    .create = create,
+    .destroy = destroy,
+    .run = run,
+    .forget_code = forget_code,
+    .attend = attend,
+    .closed = closed,
+    .begin_segment = begin_segment,
+    .catch_signal = catch_signal,
+    .interrupt = interrupt,
+};

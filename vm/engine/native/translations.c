@@ -1,0 +1,269 @@
+#include "vm/engine/native/translations.h"
+
+#include "state/memory.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+/* A table is indexed by the low 16 bits of the target. Its entries are offsets from the stub that
+ * handles a miss, so an untouched one needs no filling. */
+enum { TABLE_ENTRIES = 1 << 16, MAX_TABLES = 256 };
+
+struct table {
+    int32_t *entries;
+    uint8_t *miss;
+};
+
+/* The area, in order. Data has pages to itself, since stores near running code are slow. */
+#define TABLES_OFFSET KIB(64)
+#define HOT_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
+#define COLD_OFFSET (HOT_OFFSET + MIB(128))
+#define AREA_BYTES (COLD_OFFSET + MIB(256))
+#define ROOM_FOR_A_TRACE MIB(4)
+
+static void free_trace(gpointer pointer)
+{
+    struct trace *trace = pointer;
+    for (struct version *version = trace->first, *next = NULL; version; version = next) {
+        next = version->next_in_trace;
+        g_slist_free(version->incoming);
+        g_free(version);
+    }
+    g_free(trace);
+}
+
+bool translations_open(struct translations *translations, bool tracked)
+{
+    uint8_t *area = host_reserve(0, AREA_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    if (!area || mprotect(area + HOT_OFFSET, AREA_BYTES - HOT_OFFSET,
+                          PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+        return false;
+    *translations = (struct translations){
+        .area = area,
+        .context = (struct context *)area,
+        .hot = {area + HOT_OFFSET},
+        .cold = {area + COLD_OFFSET},
+        .versions = g_hash_table_new(NULL, NULL),
+        .tables = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .traces = g_ptr_array_new_with_free_func(free_trace),
+        .exits = g_array_new(false, false, sizeof(struct exit)),
+        .sites = g_array_new(false, false, sizeof(struct exit)),
+    };
+    translations->gateway = gateway_build(&translations->hot, translations->context, tracked);
+    translations->first_hot = translations->hot.at;
+    return true;
+}
+
+void translations_close(struct translations *translations)
+{
+    g_hash_table_unref(translations->versions);
+    g_hash_table_unref(translations->tables);
+    g_ptr_array_unref(translations->traces);
+    g_array_unref(translations->exits);
+    g_array_unref(translations->sites);
+    munmap(translations->area, AREA_BYTES);
+}
+
+void translations_clear(struct translations *translations)
+{
+    madvise(translations->area + TABLES_OFFSET, HOT_OFFSET - TABLES_OFFSET, MADV_DONTNEED);
+    translations->hot.at = translations->first_hot;
+    translations->cold.at = translations->area + COLD_OFFSET;
+    g_hash_table_remove_all(translations->versions);
+    g_hash_table_remove_all(translations->tables);
+    g_ptr_array_set_size(translations->traces, 0);
+    g_array_set_size(translations->exits, 0);
+    g_array_set_size(translations->sites, 0);
+}
+
+bool translations_nearly_full(const struct translations *translations)
+{
+    return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + COLD_OFFSET ||
+           translations->cold.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES;
+}
+
+bool translations_hold_code(const struct translations *translations, uintptr_t host_address)
+{
+    return host_address >= (uintptr_t)translations->first_hot &&
+           host_address < (uintptr_t)translations->area + AREA_BYTES;
+}
+
+struct trace *translations_add_trace(struct translations *translations)
+{
+    struct trace *trace = g_new0(struct trace, 1);
+    g_ptr_array_add(translations->traces, trace);
+    return trace;
+}
+
+struct version *translations_at(const struct translations *translations, guest_addr address)
+{
+    return g_hash_table_lookup(translations->versions, GSIZE_TO_POINTER(address));
+}
+
+void translations_add_version(struct translations *translations, struct version *version)
+{
+    version->next_at_address = translations_at(translations, version->place.address);
+    g_hash_table_insert(translations->versions, GSIZE_TO_POINTER(version->place.address), version);
+}
+
+struct version *translations_find(const struct translations *translations, struct place place,
+                                  bool must_check_budget)
+{
+    struct version *version = translations_at(translations, place.address);
+    while (version &&
+           (version->place.counter != place.counter || version->place.flow != place.flow ||
+            (must_check_budget && !version->checks_budget)))
+        version = version->next_at_address;
+    return version;
+}
+
+static void unlist(struct translations *translations, struct version *version)
+{
+    gpointer key = GSIZE_TO_POINTER(version->place.address);
+    struct version *first = g_hash_table_lookup(translations->versions, key);
+    struct version **link = &first;
+    while (*link != version)
+        link = &(*link)->next_at_address;
+    *link = version->next_at_address;
+    g_hash_table_insert(translations->versions, key, first);
+}
+
+static void retire(struct translations *translations, struct version *version)
+{
+    if (version->depth == 0)
+        unlist(translations, version);
+    for (GSList *item = version->incoming; item; item = item->next) {
+        const struct exit *exit = translations_exit(translations, GPOINTER_TO_UINT(item->data));
+        retarget_jump(exit->jump_end, exit->code);
+    }
+    if (version->landing)
+        emit_jump(&(struct assembler){version->landing}, ALWAYS, version->displaced_landing);
+}
+
+void translations_forget(struct translations *translations, struct range range)
+{
+    for (guint i = translations->traces->len; i-- > 0;) {
+        struct trace *trace = translations->traces->pdata[i];
+        if (!ranges_overlap(trace->range, range))
+            continue;
+        for (struct version *version = trace->first; version; version = version->next_in_trace)
+            retire(translations, version);
+        g_ptr_array_remove_index_fast(translations->traces, i);
+    }
+}
+
+uint32_t translations_add_exit(struct translations *translations, struct assembler *assembler,
+                               struct exit exit)
+{
+    uint32_t index = translations->exits->len;
+    exit.code = assembler->at;
+    g_array_append_val(translations->exits, exit);
+    emit_memory(assembler, OP_SET32, 0, at_host(&translations->context->exit), index);
+    emit_jump(assembler, ALWAYS, translations->gateway.leave);
+    return index;
+}
+
+const struct exit *translations_site(const struct translations *translations, const uint8_t *code)
+{
+    const struct exit *sites = (const struct exit *)(void *)translations->sites->data;
+    size_t low = 0;
+    for (size_t high = translations->sites->len; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (sites[middle].code <= code)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > 0 && code < translations->hot.at ? &sites[low - 1] : NULL;
+}
+
+void translations_link(struct translations *translations, uint32_t exit, struct version *target)
+{
+    retarget_jump(translations_exit(translations, exit)->jump_end, target->code);
+    target->incoming = g_slist_prepend(target->incoming, GUINT_TO_POINTER(exit));
+}
+
+static const struct table *table_for(struct translations *translations,
+                                     const struct flow_state *flow)
+{
+    struct table *table = g_hash_table_lookup(translations->tables, flow);
+    if (table)
+        return table;
+    size_t index = g_hash_table_size(translations->tables);
+    table = g_new0(struct table, 1);
+    table->miss = translations->cold.at;
+    if (index < MAX_TABLES)
+        table->entries = (int32_t *)(translations->area + TABLES_OFFSET) + index * TABLE_ENTRIES;
+    translations_add_exit(translations, &translations->cold,
+                          (struct exit){.kind = EXIT_INDIRECT,
+                                        .place = {.flow = flow, .counter = USUAL_COUNTER},
+                                        .scratch = BIT(RAX) | BIT(RCX)});
+    g_hash_table_insert(translations->tables, (gpointer)flow, table);
+    return table;
+}
+
+void translations_emit_lookup(struct translations *translations, const struct flow_state *flow)
+{
+    struct assembler *hot = &translations->hot;
+    const struct table *table = table_for(translations, flow);
+    emit_memory(hot, OP_STORE, RCX, at_host(&translations->context->target), 0);
+    if (!table->entries) {
+        emit_jump(hot, ALWAYS, table->miss);
+        return;
+    }
+    const int64_t table_to_miss = table->miss - (uint8_t *)table->entries;
+    emit_registers(hot, OP_LOAD_WORD, RCX, RCX, 0);
+    emit_memory(hot, OP_LEA, RAX, at_host(table->entries), 0);
+    emit_memory(hot, WIDE | 0x63 /* movsxd */, RCX,
+                (struct memory_operand){.base = RAX, .index = RCX, .scale = 2}, 0);
+    emit_memory(hot, OP_LEA, RAX,
+                (struct memory_operand){.base = RAX, .index = RCX, .displacement = table_to_miss},
+                0);
+    emit_registers(hot, OP_INDIRECT, FIELD_JUMP, RAX, 0);
+}
+
+/* The target may be another with the same low bits, so the comparison must keep the flags. */
+void translations_add_landing(struct translations *translations, struct version *version)
+{
+    const struct table *table = table_for(translations, version->place.flow);
+    struct context *context = translations->context;
+    struct assembler *hot = &translations->hot;
+    guest_addr address = version->place.address;
+    if (!table->entries || version->landing)
+        return;
+
+    int32_t *entry = &table->entries[address % TABLE_ENTRIES];
+    struct memory_operand difference = at_register(RCX, (int64_t)-address);
+    version->landing = hot->at;
+    version->displaced_landing = table->miss + *entry;
+    emit_memory(hot, OP_LOAD, RCX, at_host(&context->target), 0);
+    if (address > INT32_MAX) {
+        emit_constant(hot, RAX, -address);
+        difference = (struct memory_operand){.base = RAX, .index = RCX};
+    }
+    emit_memory(hot, OP_LEA, RCX, difference, 0);
+    EMIT(hot, 0xe3, 0x05); /* jrcxz past the jump */
+    emit_jump(hot, ALWAYS, version->displaced_landing);
+    emit_memory(hot, OP_LOAD, RAX, at_host(&context->scratch[RAX]), 0);
+    emit_memory(hot, OP_LOAD, RCX, at_host(&context->scratch[RCX]), 0);
+    if (version->code)
+        emit_jump(hot, ALWAYS, version->code);
+    *entry = (int32_t)(version->landing - table->miss);
+}
+
+/* A version's first instruction is at least five bytes long, so this is safe while it runs. */
+void version_arm(struct version *version)
+{
+    if (version->armed)
+        return;
+    memcpy(version->first_bytes, version->code, sizeof version->first_bytes);
+    emit_jump(&(struct assembler){version->code}, ALWAYS, version->armed_stub);
+    version->armed = true;
+}
+
+void version_disarm(struct version *version)
+{
+    if (version->armed)
+        memcpy(version->code, version->first_bytes, sizeof version->first_bytes);
+    version->armed = false;
+}

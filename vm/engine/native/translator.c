@@ -1,0 +1,288 @@
+/* vm/engine/native/translator.c - lays out traces: counting, the counter's moves, and branches. */
+#include "vm/engine/native/translator.h"
+
+#include <string.h>
+
+enum { MAX_TRACE_VERSIONS = 16, LOOP_ALIGNMENT = 64 };
+
+struct exit translator_exit(const struct translator *translator, enum exit_kind kind)
+{
+    return (struct exit){.kind = (uint8_t)kind,
+                         .place = translator->place,
+                         .version = translator->version,
+                         .index = (uint8_t)translator->index,
+                         .scratch = translator->scratch};
+}
+
+static uint8_t *add_cold_exit(struct translator *translator, struct exit exit)
+{
+    uint8_t *stub = translator->translations->cold.at;
+    translations_add_exit(translator->translations, &translator->translations->cold, exit);
+    return stub;
+}
+
+/* Takes the exit if the arrivals have wrapped around, or with `sign` if the counter is negative. */
+static void emit_flagless_test(struct translator *translator, bool sign, const uint8_t *stub)
+{
+    struct assembler *hot = &translator->translations->hot;
+    struct assembler *cold = &translator->translations->cold;
+    struct memory_operand saved = at_host(&translator->translations->context->check_rcx);
+    const uint8_t *restoring_stub = cold->at;
+    emit_memory(cold, OP_LOAD, RCX, saved, 0);
+    emit_jump(cold, ALWAYS, stub);
+
+    emit_memory(hot, OP_STORE, RCX, saved, 0);
+    emit_memory(hot, OP_LEA, RCX, at_register(translator->place.counter, sign ? 0 : 1), 0);
+    if (sign) {
+        EMIT(hot, 0x48, 0x0f, 0xc9); /* bswap rcx */
+        emit_registers(hot, OP_LOAD_BYTE, RCX, RCX, 0);
+        EMIT(hot, 0xe3, 0x05); /* jrcxz past the jump */
+    } else {
+        emit_registers(hot, OP_LOAD_WORD, RCX, RCX, 0);
+        EMIT(hot, 0xe3, 0x02, 0xeb, 0x05); /* jrcxz to the jump; else past it */
+    }
+    emit_jump(hot, ALWAYS, restoring_stub);
+    emit_memory(hot, OP_LOAD, RCX, saved, 0);
+}
+
+/* Charges the whole block to the counter. Returns true if it also stops when that runs out. */
+static bool emit_charge(struct translator *translator, bool wants_check)
+{
+    struct assembler *hot = &translator->translations->hot;
+    const struct block *block = translator->version->block;
+    unsigned counter = translator->place.counter;
+    bool watched = block->range.start == translator->engine->watch;
+    int64_t charge = ((int64_t)block->count << COUNTER_SHIFT) + watched;
+    bool flags_dead =
+        (wants_check || watched) &&
+        code_flags_dead(translator->engine->code, block, 0, translator->engine->tracker != NULL);
+    const uint8_t *stub = flags_dead || watched || translator->exact
+                              ? add_cold_exit(translator, translator_exit(translator, EXIT_COUNTER))
+                              : NULL;
+    if (flags_dead) {
+        emit_registers(hot, OP_ARITHMETIC, FIELD_SUBTRACT, counter, charge);
+        emit_jump(hot, IF_LESS, stub);
+        if (watched) {
+            emit_registers(hot, PREFIX_66 | IMMEDIATE_8 | 0x83, FIELD_COMPARE, counter, -1);
+            emit_jump(hot, IF_EQUAL, stub);
+        }
+        return true;
+    }
+    emit_memory(hot, OP_LEA, counter, at_register(counter, -charge), 0);
+    if (watched)
+        emit_flagless_test(translator, false, stub);
+    if (translator->exact)
+        emit_flagless_test(translator, true, stub);
+    return translator->exact;
+}
+
+static void move_counter(struct translator *translator, unsigned to)
+{
+    struct assembler *hot = &translator->translations->hot;
+    uint64_t *lent = translator->translations->context->lent;
+    unsigned from = translator->place.counter;
+    if (from == to)
+        return;
+    emit_memory(hot, OP_STORE, to, at_host(&lent[to]), 0);
+    emit_registers(hot, OP_LOAD, to, from, 0);
+    emit_memory(hot, OP_LOAD, from, at_host(&lent[from]), 0);
+    translator->place.counter = (uint8_t)to;
+}
+
+static void emit_edge(struct translator *translator, unsigned condition, guest_addr target)
+{
+    struct translations *translations = translator->translations;
+    struct exit exit = {.kind = EXIT_EDGE, .place = translator->place};
+    exit.place.address = target;
+    exit.backward = target <= translator->instruction->address;
+    exit.jump_end = emit_jump(&translations->hot, condition, translations->cold.at);
+    uint32_t index = translations_add_exit(translations, &translations->cold, exit);
+    struct version *known = translations_find(translations, exit.place, exit.backward);
+    if (known)
+        translations_link(translations, index, known);
+}
+
+/* Returns true if execution can go on to the next address. */
+static bool emit_branch(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    const uint8_t *opcode = instruction->bytes + instruction->prefix_count;
+    struct assembler *hot = &translator->translations->hot;
+    guest_addr target = (guest_addr)instruction->immediate;
+
+    if (!instruction_ends_block(instruction))
+        return true;
+    if (instruction->kind == KIND_BRANCH) {
+        emit_edge(translator, opcode[opcode[0] == 0x0f] & 0xfU, target);
+        return true;
+    }
+    if (instruction->kind == KIND_COUNT_BRANCH) {
+        if (instruction->memory.short_address)
+            EMIT(hot, 0x67);
+        EMIT(hot, opcode[0], 0x02, 0xeb, 0x05); /* to the edge; else past it */
+    }
+    if (instruction_is_direct_branch(instruction)) {
+        emit_edge(translator, ALWAYS, target);
+    } else {
+        move_counter(translator, USUAL_COUNTER);
+        translations_emit_lookup(translator->translations, translator->place.flow);
+    }
+    return instruction->kind == KIND_COUNT_BRANCH;
+}
+
+static bool can_fault(const struct instruction *instruction)
+{
+    return instruction->kind != KIND_NOP && instruction->kind != KIND_BRANCH;
+}
+
+/* False if the instruction is left to the stepper, and the rest of the block with it. */
+static bool translate_instruction(struct translator *translator)
+{
+    struct translations *translations = translator->translations;
+    const struct instruction *instruction = translator->instruction;
+    const struct tracker *tracker = translator->engine->tracker;
+    bool has_tags = tracker && tracker->plan.word_count > 0;
+    struct flow_state after;
+
+    translator->place.address = instruction->address;
+    translator->scratch = 0;
+    translator->unchecked_load = false;
+    translator->effect = (struct flow_effect){0};
+    if (has_tags) {
+        after = *translator->place.flow;
+        translator->effect = flow_step(&after, instruction, translator->loaded);
+    }
+    if (instruction->gprs & BIT(translator->place.counter))
+        move_counter(translator, choose_counter(translator));
+
+    uint8_t *code = translations->hot.at;
+    if (!lower_instruction(translator)) {
+        translations_add_exit(translations, &translations->hot,
+                              translator_exit(translator, EXIT_STEP));
+        return false;
+    }
+    if (can_fault(instruction)) {
+        struct exit site = translator_exit(translator, EXIT_STEP);
+        site.code = code;
+        site.unchecked_load = translator->unchecked_load;
+        g_array_append_val(translations->sites, site);
+    }
+    if (tracker) {
+        check_after_instruction(translator);
+        lane_use_append(&translator->version->use, &instruction->use);
+        translator->version->escaped |= translator->effect.escaped;
+    }
+    if (has_tags)
+        translator->place.flow = engine_intern_flow(translator->engine, &after);
+    translator->loaded = (struct tags){NO_TAG, NO_TAG};
+    return true;
+}
+
+/* Translates the current version from `index` on. True if it falls through. */
+static bool translate_body(struct translator *translator)
+{
+    const struct block *block = translator->version->block;
+    translator->known_count = 0;
+    for (; translator->index < block->count; translator->index++) {
+        translator->instruction = &block->instructions[translator->index];
+        if (!translate_instruction(translator))
+            return false;
+    }
+    return emit_branch(translator);
+}
+
+static struct version *add_version(struct translator *translator, struct trace *trace,
+                                   const struct block *block, uint32_t index)
+{
+    struct version *version = g_new0(struct version, 1);
+    version->place = translator->place;
+    version->block = block;
+    version->trace = trace;
+    if (trace->first)
+        translator->version->next_in_trace = version;
+    else
+        *trace = (struct trace){.range = block->range, .first = version};
+    /* A block that could not be fetched still depends on the bytes it would have had. */
+    trace->range.end = block->range.end + MAX_INSTRUCTION_BYTES;
+    translator->version = version;
+    translator->index = index;
+    translator->scratch = 0;
+    version->armed_stub = add_cold_exit(translator, translator_exit(translator, EXIT_ARMED));
+    return version;
+}
+
+static void start_version(struct translator *translator, bool *wants_check)
+{
+    struct version *version = translator->version;
+    version->code = translator->translations->hot.at;
+    version->checks_budget = *wants_check;
+    translations_add_version(translator->translations, version);
+    if (emit_charge(translator, *wants_check || translator->exact)) {
+        version->checks_budget = true;
+        *wants_check = false;
+    }
+}
+
+/* Follows the fall-through path. A loop's trace copies blocks that exist elsewhere, so that its
+ * usual path has no jump but the one that closes it. */
+static void extend(struct translator *translator, struct trace *trace, bool wants_check,
+                   bool is_loop)
+{
+    for (int count = 1; translate_body(translator); count++) {
+        const struct instruction *last = block_last(translator->version->block);
+        bool closes_loop =
+            instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
+        is_loop = is_loop && !closes_loop;
+        translator->place.address = instruction_end(last);
+        if (count == MAX_TRACE_VERSIONS ||
+            (!is_loop &&
+             translations_find(translator->translations, translator->place, wants_check))) {
+            emit_edge(translator, ALWAYS, translator->place.address);
+            break;
+        }
+        add_version(translator, trace,
+                    code_block(translator->engine->code, translator->place.address), 0);
+        start_version(translator, &wants_check);
+    }
+    for (struct version *version = trace->first; version; version = version->next_in_trace)
+        if (translator->engine->tracker ||
+            engine_has_probe(translator->engine, version->place.address))
+            version_arm(version);
+}
+
+struct version *translate_trace(struct translator *translator, struct place place,
+                                enum arrival arrival)
+{
+    struct translations *translations = translator->translations;
+    struct code *code = translator->engine->code;
+    const struct block *block = code_block(code, place.address);
+    struct trace *trace = translations_add_trace(translations);
+    bool wants_check = arrival == BY_BACKWARD_EDGE || arrival == BY_INDIRECT_BRANCH;
+
+    translator->place = place;
+    translator->loaded = (struct tags){NO_TAG, NO_TAG};
+    struct version *version = add_version(translator, trace, block, 0);
+    if (arrival == BY_BACKWARD_EDGE)
+        emit_alignment(&translations->hot, LOOP_ALIGNMENT);
+    if (arrival == BY_INDIRECT_BRANCH)
+        translations_add_landing(translations, version);
+    start_version(translator, &wants_check);
+    extend(translator, trace, wants_check, arrival == BY_BACKWARD_EDGE);
+    return version;
+}
+
+/* The block has been charged for already, and may not stop. */
+struct version *translate_continuation(struct translator *translator, const struct exit *exit,
+                                       struct tags loaded)
+{
+    struct exit from = *exit;
+    struct trace *trace = translations_add_trace(translator->translations);
+    translator->place = from.place;
+    translator->loaded = loaded;
+    struct version *version = add_version(translator, trace, from.version->block, from.index);
+    version->depth = from.version->depth + 1;
+    version->code = translator->translations->hot.at;
+    EMIT(&translator->translations->hot, 0x0f, 0x1f, 0x44, 0x00, 0x00); /* room for arming */
+    extend(translator, trace, false, false);
+    return version;
+}

@@ -1,0 +1,64 @@
+/* vm/engine/native/translator.h - turns guest blocks into host code. */
+#ifndef ASCVM_VM_ENGINE_NATIVE_TRANSLATOR_H
+#define ASCVM_VM_ENGINE_NATIVE_TRANSLATOR_H
+
+#include "vm/engine/backend.h"
+#include "vm/engine/native/translations.h"
+
+enum { MAX_KNOWN_ACCESSES = 8 };
+
+struct known_access {
+    struct memory_operand operand;
+    unsigned size;
+};
+
+struct translator {
+    struct engine *engine;
+    struct translations *translations;
+    GHashTable *checked_loads; /* instructions that have read a private page */
+    bool exact;                /* every version checks the budget */
+
+    /* The instruction being translated. */
+    struct version *version;
+    uint32_t index;
+    const struct instruction *instruction;
+    struct place place; /* before it */
+    struct tags loaded; /* what its memory operand is assumed to hold */
+    struct flow_effect effect;
+    uint16_t scratch;
+    bool unchecked_load;
+
+    /* Accesses of this block whose shadow is known to be SHADOW_TOUCHED. */
+    struct known_access known[MAX_KNOWN_ACCESSES];
+    unsigned known_count;
+};
+
+enum arrival { BY_DISPATCH, BY_FORWARD_EDGE, BY_BACKWARD_EDGE, BY_INDIRECT_BRANCH };
+
+/* Each returns the first version of a new trace. */
+struct version *translate_trace(struct translator *translator, struct place place,
+                                enum arrival arrival);
+struct version *translate_continuation(struct translator *translator, const struct exit *exit,
+                                       struct tags loaded);
+
+/* The rest is for the translator's own files. */
+
+/* An exit before the current instruction. */
+struct exit translator_exit(const struct translator *translator, enum exit_kind kind);
+
+/* Emits an instruction, or for a branch all but the jump; an indirect one leaves its target in rcx.
+ * False, with nothing emitted, if it is for the stepper. */
+bool lower_instruction(struct translator *translator);
+
+enum access { ACCESS_LOAD, ACCESS_STORE, ACCESS_UPDATE, ACCESS_COUNT };
+
+/* Emits what tracking needs before an access, and returns the operand through which to make it. */
+struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
+                                   unsigned size, enum access access);
+/* Forgets the known accesses whose addresses the current instruction changes. */
+void check_after_instruction(struct translator *translator);
+
+/* Picks the register in which the counter can stay longest, from the current instruction on. */
+unsigned choose_counter(const struct translator *translator);
+
+#endif

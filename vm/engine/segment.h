@@ -1,0 +1,43 @@
+/* vm/engine/segment.h - how a tracked segment starts, and what it finds besides its entry. */
+#ifndef ASCVM_VM_ENGINE_SEGMENT_H
+#define ASCVM_VM_ENGINE_SEGMENT_H
+
+#include "cache/entry.h"
+#include "vm/code/flow.h"
+
+enum { MAX_CARRIED_WORDS = MAX_SOURCES / 2 };
+
+/* A word whose value the segment should carry without depending on it. Its halves are sources
+ * 2n and 2n+1. */
+struct carried_word {
+    guest_addr address; /* in memory, or the start of a general or vector register */
+    uint8_t halves;     /* bit 0 for the low cell, bit 1 for the high one */
+    bool deferred;      /* log what is done to it, where folding would not do */
+};
+
+struct carry_plan {
+    struct carried_word words[MAX_CARRIED_WORDS];
+    uint32_t word_count;
+    bool fold_counters; /* additions to memory become folds wherever they land */
+};
+
+struct segment_start {
+    struct sparse guesses; /* memory that is to differ from the main run's */
+    const struct carry_plan *plan;
+    struct entry *entry; /* where the entry goes */
+    size_t entry_capacity;
+};
+
+enum segment_outcome {
+    SEGMENT_COMPLETE,
+    SEGMENT_RETRY,   /* no entry, but the engine has learnt what it lacked */
+    SEGMENT_RUINED,  /* a deferred value escaped */
+    SEGMENT_REFUSED, /* it faulted, or did something that a worker cannot track */
+};
+
+struct segment_result {
+    enum segment_outcome outcome;
+    uint32_t escaped; /* sources */
+};
+
+#endif

@@ -1,0 +1,279 @@
+#include "vm/engine/stepper/stepper.h"
+
+#include <Zydis/Mnemonic.h>
+#include <signal.h>
+#include <string.h>
+
+bool step_fault(struct stepper *stepper, int signal, guest_addr address)
+{
+    stepper->signal = signal;
+    stepper->fault_address = address;
+    return false;
+}
+
+/* Runs once for each instruction: after its load, before its store. */
+static void advance_flow(struct stepper *stepper)
+{
+    struct tracker *tracker = stepper->tracker;
+    if (!tracker || stepper->flow_advanced || tracker->plan.word_count == 0)
+        return;
+    stepper->flow_advanced = true;
+    stepper->effect = flow_step(&tracker->flow, stepper->instruction, stepper->loaded);
+    tracker->escaped |= stepper->effect.escaped;
+}
+
+static bool memory_fault(struct stepper *stepper, guest_addr address, size_t size, unsigned need)
+{
+    return step_fault(stepper, SIGSEGV,
+                      address + memory_span(stepper->state->memory, address, size, need));
+}
+
+bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t size)
+{
+    const struct instruction *instruction = stepper->instruction;
+    bool loaded = stepper->tracker
+                      ? tracker_read(stepper->tracker, instruction->address, address, bytes, size,
+                                     flow_can_load(instruction) ? &stepper->loaded : NULL)
+                      : memory_read(stepper->state->memory, address, bytes, size);
+    return loaded || memory_fault(stepper, address, size, PAGE_READ);
+}
+
+bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, size_t size)
+{
+    advance_flow(stepper);
+    bool stored = stepper->tracker ? tracker_write(stepper->tracker, address, bytes, size,
+                                                   stepper->effect.stored)
+                                   : memory_write(stepper->state->memory, address, bytes, size);
+    return stored || memory_fault(stepper, address, size, PAGE_WRITE);
+}
+
+/* Before an instruction changes registers, its store must be known to succeed. */
+static bool prepare_store(struct stepper *stepper, guest_addr address, size_t size)
+{
+    bool writable = stepper->tracker
+                        ? view_open_for_writing(stepper->tracker->view, address)
+                        : memory_span(stepper->state->memory, address, size, PAGE_WRITE) == size;
+    return writable || memory_fault(stepper, address, size, PAGE_WRITE);
+}
+
+bool step_push(struct stepper *stepper, uint64_t value, size_t size)
+{
+    uint64_t *rsp = &stepper->state->registers.gpr[RSP];
+    if (!step_store(stepper, *rsp - size, &value, size))
+        return false;
+    *rsp -= size;
+    return true;
+}
+
+void step_set_gpr(struct registers *registers, unsigned gpr, uint64_t value, unsigned width)
+{
+    uint64_t mask = low_bits(UINT64_C(8) * width);
+    registers->gpr[gpr] = (value & mask) | (width < 4 ? registers->gpr[gpr] & ~mask : 0);
+}
+
+bool step_on_host(struct stepper *stepper)
+{
+    int signal = thunks_run(stepper->thunks, stepper->instruction, &stepper->state->registers,
+                            !stepper->like_unicorn);
+    return signal == 0 || step_fault(stepper, signal, stepper->instruction->address);
+}
+
+/* A memory operand has already been loaded into the thunks' buffer. */
+static uint64_t operand_value(struct stepper *stepper, struct operand operand)
+{
+    const struct registers *registers = &stepper->state->registers;
+    uint64_t value = 0;
+    if (operand.kind == OPERAND_GPR)
+        return registers->gpr[operand.number];
+    if (operand.kind == OPERAND_IMMEDIATE)
+        return (uint64_t)stepper->instruction->immediate;
+    memcpy(&value,
+           operand.kind == OPERAND_VECTOR ? registers->vector[operand.number]
+                                          : thunks_operand(stepper->thunks),
+           sizeof value);
+    return value;
+}
+
+/* Logs the instruction, and gives its target the handle. */
+static bool defer(struct stepper *stepper)
+{
+    const struct instruction *instruction = stepper->instruction;
+    struct registers *registers = &stepper->state->registers;
+    struct replay_step step = flow_replay_step(instruction, stepper->effect.form);
+    bool swapped = step.form & STEP_SWAPPED;
+    uint64_t handle = 0;
+    step.earlier =
+        (uint32_t)operand_value(stepper, swapped ? instruction->right : instruction->left);
+    step.other = operand_value(stepper, swapped ? instruction->left : instruction->right);
+    if (!tracker_log(stepper->tracker, step, &handle))
+        return step_fault(stepper, SIGKILL, 0);
+
+    uint8_t *target = thunks_operand(stepper->thunks);
+    if (instruction->target.kind == OPERAND_GPR) {
+        registers->gpr[instruction->target.number] = handle;
+    } else if (instruction->target.kind == OPERAND_VECTOR) {
+        target = registers->vector[instruction->target.number];
+        memmove(target, registers->vector[instruction->left.number], 16);
+        if (instruction->vex)
+            memset(target + 16, 0, 16);
+    }
+    memcpy(target, &handle, instruction->width);
+    return true;
+}
+
+static bool step_plain(struct stepper *stepper, bool counter)
+{
+    const struct instruction *instruction = stepper->instruction;
+    size_t size = instruction->access_bytes;
+    guest_addr address = operand_address(&instruction->memory, &stepper->state->registers);
+    uint8_t *operand = thunks_operand(stepper->thunks);
+
+    if (counter && tracker_claim_counter(stepper->tracker, address, instruction->width)) {
+        memcpy(operand, view_data(address), size);
+        step_on_host(stepper);
+        memcpy(view_data(address), operand, size);
+        return true;
+    }
+    bool checks_alignment = !stepper->like_unicorn || instruction->vex;
+    if (instruction->needs_alignment && checks_alignment && address % size != 0)
+        return step_fault(stepper, SIGSEGV, address);
+    if ((instruction->writes_memory && !prepare_store(stepper, address, size)) ||
+        (instruction->reads_memory && !step_load(stepper, address, operand, size)))
+        return false;
+    advance_flow(stepper);
+    bool ran = stepper->effect.deferred ? defer(stepper)
+               : stepper->like_unicorn  ? step_with_unicorn_nans(stepper)
+                                        : step_on_host(stepper);
+    return ran && (!instruction->writes_memory || step_store(stepper, address, operand, size));
+}
+
+static bool step_lea(struct stepper *stepper)
+{
+    const struct instruction *instruction = stepper->instruction;
+    struct registers *registers = &stepper->state->registers;
+    advance_flow(stepper);
+    if (stepper->effect.deferred)
+        return defer(stepper);
+    step_set_gpr(registers, instruction->target.number,
+                 operand_offset(&instruction->memory, registers), instruction->width);
+    return true;
+}
+
+/* The operand of a push, jump or call. */
+static bool fetch_word(struct stepper *stepper, uint64_t *value)
+{
+    const struct instruction *instruction = stepper->instruction;
+    if (instruction->right.kind == OPERAND_MEMORY)
+        return step_load(stepper, operand_address(&instruction->memory, &stepper->state->registers),
+                         value, sizeof *value);
+    *value = operand_value(stepper, instruction->right);
+    return true;
+}
+
+static bool pop_from(struct stepper *stepper, guest_addr top, uint64_t *target)
+{
+    uint64_t value = 0;
+    if (!step_load(stepper, top, &value, sizeof value))
+        return false;
+    stepper->state->registers.gpr[RSP] = top + sizeof value;
+    *target = value;
+    return true;
+}
+
+static bool condition_holds(const struct instruction *instruction, const uint8_t *flags)
+{
+    const uint8_t *opcode = instruction->bytes + instruction->prefix_count;
+    unsigned code = opcode[opcode[0] == 0x0f] & 0xfU;
+    bool less = flags[FLAG_SF] != flags[FLAG_OF];
+    const bool holds[] = {
+        flags[FLAG_OF], flags[FLAG_CF], flags[FLAG_ZF], flags[FLAG_CF] || flags[FLAG_ZF],
+        flags[FLAG_SF], flags[FLAG_PF], less,           less || flags[FLAG_ZF]};
+    return holds[code / 2] != (code % 2);
+}
+
+static bool count_branch_taken(const struct instruction *instruction, struct registers *registers)
+{
+    unsigned width = instruction->memory.short_address ? 4 : 8;
+    ZydisMnemonic mnemonic = instruction->mnemonic;
+    if (mnemonic == ZYDIS_MNEMONIC_JRCXZ || mnemonic == ZYDIS_MNEMONIC_JECXZ)
+        return (registers->gpr[RCX] & low_bits(UINT64_C(8) * width)) == 0;
+    step_set_gpr(registers, RCX, registers->gpr[RCX] - 1, width);
+    return registers->gpr[RCX] != 0 &&
+           (mnemonic == ZYDIS_MNEMONIC_LOOP ||
+            registers->flags[FLAG_ZF] == (mnemonic == ZYDIS_MNEMONIC_LOOPE));
+}
+
+static bool execute(struct stepper *stepper, bool counter, guest_addr *next)
+{
+    const struct instruction *instruction = stepper->instruction;
+    struct registers *registers = &stepper->state->registers;
+    uint64_t value = 0;
+
+    switch ((enum instruction_kind)instruction->kind) {
+    case KIND_PLAIN:
+        return step_plain(stepper, counter);
+    case KIND_NOP:
+        return true;
+    case KIND_LEA:
+        return step_lea(stepper);
+    case KIND_PUSH:
+        return fetch_word(stepper, &value) && step_push(stepper, value, sizeof value);
+    case KIND_POP:
+    case KIND_LEAVE:
+        return pop_from(stepper, registers->gpr[instruction->kind == KIND_POP ? RSP : RBP],
+                        &registers->gpr[instruction->target.number]);
+    case KIND_IRREGULAR:
+        return step_irregular(stepper);
+    case KIND_EMULATED:
+        return step_emulated(stepper);
+    case KIND_JUMP:
+        return fetch_word(stepper, next);
+    case KIND_BRANCH:
+    case KIND_COUNT_BRANCH:
+        if (instruction->kind == KIND_BRANCH ? condition_holds(instruction, registers->flags)
+                                             : count_branch_taken(instruction, registers))
+            *next = (guest_addr)instruction->immediate;
+        return true;
+    case KIND_CALL:
+        return fetch_word(stepper, next) &&
+               step_push(stepper, instruction_end(instruction), sizeof value);
+    case KIND_RETURN:
+        if (!pop_from(stepper, registers->gpr[RSP], next))
+            return false;
+        registers->gpr[RSP] += (uint16_t)instruction->immediate;
+        return true;
+    default:
+        return step_fault(stepper, instruction->signal, instruction->address);
+    }
+}
+
+bool stepper_folds_counter(const struct stepper *stepper, const struct flow_state *flow,
+                           const struct block *block, uint32_t index)
+{
+    const struct instruction *instruction = &block->instructions[index];
+    return stepper->tracker && stepper->tracker->plan.fold_counters &&
+           flow_is_counter_update(instruction) &&
+           (instruction->right.kind != OPERAND_GPR ||
+            !tags_present(flow->gpr[instruction->right.number])) &&
+           code_flags_dead(stepper->code, block, index + 1, true);
+}
+
+bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index)
+{
+    struct instruction *instruction = &block->instructions[index];
+    struct tracker *tracker = stepper->tracker;
+    guest_addr next = instruction_end(instruction);
+
+    stepper->instruction = instruction;
+    stepper->loaded = (struct tags){NO_TAG, NO_TAG};
+    stepper->effect = (struct flow_effect){0};
+    stepper->flow_advanced = false;
+    if (!execute(stepper, tracker && stepper_folds_counter(stepper, &tracker->flow, block, index),
+                 &next))
+        return false;
+    advance_flow(stepper);
+    if (tracker)
+        lane_use_append(&tracker->use, &instruction->use);
+    stepper->state->registers.rip = next;
+    return true;
+}

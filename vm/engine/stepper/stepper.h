@@ -1,0 +1,57 @@
+/* vm/engine/stepper/stepper.h - runs one instruction at a time, precisely, tracked or not.
+ *
+ * Both engines hand it whatever they cannot do themselves, so faults, rare instructions and first
+ * touches of a page mean the same in both.
+ */
+#ifndef ASCVM_VM_ENGINE_STEPPER_STEPPER_H
+#define ASCVM_VM_ENGINE_STEPPER_STEPPER_H
+
+#include "state/state.h"
+#include "vm/code/blocks.h"
+#include "vm/engine/cpu_model.h"
+#include "vm/engine/stepper/thunks.h"
+#include "vm/engine/tracking/tracker.h"
+
+struct stepper {
+    struct state *state;
+    struct tracker *tracker; /* NULL in the main run */
+    struct code *code;
+    struct thunks *thunks;
+    enum cpu_model model;
+    /* Follow Unicorn where it departs from the processor in ways that cannot be intercepted, so
+     * that it never matters which of the two ran an instruction. */
+    bool like_unicorn;
+
+    /* Set when a step fails. */
+    int signal;
+    guest_addr fault_address;
+
+    /* About the instruction being stepped. */
+    struct instruction *instruction;
+    struct tags loaded;
+    struct flow_effect effect;
+    bool flow_advanced;
+};
+
+/* Runs `block->instructions[index]`, which is at rip and is not KIND_SYSTEM. If it fails, an
+ * untracked state is as the processor would leave it, and a tracked one is of no further use. */
+bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index);
+
+/* True if a worker treats the instruction as adding to a counter, given the register tags. */
+bool stepper_folds_counter(const struct stepper *stepper, const struct flow_state *flow,
+                           const struct block *block, uint32_t index);
+
+/* The rest is for the stepper's own files. Each returns false on a fault. */
+bool step_fault(struct stepper *stepper, int signal, guest_addr address);
+bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t size);
+bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, size_t size);
+bool step_push(struct stepper *stepper, uint64_t value, size_t size);
+bool step_on_host(struct stepper *stepper);
+bool step_irregular(struct stepper *stepper);
+bool step_emulated(struct stepper *stepper);
+void step_set_gpr(struct registers *registers, unsigned gpr, uint64_t value, unsigned width);
+
+/* For `like_unicorn`: the host's result, with Unicorn's choice between two NaNs. */
+bool step_with_unicorn_nans(struct stepper *stepper);
+
+#endif

@@ -1,0 +1,87 @@
+/* vm/engine/tracking/tracker.h - what a segment has read and written so far.
+ *
+ * A byte's first touch decides: a read puts it in the read set, and either way its shadow becomes
+ * SHADOW_TOUCHED. So a touched byte outside the read set was written, and one inside it can be
+ * compared with its original. A tagged cell's shadow is its `tag_pattern` instead.
+ */
+#ifndef ASCVM_VM_ENGINE_TRACKING_TRACKER_H
+#define ASCVM_VM_ENGINE_TRACKING_TRACKER_H
+
+#include "vm/engine/segment.h"
+#include "vm/engine/tracking/view.h"
+
+/* A counter is its own source. These follow the tags of flow.h. */
+enum {
+    TAG_COUNTER32 = FIRST_TAG + RELATION_COUNT * MAX_SOURCES,
+    TAG_COUNTER64,
+    TAG_COUNTER64_HIGH
+};
+enum { TAG_FOLLOWER = 0x80 };
+_Static_assert((TAG_COUNTER64_HIGH | TAG_FOLLOWER) < SHADOW_TOUCHED, "tags fit in the shadow");
+
+/* The first byte differs from the rest, so a cell that was partly overwritten never matches. */
+static inline uint32_t tag_pattern(uint8_t tag)
+{
+    return tag == NO_TAG ? UINT32_MAX : tag * UINT32_C(0x01010101) | UINT32_C(0x80808000);
+}
+
+/* The tag whose whole pattern is at `shadow`, or NO_TAG. */
+uint8_t tag_at(const uint8_t *shadow);
+
+static inline struct tags counter_tags(unsigned width)
+{
+    return width == 8 ? (struct tags){TAG_COUNTER64, TAG_COUNTER64_HIGH}
+                      : (struct tags){TAG_COUNTER32, NO_TAG};
+}
+
+struct tracker {
+    struct view *view;
+    struct registers initial;
+    struct lane_use use;
+    struct flow_state flow;
+    struct carry_plan plan;
+    uint32_t source_values[MAX_SOURCES];
+    uint32_t deferred_sources;
+    uint32_t escaped;
+    bool missed_tags; /* an engine met tagged memory where it could not follow */
+    struct entry *entry;
+    size_t entry_capacity;
+    uint64_t log_bytes; /* of replay steps, which start just after `entry` */
+    GArray *equal, *write, *flows;
+};
+
+struct tracker *tracker_create(struct view *view);
+
+/* Plants the guesses and the tags. Deferred registers are replaced by handles. */
+bool tracker_begin(struct tracker *tracker, struct registers *registers,
+                   const struct segment_start *start);
+
+/* False if a worker may not make the access. With `loaded`, the tags of the first two cells are
+ * reported instead of escaping. */
+bool tracker_read(struct tracker *tracker, guest_addr site, guest_addr address, void *bytes,
+                  size_t size, struct tags *loaded);
+bool tracker_write(struct tracker *tracker, guest_addr address, const void *bytes, size_t size,
+                   struct tags tags);
+/* For an engine that has already made the shadow SHADOW_TOUCHED. */
+void tracker_note_read(struct tracker *tracker, guest_addr address, size_t size);
+/* Puts a counter whose byte at `address` is examined into the read set. */
+void tracker_read_counter(struct tracker *tracker, guest_addr address);
+
+/* True if the word at `address` is, or has now become, a counter that may be added to in place. */
+bool tracker_claim_counter(struct tracker *tracker, guest_addr address, unsigned width);
+/* The flow tags in the first `size` bytes at `address`, without touching them. */
+struct tags tracker_peek_tags(const struct tracker *tracker, guest_addr address, size_t size);
+
+/* Appends to the replay log, and returns the step's handle in `*handle`. */
+bool tracker_log(struct tracker *tracker, struct replay_step step, uint64_t *handle);
+
+static inline uint8_t *tracker_log_start(const struct tracker *tracker)
+{
+    return (uint8_t *)(tracker->entry + 1);
+}
+
+/* Packs the entry. Tagged flags must have been dealt with. Implemented in summary.c. */
+enum segment_outcome tracker_finish(struct tracker *tracker, const struct registers *registers,
+                                    struct entry_header header);
+
+#endif

@@ -1,0 +1,181 @@
+#include "vm/engine/unicorn/machine.h"
+
+#include "state/failure.h"
+#include "state/memory.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+/* Physical addresses: guest memory, the device, then the tables. Unicorn looks up a region by
+ * virtual address before it translates, so a last region covers every address that is left. */
+#define DEVICE_BASE GUEST_LIMIT
+#define TABLES_BASE (2 * GUEST_LIMIT)
+
+/* The tables lie flat, lowest level first. These are indices of 8-byte entries. */
+#define DIRECTORIES GUEST_PAGES
+#define POINTERS (DIRECTORIES + GUEST_LIMIT / TABLE_SPAN)
+#define ROOT (POINTERS + 512)
+#define TABLES_BYTES ((ROOT + 512) * sizeof(uint64_t))
+
+enum { ENTRY_READ = 0x61 /* present, accessed, dirty */, ENTRY_WRITE = ENTRY_READ | 0x2 };
+#define CR0_PAGING UINT64_C(0x80010001) /* with protection and write protection */
+#define CR4_PAE_AND_SSE UINT64_C(0x620)
+
+static uint64_t physical(uint64_t index)
+{
+    return TABLES_BASE + index * sizeof(uint64_t);
+}
+
+static void write_control(const struct machine *machine, int name, uint64_t value)
+{
+    uc_reg_write(machine->uc, name, &value);
+}
+
+static uc_err map_regions(struct machine *machine, const void *memory, struct device device)
+{
+    const uint64_t rest = TABLES_BASE + TABLES_BYTES;
+    uc_engine *uc = machine->uc;
+    uc_err status = uc_mem_map_ptr(uc, 0, GUEST_LIMIT, UC_PROT_ALL, (void *)memory);
+    if (status == UC_ERR_OK)
+        status = uc_mmio_map(uc, DEVICE_BASE, GUEST_LIMIT, device.read, device.context,
+                             device.write, device.context);
+    if (status == UC_ERR_OK)
+        status = uc_mem_map_ptr(uc, TABLES_BASE, TABLES_BYTES, UC_PROT_ALL, machine->tables);
+    if (status == UC_ERR_OK)
+        status =
+            uc_mmio_map(uc, rest, -rest, device.read, device.context, device.write, device.context);
+    return status;
+}
+
+bool machine_open(struct machine *machine, const void *memory, struct device device, GError **error)
+{
+    *machine = (struct machine){
+        .tables = host_reserve(0, TABLES_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE)};
+    uc_err status = machine->tables ? uc_open(UC_ARCH_X86, UC_MODE_64, &machine->uc) : UC_ERR_NOMEM;
+    if (status == UC_ERR_OK)
+        status = map_regions(machine, memory, device);
+    /* With no exit addresses listed, no address of the guest's ends a run. */
+    if (status == UC_ERR_OK)
+        status = uc_ctl_exits_enable(machine->uc);
+    if (status == UC_ERR_OK)
+        status = uc_context_alloc(machine->uc, &machine->clean);
+    if (status != UC_ERR_OK)
+        return fail(error, STATUS_FAILED, "cannot start Unicorn: %s", uc_strerror(status));
+
+    machine->tables[ROOT] = physical(POINTERS) | ENTRY_WRITE;
+    for (uint64_t i = 0; i < GUEST_LIMIT / GIB(1); i++)
+        machine->tables[POINTERS + i] = physical(DIRECTORIES + i * 512) | ENTRY_WRITE;
+    uint64_t cr0 = 0;
+    uc_reg_read(machine->uc, UC_X86_REG_CR0, &cr0);
+    write_control(machine, UC_X86_REG_CR3, physical(ROOT));
+    write_control(machine, UC_X86_REG_CR4, CR4_PAE_AND_SSE);
+    write_control(machine, UC_X86_REG_CR0, cr0 | CR0_PAGING);
+    uc_context_save(machine->uc, machine->clean);
+    return true;
+}
+
+void machine_close(struct machine *machine)
+{
+    if (machine->clean)
+        uc_context_free(machine->clean);
+    if (machine->uc)
+        uc_close(machine->uc);
+    if (machine->tables)
+        munmap(machine->tables, TABLES_BYTES);
+}
+
+void machine_set_page(struct machine *machine, guest_addr page, enum page_access access)
+{
+    static const uint64_t bits[] = {0, ENTRY_READ, ENTRY_WRITE, DEVICE_BASE | ENTRY_WRITE};
+    uint64_t *entry = &machine->tables[page >> PAGE_BITS];
+    uint64_t value = access == ACCESS_NONE ? 0 : page | bits[access];
+    machine->stale_tlb |= *entry != 0 && *entry != value;
+    *entry = value;
+    machine->tables[DIRECTORIES + page / TABLE_SPAN] =
+        physical(page / TABLE_SPAN * 512) | ENTRY_WRITE;
+}
+
+bool machine_has_table(const struct machine *machine, guest_addr address)
+{
+    return machine->tables[DIRECTORIES + address / TABLE_SPAN] != 0;
+}
+
+void machine_drop_tables(struct machine *machine, struct range range)
+{
+    uint64_t first = range.start / TABLE_SPAN;
+    uint64_t end = (range.end + TABLE_SPAN - 1) / TABLE_SPAN;
+    memset(&machine->tables[DIRECTORIES + first], 0, (end - first) * sizeof(uint64_t));
+    machine->stale_tlb = true;
+}
+
+void machine_refresh_tlb(struct machine *machine)
+{
+    if (machine->stale_tlb)
+        write_control(machine, UC_X86_REG_CR3, physical(ROOT));
+    machine->stale_tlb = false;
+}
+
+/* Unicorn finds translations by physical address, so the page must be mapped meanwhile. */
+void machine_forget_code(struct machine *machine, guest_addr page)
+{
+    uint64_t *directory = &machine->tables[DIRECTORIES + page / TABLE_SPAN];
+    uint64_t saved[] = {*directory, machine->tables[page >> PAGE_BITS]};
+    machine_set_page(machine, page, ACCESS_READ);
+    machine_refresh_tlb(machine);
+    uc_ctl_remove_cache(machine->uc, page, page + PAGE_BYTES);
+    *directory = saved[0];
+    machine->tables[page >> PAGE_BITS] = saved[1];
+    machine->stale_tlb = true;
+}
+
+struct batch {
+    int names[GPR_COUNT + VECTOR_COUNT + 4];
+    void *values[GPR_COUNT + VECTOR_COUNT + 4];
+    int count;
+};
+
+static void add(struct batch *batch, int name, void *value)
+{
+    batch->names[batch->count] = name;
+    batch->values[batch->count++] = value;
+}
+
+static void list(struct batch *batch, struct registers *registers, struct register_set set,
+                 uint64_t *rflags)
+{
+    static const int gprs[GPR_COUNT] = {
+        UC_X86_REG_RAX, UC_X86_REG_RCX, UC_X86_REG_RDX, UC_X86_REG_RBX,
+        UC_X86_REG_RSP, UC_X86_REG_RBP, UC_X86_REG_RSI, UC_X86_REG_RDI,
+        UC_X86_REG_R8,  UC_X86_REG_R9,  UC_X86_REG_R10, UC_X86_REG_R11,
+        UC_X86_REG_R12, UC_X86_REG_R13, UC_X86_REG_R14, UC_X86_REG_R15};
+    batch->count = 0;
+    FOR_EACH_BIT(gpr, set.gprs)
+        add(batch, gprs[gpr], &registers->gpr[gpr]);
+    FOR_EACH_BIT(vector, set.vectors)
+        add(batch, UC_X86_REG_XMM0 + (int)vector, registers->vector[vector]);
+    add(batch, UC_X86_REG_EFLAGS, rflags);
+}
+
+void machine_read_registers(const struct machine *machine, struct registers *registers,
+                            struct register_set set)
+{
+    struct batch batch;
+    uint64_t rflags = 0;
+    list(&batch, registers, set, &rflags);
+    uc_reg_read_batch(machine->uc, batch.names, batch.values, batch.count);
+    registers_set_rflags(registers, rflags);
+}
+
+void machine_write_registers(const struct machine *machine, struct registers *registers,
+                             struct register_set set)
+{
+    struct batch batch;
+    uint64_t rflags = registers_rflags(registers);
+    list(&batch, registers, set, &rflags);
+    if (set.controls) {
+        add(&batch, UC_X86_REG_MXCSR, &registers->mxcsr);
+        add(&batch, UC_X86_REG_FS_BASE, &registers->fs_base);
+        add(&batch, UC_X86_REG_GS_BASE, &registers->gs_base);
+    }
+    uc_reg_write_batch(machine->uc, batch.names, batch.values, batch.count);
+}

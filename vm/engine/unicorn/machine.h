@@ -1,0 +1,59 @@
+/* vm/engine/unicorn/machine.h - one Unicorn instance, set up as a processor with paging.
+ *
+ * Unicorn's own memory faults are imprecise and its regions are slow to change. Page faults of the
+ * emulated processor are precise, and a page-table entry is cheap. So Unicorn sees all of guest
+ * memory as one region, and page tables say what may be touched. A worker's private pages map to a
+ * device region, whose callbacks track them; its stable pages need no hook at all.
+ */
+#ifndef ASCVM_VM_ENGINE_UNICORN_MACHINE_H
+#define ASCVM_VM_ENGINE_UNICORN_MACHINE_H
+
+#include "state/registers.h"
+
+#include <glib.h>
+#include <unicorn/unicorn.h>
+
+enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE, ACCESS_DEVICE };
+
+/* What one page table maps. */
+#define TABLE_SPAN MIB(2)
+
+struct device {
+    uc_cb_mmio_read_t read;
+    uc_cb_mmio_write_t write;
+    void *context;
+};
+
+struct machine {
+    uc_engine *uc;
+    uc_context *clean; /* exceptions escalate unless this is restored after each */
+    uint64_t *tables;
+    bool stale_tlb;
+};
+
+bool machine_open(struct machine *machine, const void *memory, struct device device,
+                  GError **error);
+void machine_close(struct machine *machine);
+
+void machine_set_page(struct machine *machine, guest_addr page, enum page_access access);
+/* A dropped table maps nothing, and its entries must all be set again. */
+bool machine_has_table(const struct machine *machine, guest_addr address);
+void machine_drop_tables(struct machine *machine, struct range range);
+/* Must follow any change that takes access away, before Unicorn runs on. */
+void machine_refresh_tlb(struct machine *machine);
+
+void machine_forget_code(struct machine *machine, guest_addr page);
+
+/* Which registers to move. The flags always go along; Unicorn holds no x87 or AVX state. */
+struct register_set {
+    uint16_t gprs;
+    uint16_t vectors;
+    bool controls; /* MXCSR and the segment bases, which only ever go in */
+};
+
+void machine_read_registers(const struct machine *machine, struct registers *registers,
+                            struct register_set set);
+void machine_write_registers(const struct machine *machine, struct registers *registers,
+                             struct register_set set);
+
+#endif

@@ -1,0 +1,32 @@
+/* vm/engine/unicorn/spans.h - what is known about each run of instructions that Unicorn translates.
+ *
+ * Unicorn cuts code where it likes, so its spans need not be ascvm's blocks.
+ */
+#ifndef ASCVM_VM_ENGINE_UNICORN_SPANS_H
+#define ASCVM_VM_ENGINE_UNICORN_SPANS_H
+
+#include "vm/engine/backend.h"
+#include "vm/engine/unicorn/machine.h"
+
+struct span {
+    struct range range;
+    uint32_t count;
+    bool suspect; /* it holds an instruction that Unicorn must not run */
+    bool uses_vectors;
+    bool loads_tags;             /* a worker has seen it load tagged memory */
+    struct register_set stepped; /* what stepping its first block needs */
+    struct lane_use use;
+};
+
+/* Decodes the span. The caller frees it. */
+struct span *span_create(struct code *code, struct range range);
+
+/* How many of its instructions lie before `address`. */
+uint32_t span_count_before(struct code *code, const struct span *span, guest_addr address);
+
+/* Advances `flow` over the first `count` instructions, taking their loads to be untagged. False if
+ * one of them moves a tag to memory or must be logged, which only the stepper can do. */
+bool span_advance_flow(struct engine *engine, const struct span *span, uint32_t count,
+                       struct flow_state *flow, uint32_t *escaped);
+
+#endif

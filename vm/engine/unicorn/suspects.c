@@ -1,0 +1,89 @@
+#include "vm/engine/unicorn/suspects.h"
+
+#include <Zydis/Zydis.h>
+
+#define M(name) ZYDIS_MNEMONIC_##name
+
+static bool extension_is_trusted(ZydisISAExt extension)
+{
+    return extension == ZYDIS_ISA_EXT_BASE || extension == ZYDIS_ISA_EXT_LONGMODE ||
+           extension == ZYDIS_ISA_EXT_SSE || extension == ZYDIS_ISA_EXT_SSE2 ||
+           extension == ZYDIS_ISA_EXT_SSE3 || extension == ZYDIS_ISA_EXT_SSSE3 ||
+           extension == ZYDIS_ISA_EXT_SSE4;
+}
+
+static bool is_miscomputed(const struct instruction *instruction)
+{
+    bool in_memory = instruction->access_bytes != 0;
+    switch (instruction->mnemonic) {
+    case M(POPCNT):
+    case M(CMPXCHG):
+    case M(CMPXCHG8B):
+    case M(CMPXCHG16B):
+    case M(PCMPESTRI):
+    case M(PCMPESTRM):
+    case M(PCMPISTRM):
+    case M(RCPPS):
+    case M(RCPSS):
+    case M(RSQRTPS):
+    case M(RSQRTSS):
+    case M(DPPS):
+    case M(DPPD):
+    case M(STMXCSR):
+    /* These choose between NaNs, and are rare enough to leave to the processor. */
+    case M(HADDPS):
+    case M(HADDPD):
+    case M(HSUBPS):
+    case M(HSUBPD):
+    case M(ADDSUBPS):
+    case M(ADDSUBPD):
+        return true;
+    case M(PCMPISTRI):
+        return (instruction->immediate & 0xc) == 0xc; /* equal ordered */
+    case M(BSF):
+    case M(BSR):
+        return instruction->width == 4;
+    /* A fault on the store would find the flags already changed. */
+    case M(SHL):
+    case M(SHR):
+    case M(SAR):
+    case M(SHLD):
+    case M(SHRD):
+    case M(ROL):
+    case M(ROR):
+    case M(RCL):
+    case M(RCR):
+    /* These load 16 bytes, whatever they need. */
+    case M(ROUNDSS):
+    case M(ROUNDSD):
+    case M(CVTPS2PD):
+    case M(CVTDQ2PD):
+        return in_memory;
+    case M(MOV):
+        return instruction->left.kind == OPERAND_NONE && instruction->right.kind == OPERAND_NONE;
+    default:
+        return instruction->locked;
+    }
+}
+
+bool unicorn_cannot_run(const struct instruction *instruction)
+{
+    switch (instruction->kind) {
+    case KIND_IRREGULAR:
+    case KIND_EMULATED:
+    case KIND_SYSTEM:
+    case KIND_FAULT:
+        return true;
+    case KIND_NOP:
+        return instruction->mnemonic != M(NOP) && instruction->extension != ZYDIS_ISA_EXT_SSE;
+    default:
+        return instruction->vex || instruction_uses_x87(instruction) ||
+               !extension_is_trusted(instruction->extension) || is_miscomputed(instruction);
+    }
+}
+
+bool unicorn_cannot_honour(uint32_t mxcsr)
+{
+    const uint32_t rounding = 0x6000;
+    return (mxcsr & ~(rounding | MXCSR_STICKY)) != MXCSR_DEFAULT;
+}

@@ -1,0 +1,454 @@
+/* vm/engine/unicorn/unicorn.c - the default engine: Unicorn, under one block hook.
+ *
+ * The hook counts instructions, decides stops, and gives the stepper every span that Unicorn must
+ * not run. Its common case is one lookup in a table of spans that need nothing but counting.
+ */
+#include "vm/engine/unicorn/spans.h"
+#include "vm/engine/unicorn/suspects.h"
+
+#include <string.h>
+
+enum {
+    SLOT_COUNT = 4096,
+    PAGE_FAULT = 14,
+    NO_EXCEPTION = -1,
+    /* Unicorn resizes its TLB only when it is flushed, and starts with a small one. */
+    INSTRUCTIONS_PER_FLUSH = 1 << 21,
+};
+
+static const struct register_set all_registers = {UINT16_MAX, UINT16_MAX, true};
+
+struct slot {
+    uint64_t quick_key; /* set if the span needs only counting */
+    int64_t count;
+    const struct flow_state *flow_before;
+    const struct flow_state *flow_after;
+    uint64_t key;
+    struct span *span;
+    bool stepped; /* for reasons of flow */
+};
+
+struct unicorn {
+    int64_t budget;
+    const struct slot *running;    /* the span that Unicorn last began, if it may not be done */
+    const struct flow_state *flow; /* NULL in the main run */
+    struct engine *engine;
+    struct machine machine;
+    GHashTable *spans; /* key -> span */
+    GHashTable *pages; /* that Unicorn has translated code from */
+    int64_t until_flush;
+    bool stopped_by_hook;
+    int exception;
+    bool steps_vectors;
+    guest_addr last_fault; /* a worker maps it once the stepper has opened it */
+    struct slot slots[SLOT_COUNT];
+};
+
+static uint64_t key_of(uint64_t address, uint32_t size)
+{
+    return address | (uint64_t)size << 48;
+}
+
+static struct slot *slot_of(struct unicorn *unicorn, uint64_t address,
+                            const struct flow_state *flow)
+{
+    return &unicorn->slots[(address ^ (uintptr_t)flow >> 4) % SLOT_COUNT];
+}
+
+static void clear_slots(struct unicorn *unicorn)
+{
+    memset(unicorn->slots, 0, sizeof unicorn->slots);
+}
+
+static struct span *find_span(struct unicorn *unicorn, guest_addr address, uint32_t size)
+{
+    gpointer key = GSIZE_TO_POINTER(key_of(address, size));
+    struct span *span = g_hash_table_lookup(unicorn->spans, key);
+    if (!span) {
+        span = span_create(unicorn->engine->code, (struct range){address, address + size});
+        g_hash_table_insert(unicorn->spans, key, span);
+        g_hash_table_add(unicorn->pages, GSIZE_TO_POINTER(page_floor(address)));
+        g_hash_table_add(unicorn->pages, GSIZE_TO_POINTER(page_floor(address + MAX(size, 1) - 1)));
+    }
+    return span;
+}
+
+static struct slot *fill_slot(struct unicorn *unicorn, guest_addr address, uint32_t size)
+{
+    struct slot *slot = slot_of(unicorn, address, unicorn->flow);
+    if (slot->key != key_of(address, size) || slot->flow_before != unicorn->flow || !slot->span) {
+        struct span *span = find_span(unicorn, address, size);
+        *slot = (struct slot){.key = key_of(address, size),
+                              .span = span,
+                              .count = span->count,
+                              .flow_before = unicorn->flow};
+    }
+    return slot;
+}
+
+static void stop_at(struct unicorn *unicorn, guest_addr address)
+{
+    unicorn->engine->state->registers.rip = address;
+    unicorn->stopped_by_hook = true;
+    uc_emu_stop(unicorn->machine.uc);
+}
+
+static void adopt_mxcsr(struct unicorn *unicorn)
+{
+    bool steps = unicorn_cannot_honour(unicorn->engine->state->registers.mxcsr);
+    if (steps != unicorn->steps_vectors)
+        clear_slots(unicorn);
+    unicorn->steps_vectors = steps;
+}
+
+/* True if code may have changed, which only the engine's loop can deal with. */
+static bool is_behind(const struct engine *engine)
+{
+    return !engine->tracker && engine->epoch != memory_epoch(engine->state->memory);
+}
+
+static void step_in_hook(struct unicorn *unicorn, const struct span *span)
+{
+    struct engine *engine = unicorn->engine;
+    struct registers *registers = &engine->state->registers;
+    int64_t before = engine->budget;
+
+    machine_read_registers(&unicorn->machine, registers, span->stepped);
+    registers->rip = span->range.start;
+    if (engine->tracker)
+        engine->tracker->flow = *unicorn->flow;
+    engine_step(engine, UINT32_MAX);
+    engine->arrivals_left -= span->range.start == engine->watch && engine->budget != before;
+    if (engine->tracker &&
+        memcmp(&engine->tracker->flow, unicorn->flow, sizeof *unicorn->flow) != 0)
+        unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
+    machine_write_registers(&unicorn->machine, registers, span->stepped);
+    if (span->stepped.controls)
+        adopt_mxcsr(unicorn);
+    /* In Unicorn 2.0.1, writing rip cancels a stop. */
+    if (engine->stopped || is_behind(engine) || unicorn->machine.stale_tlb)
+        stop_at(unicorn, registers->rip);
+    else
+        uc_reg_write(unicorn->machine.uc, UC_X86_REG_RIP, &registers->rip);
+}
+
+/* Adds the span to the segment. False if the stepper must run it. */
+static bool track(struct unicorn *unicorn, struct slot *slot)
+{
+    struct tracker *tracker = unicorn->engine->tracker;
+    if (slot->stepped || slot->span->loads_tags)
+        return false;
+    if (slot->flow_after)
+        return true;
+    struct flow_state flow = *unicorn->flow;
+    uint32_t escaped = 0;
+    slot->stepped =
+        !span_advance_flow(unicorn->engine, slot->span, slot->span->count, &flow, &escaped);
+    if (slot->stepped)
+        return false;
+    tracker->escaped |= escaped;
+    lane_use_append(&tracker->use, &slot->span->use);
+    slot->flow_after = engine_intern_flow(unicorn->engine, &flow);
+    return true;
+}
+
+static __attribute__((noinline)) void attend_to(struct unicorn *unicorn, guest_addr address,
+                                                uint32_t size)
+{
+    struct engine *engine = unicorn->engine;
+    struct slot *slot = fill_slot(unicorn, address, size);
+    const struct span *span = slot->span;
+    bool holds_watch = range_holds(span->range, engine->watch);
+
+    unicorn->running = NULL;
+    engine->budget = unicorn->budget;
+    if (engine_should_stop(engine, address) || is_behind(engine)) {
+        stop_at(unicorn, address);
+    } else if (span->suspect || (span->uses_vectors && unicorn->steps_vectors) ||
+               (holds_watch && engine->arrivals_left == 0) ||
+               (engine->tracker && !track(unicorn, slot))) {
+        step_in_hook(unicorn, span);
+        unicorn->budget = engine->budget;
+    } else {
+        engine->arrivals_left -= holds_watch;
+        slot->quick_key = holds_watch ? 0 : slot->key;
+        unicorn->budget -= slot->count;
+        unicorn->running = slot;
+        unicorn->flow = slot->flow_after;
+    }
+}
+
+static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *context)
+{
+    struct unicorn *unicorn = context;
+    const struct slot *slot = slot_of(unicorn, address, NULL);
+    (void)uc;
+    if (slot->quick_key != key_of(address, size) || unicorn->budget <= 0) {
+        attend_to(unicorn, address, size);
+        return;
+    }
+    unicorn->budget -= slot->count;
+    unicorn->running = slot;
+}
+
+static void on_tracked_block(uc_engine *uc, uint64_t address, uint32_t size, void *context)
+{
+    struct unicorn *unicorn = context;
+    const struct slot *slot = slot_of(unicorn, address, unicorn->flow);
+    (void)uc;
+    if (slot->quick_key != key_of(address, size) || slot->flow_before != unicorn->flow ||
+        unicorn->budget <= 0) {
+        attend_to(unicorn, address, size);
+        return;
+    }
+    unicorn->budget -= slot->count;
+    unicorn->running = slot;
+    unicorn->flow = slot->flow_after;
+}
+
+static void on_exception(uc_engine *uc, uint32_t number, void *context)
+{
+    ((struct unicorn *)context)->exception = (int)number;
+    uc_emu_stop(uc);
+}
+
+static uint64_t on_private_read(uc_engine *uc, uint64_t address, unsigned size, void *context)
+{
+    struct unicorn *unicorn = context;
+    struct tracker *tracker = unicorn->engine->tracker;
+    uint64_t shadow = UINT64_MAX;
+    uint64_t value = 0;
+    (void)uc;
+    memcpy(&shadow, view_shadow(address), size);
+    if (shadow == UINT64_MAX) {
+        memcpy(&value, view_data(address), size);
+        return value;
+    }
+    if (unicorn->running && tags_present(tracker_peek_tags(tracker, address, size))) {
+        unicorn->running->span->loads_tags = true;
+        tracker->missed_tags = true;
+    }
+    tracker_read(tracker, 0, address, &value, size, NULL);
+    return value;
+}
+
+static void on_private_write(uc_engine *uc, uint64_t address, unsigned size, uint64_t value,
+                             void *context)
+{
+    (void)uc;
+    (void)context;
+    memcpy(view_data(address), &value, size);
+    memset(view_shadow(address), SHADOW_TOUCHED, size);
+}
+
+/* Maps what a page fault at `address` was missing. False if nothing was. */
+static bool map_around(struct unicorn *unicorn, guest_addr address)
+{
+    struct machine *machine = &unicorn->machine;
+    const struct tracker *tracker = unicorn->engine->tracker;
+    if (address >= GUEST_LIMIT)
+        return false;
+    if (tracker) {
+        enum openness openness = view_openness(tracker->view, address);
+        struct range range = openness == VIEW_STABLE ? view_stable_range(tracker->view, address)
+                                                     : page_range(address);
+        for (guest_addr page = range.start; page < range.end && openness != VIEW_CLOSED;
+             page += PAGE_BYTES)
+            machine_set_page(machine, page, openness == VIEW_STABLE ? ACCESS_READ : ACCESS_DEVICE);
+        return false;
+    }
+    if (machine_has_table(machine, address))
+        return false;
+    guest_addr start = address - address % TABLE_SPAN;
+    for (guest_addr page = start; page < start + TABLE_SPAN; page += PAGE_BYTES) {
+        /* Stores to code are the stepper's. */
+        unsigned flags = memory_page_flags(unicorn->engine->state->memory, page);
+        machine_set_page(machine, page,
+                         (flags & (PAGE_WRITE | PAGE_CODE)) == PAGE_WRITE ? ACCESS_WRITE
+                         : flags & PAGE_READ                              ? ACCESS_READ
+                                                                          : ACCESS_NONE);
+    }
+    return true;
+}
+
+/* Takes back the part of the running span from rip on. Returns its length. */
+static uint32_t take_back(struct unicorn *unicorn, guest_addr rip)
+{
+    struct engine *engine = unicorn->engine;
+    const struct slot *slot = unicorn->running;
+    if (!slot || !range_holds(slot->span->range, rip))
+        return 0;
+    uint32_t done = span_count_before(engine->code, slot->span, rip);
+    engine->budget += slot->count - done;
+    if (engine->tracker) {
+        uint32_t already_counted = 0;
+        engine->tracker->flow = *slot->flow_before;
+        span_advance_flow(engine, slot->span, done, &engine->tracker->flow, &already_counted);
+    }
+    return slot->span->count - done;
+}
+
+/* Unicorn stopped at an instruction, or at the fetch of one, that it could not complete. */
+static void recover(struct unicorn *unicorn, uc_err status)
+{
+    struct engine *engine = unicorn->engine;
+    guest_addr *rip = &engine->state->registers.rip;
+    guest_addr address = UINT64_MAX;
+
+    uc_reg_read(unicorn->machine.uc, UC_X86_REG_RIP, rip);
+    if (unicorn->exception == PAGE_FAULT)
+        uc_reg_read(unicorn->machine.uc, UC_X86_REG_CR2, &address);
+    uc_context_restore(unicorn->machine.uc, unicorn->machine.clean);
+
+    uint32_t rest = take_back(unicorn, *rip);
+    if (engine->tracker && rest == 0 &&
+        page_is_stable(memory_page_flags(engine->state->memory, address)))
+        view_open_for_reading(engine->tracker->view, address, 0);
+    if (rest > 0 && status == UC_ERR_INSN_INVALID) {
+        unicorn->running->span->suspect = true;
+        clear_slots(unicorn);
+    }
+    if (!engine->tracker && map_around(unicorn, address)) {
+        engine->arrivals_left +=
+            rest > 0 &&
+            range_holds((struct range){*rip, unicorn->running->span->range.end}, engine->watch);
+        return;
+    }
+    unicorn->last_fault = address;
+    engine->owed = rest;
+    engine->step_next = rest == 0;
+}
+
+static void run(void *self)
+{
+    struct unicorn *unicorn = self;
+    struct engine *engine = unicorn->engine;
+    struct registers *registers = &engine->state->registers;
+
+    if (engine->tracker) {
+        map_around(unicorn, unicorn->last_fault);
+        unicorn->last_fault = UINT64_MAX;
+        unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
+    }
+    if (unicorn->until_flush <= 0) {
+        unicorn->machine.stale_tlb = true;
+        unicorn->until_flush = INSTRUCTIONS_PER_FLUSH;
+    }
+    int64_t allowed = MIN(engine->budget, unicorn->until_flush);
+    int64_t held_back = engine->budget - allowed;
+    unicorn->budget = allowed;
+    unicorn->running = NULL;
+    unicorn->stopped_by_hook = false;
+    unicorn->exception = NO_EXCEPTION;
+    adopt_mxcsr(unicorn);
+    machine_refresh_tlb(&unicorn->machine);
+    machine_write_registers(&unicorn->machine, registers, all_registers);
+
+    uc_err status = uc_emu_start(unicorn->machine.uc, registers->rip, 0, 0, 0);
+
+    machine_read_registers(&unicorn->machine, registers, all_registers);
+    unicorn->until_flush -= allowed - unicorn->budget;
+    engine->budget = held_back + unicorn->budget;
+    if (engine->tracker)
+        engine->tracker->flow = *unicorn->flow;
+    if (!unicorn->stopped_by_hook)
+        recover(unicorn, status);
+}
+
+static gboolean touches_page(gpointer key, gpointer span, gpointer page)
+{
+    struct range range = ((struct span *)span)->range;
+    (void)key;
+    /* An empty span is where Unicorn found nothing it could decode. */
+    range.end += MAX_INSTRUCTION_BYTES;
+    return ranges_overlap(range, page_range(GPOINTER_TO_SIZE(page)));
+}
+
+static void forget_code(void *self, guest_addr page)
+{
+    struct unicorn *unicorn = self;
+    if (g_hash_table_remove(unicorn->pages, GSIZE_TO_POINTER(page)))
+        machine_forget_code(&unicorn->machine, page);
+    if (g_hash_table_foreach_remove(unicorn->spans, touches_page, GSIZE_TO_POINTER(page)) > 0)
+        clear_slots(unicorn);
+}
+
+static void attend(void *self, guest_addr address, bool watch_changed)
+{
+    struct unicorn *unicorn = self;
+    if (watch_changed || unicorn->engine->tracker) {
+        for (size_t i = 0; i < SLOT_COUNT; i++)
+            unicorn->slots[i].quick_key = 0;
+    } else {
+        slot_of(unicorn, address, NULL)->quick_key = 0;
+    }
+}
+
+static void remapped(void *self, struct range range)
+{
+    machine_drop_tables(&((struct unicorn *)self)->machine, range);
+}
+
+static void closed(void *self, struct range range, enum openness was)
+{
+    (void)was;
+    for (guest_addr page = range.start; page < range.end; page += PAGE_BYTES)
+        machine_set_page(&((struct unicorn *)self)->machine, page, ACCESS_NONE);
+}
+
+static void forget_tag_loads(gpointer key, gpointer span, gpointer unused)
+{
+    (void)key;
+    (void)unused;
+    ((struct span *)span)->loads_tags = false;
+}
+
+static void begin_segment(void *self, bool plan_changed, bool forget_habits)
+{
+    struct unicorn *unicorn = self;
+    if (plan_changed || forget_habits)
+        g_hash_table_foreach(unicorn->spans, forget_tag_loads, NULL);
+    clear_slots(unicorn);
+}
+
+static void destroy(void *self)
+{
+    struct unicorn *unicorn = self;
+    machine_close(&unicorn->machine);
+    g_hash_table_unref(unicorn->spans);
+    g_hash_table_unref(unicorn->pages);
+    g_free(unicorn);
+}
+
+static void *create(struct engine *engine, GError **error)
+{
+    struct unicorn *unicorn = g_new0(struct unicorn, 1);
+    const uint8_t *memory =
+        engine->tracker ? engine->tracker->view->source : memory_host(engine->state->memory, 0);
+    uc_hook hook = 0;
+
+    unicorn->engine = engine;
+    unicorn->spans = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    unicorn->pages = g_hash_table_new(NULL, NULL);
+    unicorn->last_fault = UINT64_MAX;
+    if (!machine_open(&unicorn->machine, memory,
+                      (struct device){on_private_read, on_private_write, unicorn}, error)) {
+        destroy(unicorn);
+        return NULL;
+    }
+    uc_hook_add(unicorn->machine.uc, &hook, UC_HOOK_BLOCK,
+                engine->tracker ? on_tracked_block : on_block, unicorn, 1, 0);
+    uc_hook_add(unicorn->machine.uc, &hook, UC_HOOK_INTR, on_exception, unicorn, 1, 0);
+    return unicorn;
+}
+
+const struct backend unicorn_backend = {
+    .create = create,
+    .destroy = destroy,
+    .run = run,
+    .forget_code = forget_code,
+    .attend = attend,
+    .remapped = remapped,
+    .closed = closed,
+    .begin_segment = begin_segment,
+};

@@ -1,0 +1,66 @@
+/* learners/learner.h - a way to guess one series of values from its past.
+ *
+ * A *row* holds the watched words at one position of a loop. A *series* is one field of those rows:
+ * a whole word or one of its halves.
+ */
+#ifndef ASCVM_LEARNERS_LEARNER_H
+#define ASCVM_LEARNERS_LEARNER_H
+
+#include "state/address.h"
+
+enum { ROW_WORDS = 64 };
+
+struct row {
+    uint64_t words[ROW_WORDS];
+};
+
+struct field {
+    unsigned word;
+    unsigned shift;
+    unsigned bits; /* 32 or 64 */
+};
+
+static inline uint64_t field_of(const struct row *row, struct field field)
+{
+    return row->words[field.word] >> field.shift & low_bits(field.bits);
+}
+
+/* Rows at consecutive positions, oldest first. */
+struct examples {
+    const struct row *rows;
+    size_t count;
+    uint64_t last_position;
+    struct field field;
+    uint64_t inputs; /* the words that are known in all of these rows, as a mask */
+};
+
+/* The field `back` rows before the newest. */
+static inline uint64_t example_back(const struct examples *examples, size_t back)
+{
+    return field_of(&examples->rows[examples->count - 1 - back], examples->field);
+}
+
+struct question {
+    const struct row *row; /* the latest that is known */
+    uint64_t position;     /* of that row */
+    uint64_t distance;     /* to the position asked about; always 1 for a stepwise learner */
+    struct field field;
+};
+
+struct learner {
+    const char *name;
+    size_t model_bytes;
+    size_t least_examples;
+    bool stepwise; /* it cannot jump, so it is rolled forward one position at a time */
+    /* Fills a zeroed model, or one that it filled before. False if the examples are not of its
+     * kind. */
+    bool (*fit)(void *model, const struct examples *examples);
+    /* Bits above the field's are ignored. */
+    uint64_t (*predict)(const void *model, const struct question *question);
+};
+
+extern const struct learner last_learner, mean_learner, stride_learner, float_learner,
+    polynomial_learner, wrapping_learner, affine_learner, modular_learner, binary_learner,
+    linear_learner, logistic_learner, tree_learner, network_learner;
+
+#endif

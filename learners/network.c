@@ -1,0 +1,180 @@
+/* learners/network.c - logistic regression and a three-layer network, by gradient descent.
+ *
+ * The first is the second without its hidden layer. Every matrix holds multiples of 1/GRID of
+ * bounded size, so each product is exact in doubles in any order of summation, and the result does
+ * not depend on which OpenBLAS kernel runs.
+ */
+#include "learners/bits.h"
+
+#include <cblas.h>
+#include <glib.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    WIDTH = MAX_INPUT_BITS + 1, /* of every layer; the last unit is a constant one */
+    BATCH = 32,
+    MAX_EPOCHS = 300,
+    GRID = 4096,
+    LARGEST_VALUE = 1024,
+};
+
+typedef double weights[WIDTH][WIDTH];
+typedef double activations[BATCH][WIDTH];
+
+struct network {
+    struct bit_layout layout;
+    bool has_hidden_layer;
+    weights hidden;
+    weights output;
+};
+
+struct pass {
+    activations input;
+    activations hidden;
+    activations output; /* before the logistic function */
+};
+
+static double on_grid(double value)
+{
+    return (double)(int64_t)(CLAMP(value, -LARGEST_VALUE, LARGEST_VALUE) * GRID) / GRID;
+}
+
+static void multiply(bool transpose_left, bool transpose_right, int rows, int inner,
+                     const double *left, const double *right, double *product)
+{
+    cblas_dgemm(CblasRowMajor, transpose_left ? CblasTrans : CblasNoTrans,
+                transpose_right ? CblasTrans : CblasNoTrans, rows, WIDTH, inner, 1, left, WIDTH,
+                right, WIDTH, 0, product, WIDTH);
+}
+
+static void forward(const struct network *network, const uint32_t *inputs, int count,
+                    struct pass *pass)
+{
+    for (int row = 0; row < count; row++) {
+        for (unsigned unit = 0; unit < WIDTH; unit++)
+            pass->input[row][unit] = unit >= network->layout.input_count ? 0
+                                     : inputs[row] >> unit & 1           ? 1
+                                                                         : -1;
+        pass->input[row][WIDTH - 1] = 1;
+    }
+    if (network->has_hidden_layer) {
+        multiply(false, false, count, WIDTH, pass->input[0], network->hidden[0], pass->hidden[0]);
+        for (int row = 0; row < count; row++) {
+            for (unsigned unit = 0; unit < WIDTH; unit++)
+                pass->hidden[row][unit] = on_grid(MAX(pass->hidden[row][unit], 0));
+            pass->hidden[row][WIDTH - 1] = 1;
+        }
+    } else {
+        memcpy(pass->hidden, pass->input, (size_t)count * sizeof pass->input[0]);
+    }
+    multiply(false, false, count, WIDTH, pass->hidden[0], network->output[0], pass->output[0]);
+}
+
+static void descend(double (*layer)[WIDTH], double (*inputs)[WIDTH], double (*errors)[WIDTH],
+                    int count, double rate)
+{
+    weights gradient;
+    multiply(true, false, WIDTH, count, inputs[0], errors[0], gradient[0]);
+    for (size_t from = 0; from < WIDTH; from++)
+        for (size_t to = 0; to < WIDTH; to++)
+            layer[from][to] = on_grid(layer[from][to] - rate * gradient[from][to]);
+}
+
+/* Returns how many bits were wrong before the step. */
+static size_t train_batch(struct network *network, const uint32_t *inputs, const uint32_t *flips,
+                          int count)
+{
+    struct pass pass;
+    activations errors = {{0}};
+    size_t wrong = 0;
+
+    forward(network, inputs, count, &pass);
+    for (int row = 0; row < count; row++) {
+        for (unsigned unit = 0; unit < network->layout.output_count; unit++) {
+            bool target = flips[row] >> unit & 1;
+            wrong += (pass.output[row][unit] > 0) != target;
+            errors[row][unit] = on_grid(1 / (1 + exp(-pass.output[row][unit])) - target);
+        }
+    }
+    if (network->has_hidden_layer) {
+        activations hidden_errors;
+        multiply(false, true, count, WIDTH, errors[0], network->output[0], hidden_errors[0]);
+        for (int row = 0; row < count; row++)
+            for (unsigned unit = 0; unit < WIDTH; unit++)
+                hidden_errors[row][unit] =
+                    pass.hidden[row][unit] > 0 ? on_grid(hidden_errors[row][unit]) : 0;
+        descend(network->hidden, pass.input, hidden_errors, count, 1.0 / 128);
+    }
+    descend(network->output, pass.hidden, errors, count,
+            network->has_hidden_layer ? 1.0 / 128 : 1.0 / 8);
+    return wrong;
+}
+
+static void shuffle(struct bit_examples *bits, GRand *random)
+{
+    for (size_t i = bits->count; i > 1; i--) {
+        size_t other = (size_t)g_rand_int_range(random, 0, (gint32)i);
+        const uint32_t moved[] = {bits->inputs[other], bits->flips[other]};
+        bits->inputs[other] = bits->inputs[i - 1];
+        bits->flips[other] = bits->flips[i - 1];
+        bits->inputs[i - 1] = moved[0];
+        bits->flips[i - 1] = moved[1];
+    }
+}
+
+/* Training goes on from the weights it has, for as long as the same bits vary. */
+static bool train(struct network *network, const struct examples *examples, bool has_hidden_layer)
+{
+    struct bit_layout layout;
+    struct bit_examples bits;
+    if (!bits_gather(examples, &layout, &bits))
+        return false;
+
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    if (memcmp(&layout, &network->layout, sizeof layout) != 0) {
+        *network = (struct network){.layout = layout, .has_hidden_layer = has_hidden_layer};
+        for (size_t from = 0; from < WIDTH; from++)
+            for (size_t to = 0; to < WIDTH; to++)
+                network->hidden[from][to] = on_grid(g_rand_double_range(random, -0.5, 0.5));
+    }
+    size_t wrong = 1;
+    for (int epoch = 0; epoch < MAX_EPOCHS && wrong > 0; epoch++) {
+        shuffle(&bits, random);
+        wrong = 0;
+        for (size_t first = 0; first < bits.count; first += BATCH)
+            wrong += train_batch(network, bits.inputs + first, bits.flips + first,
+                                 (int)MIN(BATCH, bits.count - first));
+        /* It is no better than a coin, so the rest of the epochs would be wasted. */
+        if (epoch == MAX_EPOCHS / 10 && wrong > bits.count * layout.output_count / 8)
+            return false;
+    }
+    return wrong <= bits.count / 16;
+}
+
+static bool fit_logistic(void *model, const struct examples *examples)
+{
+    return train(model, examples, false);
+}
+
+static bool fit_network(void *model, const struct examples *examples)
+{
+    return train(model, examples, true);
+}
+
+static uint64_t predict(const void *model, const struct question *question)
+{
+    const struct network *network = model;
+    uint32_t inputs = bits_inputs(&network->layout, question->row);
+    uint32_t flips = 0;
+    struct pass pass;
+    forward(network, &inputs, 1, &pass);
+    for (unsigned unit = 0; unit < network->layout.output_count; unit++)
+        flips |= (uint32_t)(pass.output[0][unit] > 0) << unit;
+    return bits_apply(&network->layout, question, flips);
+}
+
+const struct learner logistic_learner = {"logistic", sizeof(struct network), LEAST_BIT_EXAMPLES,
+                                         true,       fit_logistic,           predict};
+const struct learner network_learner = {
+    "neural", sizeof(struct network), LEAST_BIT_EXAMPLES, true, fit_network, predict};

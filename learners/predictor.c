@@ -1,0 +1,361 @@
+#include "learners/predictor.h"
+
+#include "state/failure.h"
+
+#include <string.h>
+
+enum {
+    MAX_ROWS = 1024,
+    ROWS_KEPT = 640, /* when the history is full */
+    QUICK_LEARNERS = 4,
+    RECORD_LENGTH = 8,
+    FIRST_VERDICT = 3,
+};
+
+/* Simplest first, since a simple learner that fits is the likeliest to keep fitting. */
+static const struct learner *const learners[] = {
+    &last_learner,     &stride_learner,   &float_learner,   &polynomial_learner, &affine_learner,
+    &wrapping_learner, &modular_learner,  &mean_learner,    &binary_learner,     &linear_learner,
+    &tree_learner,     &logistic_learner, &network_learner,
+};
+
+enum { LOW_HALF, HIGH_HALF, WHOLE, FIELDS };
+
+struct series {
+    const struct learner *champion;
+    void *model;
+    uint32_t record;   /* the champion's latest predictions, newest lowest; a one was right */
+    unsigned verdicts; /* how many bits of that count */
+    size_t
+        next_training; /* the number of observations at which costly learners may next be fitted */
+};
+
+struct word {
+    enum attention attention;
+    size_t observations;
+    uint64_t changed_bits;
+    struct series series[FIELDS];
+};
+
+struct predictor {
+    struct learner_set learners;
+    GRand *garbage;
+    GArray *rows; /* at consecutive positions */
+    uint64_t position;
+    struct word words[ROW_WORDS];
+};
+
+struct learner_set learner_set_default(void)
+{
+    return (struct learner_set){.members = (uint32_t)low_bits(G_N_ELEMENTS(learners))};
+}
+
+char *learner_names(void)
+{
+    GString *names = g_string_new(NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(learners); i++)
+        g_string_append_printf(names, "%s, ", learners[i]->name);
+    return g_string_free(g_string_append(names, "garbage"), false);
+}
+
+bool learner_set_parse(const char *list, struct learner_set *set, GError **error)
+{
+    g_auto(GStrv) names = g_strsplit(*list ? list : " ", ",", -1);
+    *set = (struct learner_set){0};
+    for (char **name = names; *name; name++) {
+        size_t index = 0;
+        g_strstrip(*name);
+        while (index < G_N_ELEMENTS(learners) &&
+               g_ascii_strcasecmp(*name, learners[index]->name) != 0)
+            index++;
+        if (index < G_N_ELEMENTS(learners)) {
+            set->members |= 1U << index;
+        } else if (g_ascii_strcasecmp(*name, "garbage") == 0) {
+            set->garbage = true;
+        } else {
+            g_autofree char *known = learner_names();
+            return fail(error, STATUS_FAILED, "there is no learner '%s'; choose from %s", *name,
+                        known);
+        }
+    }
+    if (set->members == 0)
+        set->members = learner_set_default().members;
+    return true;
+}
+
+struct predictor *predictor_create(struct learner_set set)
+{
+    struct predictor *predictor = g_new0(struct predictor, 1);
+    predictor->learners = set;
+    predictor->garbage = set.garbage ? g_rand_new_with_seed(1) : NULL;
+    predictor->rows = g_array_new(false, false, sizeof(struct row));
+    return predictor;
+}
+
+static void clear_word(struct word *word)
+{
+    for (size_t field = 0; field < FIELDS; field++)
+        g_free(word->series[field].model);
+    *word = (struct word){0};
+}
+
+void predictor_destroy(struct predictor *predictor)
+{
+    for (size_t i = 0; i < ROW_WORDS; i++)
+        clear_word(&predictor->words[i]);
+    if (predictor->garbage)
+        g_rand_free(predictor->garbage);
+    g_array_unref(predictor->rows);
+    g_free(predictor);
+}
+
+void predictor_add_word(struct predictor *predictor, unsigned word)
+{
+    clear_word(&predictor->words[word]);
+    predictor->words[word].attention = ATTENTION_QUICK;
+}
+
+void predictor_attend(struct predictor *predictor, unsigned word, enum attention attention)
+{
+    predictor->words[word].attention = attention;
+}
+
+static struct field field_for(unsigned word, unsigned field)
+{
+    return (struct field){word, field == HIGH_HALF ? 32 : 0, field == WHOLE ? 64 : 32};
+}
+
+static const struct row *newest(const struct predictor *predictor)
+{
+    return &g_array_index(predictor->rows, struct row, predictor->rows->len - 1);
+}
+
+static bool foresees(const struct learner *learner, const void *model,
+                     const struct question *question, const struct row *row)
+{
+    return (learner->predict(model, question) & low_bits(question->field.bits)) ==
+           field_of(row, question->field);
+}
+
+/* Right at least three times in four, and not wrong twice just now. */
+static bool is_trusted(const struct series *series)
+{
+    unsigned count = MIN(series->verdicts, RECORD_LENGTH);
+    return count > 0 && (series->record & 3) != 0 &&
+           4 * (unsigned)__builtin_popcountll(series->record & low_bits(count)) >= 3 * count;
+}
+
+static struct examples examples_for(const struct predictor *predictor, struct field field)
+{
+    size_t count = MIN(predictor->rows->len, predictor->words[field.word].observations);
+    struct examples examples = {newest(predictor) + 1 - count, count, predictor->position, field,
+                                0};
+    for (unsigned i = 0; i < ROW_WORDS; i++)
+        if (predictor->words[i].attention == ATTENTION_FULL &&
+            predictor->words[i].observations >= count)
+            examples.inputs |= BIT(i);
+    examples.inputs |= BIT(field.word);
+    return examples;
+}
+
+static bool is_costly(const struct learner *learner)
+{
+    return learner->stepwise || learner == &binary_learner;
+}
+
+/* Looks for a learner that foresees `row`. Costly ones are fitted ever more rarely. */
+static void elect(const struct predictor *predictor, struct series *series,
+                  const struct question *question, const struct row *row)
+{
+    const struct word *word = &predictor->words[question->field.word];
+    struct examples examples = examples_for(predictor, question->field);
+    bool all_allowed = predictor->learners.members == learner_set_default().members;
+    size_t limit =
+        word->attention == ATTENTION_FULL || !all_allowed ? G_N_ELEMENTS(learners) : QUICK_LEARNERS;
+    bool may_train = word->observations >= series->next_training;
+
+    FOR_EACH_BIT(index, predictor->learners.members & low_bits(limit)) {
+        const struct learner *learner = learners[index];
+        /* A stepwise learner does as well on the halves. */
+        if (examples.count < learner->least_examples || (is_costly(learner) && !may_train) ||
+            (learner->stepwise && learner != &linear_learner && question->field.bits == 64))
+            continue;
+        if (is_costly(learner))
+            series->next_training = word->observations + MAX(examples.count / 2, 8);
+        g_autofree void *model = series->champion == learner
+                                     ? g_memdup2(series->model, learner->model_bytes)
+                                     : g_malloc0(learner->model_bytes);
+        /* A stepwise champion errs on what it has never seen, and is still better for the lesson.
+         */
+        bool retrained = learner == series->champion && learner->stepwise;
+        if (!learner->fit(model, &examples) ||
+            !(retrained || foresees(learner, model, question, row)))
+            continue;
+        /* A newcomer starts a record of its own. Early on its one success counts; later that may
+         * be luck, and it has to be right once more. */
+        if (series->champion != learner) {
+            series->verdicts = word->observations < FIRST_VERDICT;
+            series->record = series->verdicts;
+        }
+        g_free(series->model);
+        series->model = g_steal_pointer(&model);
+        series->champion = learner;
+        return;
+    }
+}
+
+/* Returns false if a trusted champion was wrong. */
+static bool judge(const struct predictor *predictor, struct series *series,
+                  const struct question *question, const struct row *row)
+{
+    bool trusted = is_trusted(series);
+    if (series->champion && series->champion->stepwise && question->distance != 1)
+        return true;
+    bool right = series->champion && foresees(series->champion, series->model, question, row);
+    /* One surprise may be a new visit to the loop, after which the same formula holds again. */
+    bool forgiven = trusted && (series->record & 1) && series->champion &&
+                    !series->champion->stepwise && series->verdicts >= FIRST_VERDICT;
+    series->record = series->record << 1 | right;
+    series->verdicts++;
+    if (!right && !forgiven && question->distance == 1)
+        elect(predictor, series, question, row);
+    return right || !trusted;
+}
+
+static bool observe_word(struct predictor *predictor, unsigned index, uint64_t position,
+                         const struct row *row)
+{
+    struct word *word = &predictor->words[index];
+    struct question question = {newest(predictor), predictor->position,
+                                position - predictor->position, field_for(index, WHOLE)};
+    bool whole_trusted = is_trusted(&word->series[WHOLE]);
+
+    word->changed_bits |= newest(predictor)->words[index] ^ row->words[index];
+    bool as_expected = judge(predictor, &word->series[WHOLE], &question, row);
+    if (whole_trusted && as_expected && word->observations > RECORD_LENGTH)
+        return true;
+    for (unsigned half = LOW_HALF; half <= HIGH_HALF; half++) {
+        question.field = field_for(index, half);
+        as_expected &= judge(predictor, &word->series[half], &question, row) || whole_trusted;
+    }
+    return as_expected;
+}
+
+uint64_t predictor_observe(struct predictor *predictor, uint64_t position, const struct row *row)
+{
+    uint64_t surprises = 0;
+    for (unsigned i = 0; i < ROW_WORDS; i++) {
+        const struct word *word = &predictor->words[i];
+        if (word->attention != ATTENTION_NONE && word->observations > 0 &&
+            !observe_word(predictor, i, position, row))
+            surprises |= BIT(i);
+    }
+    for (unsigned i = 0; i < ROW_WORDS; i++)
+        predictor->words[i].observations += predictor->words[i].attention != ATTENTION_NONE;
+    if (position != predictor->position + 1)
+        g_array_set_size(predictor->rows, 0);
+    else if (predictor->rows->len == MAX_ROWS)
+        g_array_remove_range(predictor->rows, 0, MAX_ROWS - ROWS_KEPT);
+    g_array_append_vals(predictor->rows, row, 1);
+    predictor->position = position;
+    return surprises;
+}
+
+/* The series that speaks for a half of the word. */
+static unsigned speaker(const struct word *word, unsigned half)
+{
+    return is_trusted(&word->series[WHOLE]) ? WHOLE : half;
+}
+
+bool predictor_is_stepwise(const struct predictor *predictor)
+{
+    for (unsigned i = 0; i < ROW_WORDS; i++) {
+        const struct word *word = &predictor->words[i];
+        for (unsigned half = LOW_HALF; half <= HIGH_HALF && word->attention != ATTENTION_NONE;
+             half++) {
+            const struct series *series = &word->series[speaker(word, half)];
+            if (is_trusted(series) && series->champion->stepwise)
+                return true;
+        }
+    }
+    return false;
+}
+
+static uint64_t predict_word(const struct word *word, unsigned index, struct question question)
+{
+    uint64_t value = question.row->words[index];
+    for (unsigned half = LOW_HALF; half <= HIGH_HALF && word->attention != ATTENTION_NONE; half++) {
+        unsigned field = speaker(word, half);
+        const struct series *series = &word->series[field];
+        if (!is_trusted(series))
+            continue;
+        question.field = field_for(index, field);
+        uint64_t mask = low_bits(question.field.bits) << question.field.shift;
+        value =
+            (value & ~mask) |
+            (series->champion->predict(series->model, &question) << question.field.shift & mask);
+        if (field == WHOLE)
+            break;
+    }
+    return value;
+}
+
+static void spoil(const struct predictor *predictor, struct row *row)
+{
+    GRand *random = predictor->garbage;
+    uint64_t changing = 0;
+    for (unsigned i = 0; i < ROW_WORDS; i++)
+        if (predictor->words[i].attention != ATTENTION_NONE)
+            changing |= BIT(i);
+    if (changing == 0 || g_rand_boolean(random))
+        return;
+    for (int skip = g_rand_int_range(random, 0, __builtin_popcountll(changing)); skip > 0; skip--)
+        changing &= changing - 1;
+    const uint64_t errors[] = {1,
+                               UINT64_MAX,
+                               8,
+                               (uint64_t)-8,
+                               BIT(g_rand_int_range(random, 0, 64)),
+                               (uint64_t)g_rand_int(random) << 32 | g_rand_int(random)};
+    row->words[__builtin_ctzll(changing)] +=
+        errors[g_rand_int_range(random, 0, G_N_ELEMENTS(errors))];
+}
+
+void predictor_predict(struct predictor *predictor, uint64_t position, struct row *row)
+{
+    uint64_t step = predictor_is_stepwise(predictor) ? 1 : position - predictor->position;
+    *row = *newest(predictor);
+    for (uint64_t at = predictor->position; at < position; at += step) {
+        struct row before = *row;
+        for (unsigned i = 0; i < ROW_WORDS; i++)
+            row->words[i] =
+                predict_word(&predictor->words[i], i, (struct question){&before, at, step, {0}});
+    }
+    if (predictor->garbage)
+        spoil(predictor, row);
+}
+
+unsigned predictor_trusted_halves(const struct predictor *predictor, unsigned word)
+{
+    const struct word *known = &predictor->words[word];
+    return (is_trusted(&known->series[speaker(known, LOW_HALF)]) ? 1U : 0U) |
+           (is_trusted(&known->series[speaker(known, HIGH_HALF)]) ? 2U : 0U);
+}
+
+bool predictor_has_verdict(const struct predictor *predictor, unsigned word)
+{
+    return predictor->words[word].observations >= FIRST_VERDICT;
+}
+
+uint64_t predictor_changed_bits(const struct predictor *predictor, unsigned word)
+{
+    return predictor->words[word].changed_bits;
+}
+
+const struct learner *predictor_champion(const struct predictor *predictor, unsigned word)
+{
+    const struct word *known = &predictor->words[word];
+    unsigned half = (uint32_t)known->changed_bits != 0 ? LOW_HALF : HIGH_HALF;
+    const struct series *series = &known->series[speaker(known, half)];
+    return is_trusted(series) ? series->champion : NULL;
+}

@@ -1,0 +1,56 @@
+/* learners/predictor.h - predicts rows of words, choosing a learner for each by its record.
+ *
+ * Each series has a *champion*. While that keeps being right, an observation costs one prediction.
+ * When it is wrong, the learners are fitted to the earlier rows, simplest first, and one that
+ * foresees the new row takes over.
+ */
+#ifndef ASCVM_LEARNERS_PREDICTOR_H
+#define ASCVM_LEARNERS_PREDICTOR_H
+
+#include "learners/learner.h"
+
+#include <glib.h>
+
+struct learner_set {
+    uint32_t members; /* by their place in `learner_names` */
+    bool garbage;     /* spoil many predictions on purpose, to test that nothing depends on them */
+};
+
+struct learner_set learner_set_default(void);
+/* Reads a list such as "stride,tree", in any letter case. */
+bool learner_set_parse(const char *list, struct learner_set *set, GError **error);
+/* The names, separated by commas. The caller frees them. */
+char *learner_names(void);
+
+enum attention {
+    ATTENTION_NONE,  /* the word is taken to stay as it is */
+    ATTENTION_QUICK, /* only learners that cost next to nothing */
+    ATTENTION_FULL,
+};
+
+struct predictor;
+
+struct predictor *predictor_create(struct learner_set learners);
+void predictor_destroy(struct predictor *predictor);
+
+/* Starts on a word afresh: earlier rows say nothing about it. */
+void predictor_add_word(struct predictor *predictor, unsigned word);
+void predictor_attend(struct predictor *predictor, unsigned word, enum attention attention);
+
+/* Positions increase. Returns the words whose champions were trusted and wrong. */
+uint64_t predictor_observe(struct predictor *predictor, uint64_t position, const struct row *row);
+
+/* `position` is not before the last one observed. */
+void predictor_predict(struct predictor *predictor, uint64_t position, struct row *row);
+
+/* Bit 0 for the low half and bit 1 for the high one, if their record is good. */
+unsigned predictor_trusted_halves(const struct predictor *predictor, unsigned word);
+/* False until enough rows have been seen for any verdict on the word. */
+bool predictor_has_verdict(const struct predictor *predictor, unsigned word);
+uint64_t predictor_changed_bits(const struct predictor *predictor, unsigned word);
+/* NULL if the word has no champion. */
+const struct learner *predictor_champion(const struct predictor *predictor, unsigned word);
+/* True if predictions cost time in proportion to their distance. */
+bool predictor_is_stepwise(const struct predictor *predictor);
+
+#endif

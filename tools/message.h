@@ -1,0 +1,11 @@
+/* tools/message.h - ascvm's own words to the user. */
+#ifndef ASCVM_TOOLS_MESSAGE_H
+#define ASCVM_TOOLS_MESSAGE_H
+
+#include <glib.h>
+
+/* Prints one line on stderr, after "ascvm: ". Paths and symbols come from outside, so whatever a
+ * terminal might act on is escaped. */
+void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+#endif

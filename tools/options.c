@@ -1,0 +1,261 @@
+#include "tools/options.h"
+
+#include "state/failure.h"
+#include "vm/speculate/cores.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DEFAULT_CACHE_BYTES MIB(64)
+#define LONGEST_PERIOD UINT32_MAX
+
+enum option_id {
+    OPTION_ENGINE,
+    OPTION_WORKERS,
+    OPTION_PLAIN,
+    OPTION_STATS,
+    OPTION_SUMMARY,
+    OPTION_VERIFY,
+    OPTION_SEED,
+    OPTION_ENV,
+    OPTION_INHERIT_ENV,
+    OPTION_CPU,
+    OPTION_STRACE,
+    OPTION_MAX_INSTRUCTIONS,
+    OPTION_MEMORY_LIMIT,
+    OPTION_CACHE_LIMIT,
+    OPTION_AT,
+    OPTION_PERIOD,
+    OPTION_LEARNER,
+    OPTION_LOCKSTEP,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT
+};
+
+static const struct option_row {
+    const char *name;
+    const char *value; /* NULL if it takes none */
+    const char *meaning;
+} rows[OPTION_COUNT] = {
+    [OPTION_ENGINE] = {"--engine", "unicorn|native",
+                       "how to execute (default unicorn; native is faster)"},
+    [OPTION_WORKERS] = {"--workers", "N", "worker processes (default: usable cores minus one)"},
+    [OPTION_PLAIN] = {"--plain", NULL, "no tracking, learning or cache: the baseline"},
+    [OPTION_STATS] = {"--stats", "FILE", "write statistics as JSON"},
+    [OPTION_SUMMARY] = {"--summary", NULL, "print them on stderr, for people"},
+    [OPTION_VERIFY] = {"--verify", NULL, "execute every fast-forward as well, and compare"},
+    [OPTION_SEED] = {"--seed", "N", "seed of the guest's random numbers (default 0)"},
+    [OPTION_ENV] = {"--env", "K=V", "add to the guest's environment; repeatable"},
+    [OPTION_INHERIT_ENV] = {"--inherit-env", NULL, "start from ascvm's environment"},
+    [OPTION_CPU] = {"--cpu", "MODEL", "x86-64-v2 (default) or x86-64-v3"},
+    [OPTION_STRACE] = {"--strace", NULL, "log the guest's system calls on stderr"},
+    [OPTION_MAX_INSTRUCTIONS] = {"--max-instructions", "N", "stop after exactly N instructions"},
+    [OPTION_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "stop if the guest maps more, such as 512M"},
+    [OPTION_CACHE_LIMIT] = {"--cache-limit", "SIZE", "bound on cached entries (default 64M)"},
+    [OPTION_AT] = {"--at", "ADDR|SYMBOL", "speculate at this address only"},
+    [OPTION_PERIOD] = {"--period", "N", "arrivals between the states that are predicted"},
+    [OPTION_LEARNER] = {"--learner", "LIST", "use only these learners, separated by commas"},
+    [OPTION_LOCKSTEP] = {"--lockstep", NULL,
+                         "wait for short, fixed segments: slow, but repeatable hits"},
+    [OPTION_HELP] = {"--help", NULL, "print this"},
+    [OPTION_VERSION] = {"--version", NULL, "print the version"},
+};
+
+static const char *const engine_names[] = {"unicorn", "native", NULL};
+static const char *const cpu_names[] = {"x86-64-v2", "x86-64-v3", NULL};
+
+const char *engine_name(enum engine_kind kind)
+{
+    return engine_names[kind];
+}
+
+void options_print_help(void)
+{
+    g_autofree char *learners = learner_names();
+    printf("Usage: ascvm [run] [options] [--] PROG [ARGS...]\n\n"
+           "Runs an x86-64 Linux program, using spare cores to execute its predicted future.\n"
+           "Speculation never changes the run. Options end at PROG.\n\n");
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        g_autofree char *usage = g_strjoin(" ", rows[i].name, rows[i].value, NULL);
+        printf("  %-25s%s\n", usage, rows[i].meaning);
+    }
+    printf("\nLearners:\n  %s\n\n"
+           "Exit status: the program's; 128+N if signal N killed it; 124 if a limit was reached;\n"
+           "125 if ascvm failed; 126 if PROG cannot be loaded; 127 if PROG was not found.\n",
+           learners);
+}
+
+/* An option as it was given. */
+struct given {
+    const char *name;
+    const char *value;
+    GError **error;
+};
+
+static bool parse_number(struct given given, uint64_t least, uint64_t most, uint64_t *number)
+{
+    return g_ascii_string_to_unsigned(given.value, 10, least, most, number, NULL) ||
+           fail(given.error, STATUS_FAILED,
+                "%s: '%s' is not a whole number from %" PRIu64 " to %" PRIu64, given.name,
+                given.value, least, most);
+}
+
+static bool parse_size(struct given given, uint64_t *bytes)
+{
+    static const char units[] = "kmgt";
+    g_autofree char *text = g_ascii_strdown(given.value, -1);
+    char *rest = text;
+    errno = 0;
+    uint64_t number = g_ascii_isdigit(*text) ? g_ascii_strtoull(text, &rest, 10) : 0;
+    const char *unit = *rest ? strchr(units, *rest) : NULL;
+    unsigned shift = unit ? 10 * (unsigned)(unit - units + 1) : 0;
+    const char *ending = unit ? rest + 1 : rest;
+
+    *bytes = number << shift;
+    if (rest != text && errno == 0 && *bytes >> shift == number &&
+        (!*ending || strcmp(ending, "b") == 0 || (unit && strcmp(ending, "ib") == 0)))
+        return true;
+    return fail(given.error, STATUS_FAILED,
+                "%s: '%s' is not a size; write it like 4096, 512M or 2G", given.name, given.value);
+}
+
+/* The index of the choice, or -1. */
+static int parse_choice(struct given given, const char *const *choices)
+{
+    for (int i = 0; choices[i]; i++)
+        if (g_ascii_strcasecmp(given.value, choices[i]) == 0)
+            return i;
+    g_autofree char *list = g_strjoinv(" or ", (char **)choices);
+    fail(given.error, STATUS_FAILED, "%s: '%s' is not known; choose %s", given.name, given.value,
+         list);
+    return -1;
+}
+
+static bool apply_value(struct options *options, enum option_id id, struct given given)
+{
+    struct speculation_options *speculation = &options->vm.speculation;
+    uint64_t number = 0;
+    int choice = 0;
+    switch (id) {
+    case OPTION_ENGINE:
+        choice = parse_choice(given, engine_names);
+        speculation->engine.kind = (enum engine_kind)choice;
+        return choice >= 0;
+    case OPTION_CPU:
+        choice = parse_choice(given, cpu_names);
+        speculation->engine.model = (enum cpu_model)choice;
+        return choice >= 0;
+    case OPTION_WORKERS:
+        if (!parse_number(given, 0, MAX_WORKERS, &number))
+            return false;
+        speculation->workers = (unsigned)number;
+        return true;
+    case OPTION_STATS:
+        options->stats_path = given.value;
+        return true;
+    case OPTION_AT:
+        options->vm.at = given.value;
+        return true;
+    case OPTION_ENV:
+        g_ptr_array_add(options->settings, (char *)given.value);
+        return (given.value[0] != '=' && strchr(given.value, '=')) ||
+               fail(given.error, STATUS_FAILED, "--env: '%s' is not of the form NAME=VALUE",
+                    given.value);
+    case OPTION_SEED:
+        return parse_number(given, 0, UINT64_MAX, &options->vm.kernel.seed);
+    case OPTION_MAX_INSTRUCTIONS:
+        return parse_number(given, 0, UINT64_MAX, &options->vm.max_instructions);
+    case OPTION_PERIOD:
+        return parse_number(given, 1, LONGEST_PERIOD, &speculation->period);
+    case OPTION_MEMORY_LIMIT:
+        return parse_size(given, &options->vm.kernel.memory_limit);
+    case OPTION_CACHE_LIMIT:
+        return parse_size(given, &speculation->cache_bytes);
+    default:
+        return learner_set_parse(given.value, &speculation->learners, given.error);
+    }
+}
+
+static void apply_switch(struct options *options, enum option_id id)
+{
+    bool *const switches[OPTION_COUNT] = {
+        [OPTION_PLAIN] = &options->vm.plain,
+        [OPTION_SUMMARY] = &options->summary,
+        [OPTION_VERIFY] = &options->vm.speculation.verify,
+        [OPTION_INHERIT_ENV] = &options->inherit_environment,
+        [OPTION_STRACE] = &options->vm.kernel.strace,
+        [OPTION_LOCKSTEP] = &options->vm.speculation.lockstep,
+    };
+    if (switches[id])
+        *switches[id] = true;
+    else
+        options->command = id == OPTION_HELP ? COMMAND_HELP : COMMAND_VERSION;
+}
+
+/* Takes the option at `*next`, and its value, and moves past them. */
+static bool parse_option(struct options *options, char ***next, GError **error)
+{
+    const char *text = strcmp(**next, "-h") == 0 ? "--help" : **next;
+    size_t length = strcspn(text, "=");
+    size_t id = 0;
+    while (id < OPTION_COUNT &&
+           (strlen(rows[id].name) != length || strncmp(text, rows[id].name, length) != 0))
+        id++;
+    if (id == OPTION_COUNT)
+        return fail(error, STATUS_FAILED, "there is no option %.*s; see `ascvm --help`",
+                    (int)length, text);
+
+    struct given given = {rows[id].name, text[length] ? text + length + 1 : NULL, error};
+    ++*next;
+    if (!rows[id].value) {
+        apply_switch(options, id);
+        return !given.value || fail(error, STATUS_FAILED, "%s takes no value; leave out '=%s'",
+                                    given.name, given.value);
+    }
+    if (!given.value && !**next)
+        return fail(error, STATUS_FAILED, "%s needs a value: %s %s", given.name, given.name,
+                    rows[id].value);
+    if (!given.value)
+        given.value = *(*next)++;
+    return apply_value(options, id, given);
+}
+
+bool options_parse(struct options *options, int argc, char **argv, GError **error)
+{
+    *options = (struct options){
+        .vm = {.kernel = {.memory_limit = UNLIMITED},
+               .speculation = {.workers = MIN(usable_cores() - 1, MAX_WORKERS),
+                               .cache_bytes = DEFAULT_CACHE_BYTES,
+                               .learners = learner_set_default()},
+               .max_instructions = UNLIMITED},
+        .settings = g_ptr_array_new(),
+    };
+    char **next = argv + (argc > 0);
+    if (*next && strcmp(*next, "run") == 0)
+        next++;
+    while (*next && (*next)[0] == '-' && (*next)[1] != '\0' && strcmp(*next, "--") != 0)
+        if (!parse_option(options, &next, error))
+            return false;
+    options->arguments = *next && strcmp(*next, "--") == 0 ? next + 1 : next;
+    return options->command != COMMAND_RUN || options->arguments[0] ||
+           fail(error, STATUS_FAILED, "no program was named; see `ascvm --help`");
+}
+
+void options_free(struct options *options)
+{
+    g_ptr_array_unref(options->settings);
+}
+
+char **options_environment(const struct options *options)
+{
+    static const char *const fixed[] = {"PATH=/usr/local/bin:/usr/bin:/bin", "TZ=UTC0", NULL};
+    char **environment = options->inherit_environment ? g_get_environ() : g_strdupv((char **)fixed);
+    for (guint i = 0; i < options->settings->len; i++) {
+        g_auto(GStrv) parts = g_strsplit(options->settings->pdata[i], "=", 2);
+        environment = g_environ_setenv(environment, parts[0], parts[1], true);
+    }
+    return environment;
+}

@@ -1,0 +1,278 @@
+#include "vm/linux/descriptors.h"
+
+#include <asm/termbits.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+struct descriptor *descriptor_at(const struct process *process, uint64_t number)
+{
+    return (uint32_t)number < process->descriptors->len
+               ? process->descriptors->pdata[(uint32_t)number]
+               : NULL;
+}
+
+static int64_t release(struct process *process, guint number)
+{
+    struct descriptor *descriptor = descriptor_at(process, number);
+    if (!descriptor)
+        return -EBADF;
+    int64_t result = HOST(process->kernel, close, WORD(descriptor->host));
+    if (descriptor->listing)
+        g_ptr_array_unref(descriptor->listing);
+    g_free(descriptor->path);
+    g_free(descriptor);
+    process->descriptors->pdata[number] = NULL;
+    return result;
+}
+
+static enum source source_of(struct kernel *kernel, int host)
+{
+    struct stat status = {0};
+    struct termios settings;
+    HOST(kernel, fstat, WORD(host), WORD(&status));
+    if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))
+        return SOURCE_PIPE;
+    if (!S_ISCHR(status.st_mode))
+        return SOURCE_FILE;
+    if (status.st_rdev == makedev(1, 8) || status.st_rdev == makedev(1, 9))
+        return SOURCE_RANDOM;
+    return HOST(kernel, ioctl, WORD(host), TCGETS, WORD(&settings)) == 0 ? SOURCE_TERMINAL
+                                                                         : SOURCE_FILE;
+}
+
+/* Uses the lowest free number from `lowest` on. */
+static int64_t install(struct process *process, struct descriptor descriptor, uint32_t lowest)
+{
+    uint32_t number = lowest;
+    while (descriptor_at(process, number))
+        number++;
+    if (number >= process->limits[RLIMIT_NOFILE][0]) {
+        HOST(process->kernel, close, WORD(descriptor.host));
+        g_free(descriptor.path);
+        return -EMFILE;
+    }
+    if (number >= process->descriptors->len)
+        g_ptr_array_set_size(process->descriptors, (gint)number + 1);
+    process->descriptors->pdata[number] = g_memdup2(&descriptor, sizeof descriptor);
+    return number;
+}
+
+int64_t descriptor_adopt(struct process *process, int64_t host, bool close_on_exec)
+{
+    if (host < 0)
+        return host;
+    return install(process,
+                   (struct descriptor){.host = (int)host,
+                                       .close_on_exec = close_on_exec,
+                                       .source = source_of(process->kernel, (int)host)},
+                   0);
+}
+
+static int64_t duplicate(struct process *process, const struct descriptor *original,
+                         uint32_t lowest, bool close_on_exec)
+{
+    int64_t host = HOST(process->kernel, fcntl, WORD(original->host), F_DUPFD_CLOEXEC, 3);
+    if (host < 0)
+        return host;
+    return install(process,
+                   (struct descriptor){.host = (int)host,
+                                       .source = original->source,
+                                       .close_on_exec = close_on_exec,
+                                       .output_stream = original->output_stream,
+                                       .path = g_strdup(original->path)},
+                   lowest);
+}
+
+void descriptors_open(struct process *process)
+{
+    struct kernel *kernel = process->kernel;
+    struct rlimit limit;
+    /* ascvm's own files must not use up the guest's allowance. */
+    if (HOST(kernel, getrlimit, RLIMIT_NOFILE, WORD(&limit)) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        HOST(kernel, setrlimit, RLIMIT_NOFILE, WORD(&limit));
+    }
+    process->descriptors = g_ptr_array_new();
+    for (int stream = 0; stream < 3; stream++) {
+        struct descriptor own = {
+            .host = stream, .source = source_of(kernel, stream), .output_stream = stream > 0};
+        if (!kernel->options.closed_streams[stream])
+            duplicate(process, &own, (uint32_t)stream, false);
+    }
+}
+
+void descriptors_close(struct process *process)
+{
+    for (guint number = 0; number < process->descriptors->len; number++)
+        release(process, number);
+    g_ptr_array_unref(process->descriptors);
+}
+
+int64_t sys_close(struct call *call)
+{
+    return release(call->process, (guint)call->argument[0]);
+}
+
+int64_t sys_close_range(struct call *call)
+{
+    const uint64_t only_on_exec = 4;
+    struct process *process = call->process;
+    for (guint number = (guint)call->argument[0];
+         number <= (guint)call->argument[1] && number < process->descriptors->len; number++) {
+        if (!(call->argument[2] & only_on_exec))
+            release(process, number);
+        else if (descriptor_at(process, number))
+            descriptor_at(process, number)->close_on_exec = true;
+    }
+    return 0;
+}
+
+int64_t sys_dup(struct call *call)
+{
+    const struct descriptor *original = descriptor_at(call->process, call->argument[0]);
+    uint32_t number = (uint32_t)call->argument[1];
+    if (!original || (call->number != SYS_dup && number >= call->process->limits[RLIMIT_NOFILE][0]))
+        return -EBADF;
+    if (call->number == SYS_dup)
+        return duplicate(call->process, original, 0, false);
+    if (number == (uint32_t)call->argument[0])
+        return call->number == SYS_dup2 ? (int64_t)number : -EINVAL;
+    release(call->process, number);
+    return duplicate(call->process, original, number,
+                     call->number == SYS_dup3 && (call->argument[2] & O_CLOEXEC));
+}
+
+/* Passes on a request whose third argument points to a structure of a known size. */
+static int64_t exchange(struct call *call, int host, size_t size, bool answers)
+{
+    guest_addr address = call->argument[2];
+    struct memory *memory = call->process->memory;
+    const uint8_t *bytes =
+        answers ? memory_writable(memory, address, size) : memory_readable(memory, address, size);
+    if (!bytes)
+        return -EFAULT;
+    return host_call(call->kernel, call->number,
+                     (const uint64_t[6]){WORD(host), call->argument[1], WORD(bytes)});
+}
+
+int64_t sys_fcntl(struct call *call)
+{
+    struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
+    int request = (int)call->argument[1];
+    uint64_t value = call->argument[2];
+    if (!descriptor)
+        return -EBADF;
+    switch (request) {
+    case F_DUPFD:
+    case F_DUPFD_CLOEXEC:
+        if ((uint32_t)value >= call->process->limits[RLIMIT_NOFILE][0])
+            return -EINVAL;
+        return duplicate(call->process, descriptor, (uint32_t)value, request == F_DUPFD_CLOEXEC);
+    case F_GETFD:
+        return descriptor->close_on_exec;
+    case F_SETFD:
+        descriptor->close_on_exec = value & FD_CLOEXEC;
+        return 0;
+    case F_SETFL:
+        return HOST(call->kernel, fcntl, WORD(descriptor->host), F_SETFL,
+                    value & ~(uint64_t)O_ASYNC);
+    case F_GETFL:
+    case F_GETPIPE_SZ:
+    case F_SETPIPE_SZ:
+        return HOST(call->kernel, fcntl, WORD(descriptor->host), WORD(request), value);
+    case F_GETLK:
+    case F_OFD_GETLK:
+        return exchange(call, descriptor->host, sizeof(struct flock), true);
+    case F_SETLK:
+    case F_SETLKW:
+    case F_OFD_SETLK:
+    case F_OFD_SETLKW:
+        return exchange(call, descriptor->host, sizeof(struct flock), false);
+    default:
+        return -EINVAL;
+    }
+}
+
+int64_t sys_ioctl(struct call *call)
+{
+    struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
+    uint32_t request = (uint32_t)call->argument[1];
+    const int group = GUEST_PID;
+    if (!descriptor)
+        return -EBADF;
+    switch (request) {
+    case FIOCLEX:
+    case FIONCLEX:
+        descriptor->close_on_exec = request == FIOCLEX;
+        return 0;
+    case TCGETS:
+    case TCSETS:
+    case TCSETSW:
+    case TCSETSF:
+        return exchange(call, descriptor->host, sizeof(struct termios), request == TCGETS);
+    case TIOCGWINSZ:
+        return exchange(call, descriptor->host, sizeof(struct winsize), true);
+    case FIONREAD:
+    case FIONBIO:
+        call->kernel->depends_on_timing |= descriptor->source != SOURCE_FILE;
+        return exchange(call, descriptor->host, sizeof(int), request == FIONREAD);
+    case TIOCGPGRP:
+        return descriptor->source == SOURCE_TERMINAL
+                   ? copy_out(call, call->argument[2], &group, sizeof group)
+                   : -ENOTTY;
+    default:
+        return -ENOTTY;
+    }
+}
+
+int64_t sys_pipe(struct call *call)
+{
+    uint64_t flags = call->number == SYS_pipe2 ? call->argument[1] : 0;
+    int ends[2];
+    if (!memory_writable(call->process->memory, call->argument[0], sizeof ends))
+        return -EFAULT;
+    int64_t result = HOST(call->kernel, pipe2, WORD(ends), flags | O_CLOEXEC);
+    if (result < 0)
+        return result;
+    /* Only the guest holds the other end, so nothing here depends on timing. */
+    for (size_t i = 0; i < 2; i++)
+        ends[i] = (int)install(
+            call->process, (struct descriptor){.host = ends[i], .close_on_exec = flags & O_CLOEXEC},
+            0);
+    if (ends[1] >= 0)
+        return copy_out(call, call->argument[0], ends, sizeof ends);
+    release(call->process, (guint)ends[0]);
+    return -EMFILE;
+}
+
+int64_t sys_poll(struct call *call)
+{
+    uint32_t count = (uint32_t)call->argument[1];
+    int timeout = (int)call->argument[2];
+    bool outside = false;
+    if (count > MAX_DESCRIPTORS)
+        return -EINVAL;
+    size_t size = count * sizeof(struct pollfd);
+    g_autofree struct pollfd *asked = g_malloc(size + 1);
+    if (copy_in(call, call->argument[0], asked, size) < 0)
+        return -EFAULT;
+
+    g_autofree struct pollfd *host = g_memdup2(asked, size + 1);
+    for (size_t i = 0; i < count; i++) {
+        const struct descriptor *descriptor = descriptor_at(call->process, WORD(asked[i].fd));
+        host[i].fd = descriptor ? descriptor->host : asked[i].fd < 0 ? -1 : INT_MAX;
+        outside |= descriptor && descriptor->source != SOURCE_FILE && (asked[i].events & POLLIN);
+    }
+    int64_t ready =
+        HOST(call->kernel, poll, WORD(host), count, WORD(outside || timeout < 0 ? timeout : 0));
+    call->kernel->depends_on_timing |= outside && timeout >= 0;
+    if (ready == 0)
+        kernel_sleep(call->kernel, (uint64_t)timeout * 1000000);
+    for (size_t i = 0; i < count; i++)
+        asked[i].revents = host[i].revents;
+    return copy_out(call, call->argument[0], asked, size) < 0 ? -EFAULT : ready;
+}

@@ -1,0 +1,39 @@
+/* vm/speculate/events.h - the one stream from which statistics are made. */
+#ifndef ASCVM_VM_SPECULATE_EVENTS_H
+#define ASCVM_VM_SPECULATE_EVENTS_H
+
+#include "state/address.h"
+
+enum event_kind {
+    EVENT_MAIN_RAN, /* the main run executed `instructions` in `nanoseconds` */
+    EVENT_JOB_DONE, /* a worker did */
+    EVENT_HIT,      /* the main run skipped `instructions` */
+    EVENT_MISS,     /* a job came to nothing */
+    EVENT_STITCHED,
+};
+
+struct event {
+    enum event_kind kind;
+    uint64_t instructions;
+    uint64_t nanoseconds;
+};
+
+struct tally {
+    uint64_t hits;
+    uint64_t misses;
+    uint64_t stitched;
+    uint64_t instructions_skipped;
+    uint64_t main_instructions;
+    uint64_t main_nanoseconds;
+    uint64_t worker_instructions;
+    uint64_t worker_nanoseconds;
+};
+
+void tally_add(struct tally *tally, struct event event);
+
+/* What workers executed that the main run did not skip. */
+uint64_t tally_instructions_wasted(const struct tally *tally);
+/* A worker's instructions per second over the main run's; 0 if no worker ran. */
+double tally_worker_efficiency(const struct tally *tally);
+
+#endif

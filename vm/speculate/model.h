@@ -1,0 +1,63 @@
+/* vm/speculate/model.h - what is known about one loop's state: which words change from one
+ * *unit* (a fixed number of arrivals) to the next, and how a worker can do without each.
+ *
+ * It starts from the words that differ between three snapshots, and learns the rest from entries:
+ * which words they read, and where they were wrong. A word that cannot be predicted is tried as a
+ * fold, then as a replay, then left to a run-in.
+ */
+#ifndef ASCVM_VM_SPECULATE_MODEL_H
+#define ASCVM_VM_SPECULATE_MODEL_H
+
+#include "learners/predictor.h"
+#include "vm/speculate/job.h"
+#include "vm/speculate/snapshot.h"
+
+enum { FIRST_SNAPSHOTS = 3, MAX_CULPRITS = 8 };
+
+struct model;
+
+struct model *model_create(struct learner_set learners);
+void model_destroy(struct model *model);
+
+/* Records the state at a unit's start. Units increase. `memory` supplies words that the snapshot
+ * lacks. Returns true if the loop seems to have started over. */
+bool model_observe(struct model *model, uint64_t unit, const struct snapshot *snapshot,
+                   const struct state *state);
+
+enum readiness {
+    MODEL_LEARNING, /* it needs more units in a row */
+    MODEL_STUCK,    /* some word has defeated everything so far, though more units may help */
+    MODEL_HOPELESS,
+    MODEL_READY,
+};
+
+enum readiness model_readiness(struct model *model);
+bool model_needs_run_in(const struct model *model);
+/* True if it has to see every unit, and can look only a short way ahead. */
+bool model_is_stepwise(const struct model *model);
+
+/* Sets the job's registers, guesses and plan for the start of `unit`. */
+void model_fill_job(struct model *model, uint64_t unit, struct job *job);
+
+/* Each returns true if the model changed in a way that may help. `entry` may be NULL. */
+bool model_learn_from_result(struct model *model, const struct carry_plan *plan,
+                             struct segment_result result, const struct entry *entry);
+bool model_learn_from_miss(struct model *model, const struct entry *entry,
+                           const struct state *state);
+
+/* The cells of memory that tell its entries apart. `cells` has room for 2 * ROW_WORDS. */
+size_t model_key_cells(const struct model *model, guest_addr *cells);
+
+struct model_summary {
+    uint64_t bits_changed;
+    uint64_t bits_predicted;
+    uint32_t words_folded;
+    uint32_t words_replayed;
+    uint32_t culprit_count;
+    guest_addr culprits[MAX_CULPRITS]; /* words that were mispredicted, and still may be */
+    const char *learners[ROW_WORDS];   /* the champions of changing words, each once; then NULL */
+};
+
+struct model_summary model_summarize(const struct model *model);
+
+#endif

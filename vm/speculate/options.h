@@ -1,0 +1,22 @@
+/* vm/speculate/options.h - what the user can say about speculation. None of it can change a run. */
+#ifndef ASCVM_VM_SPECULATE_OPTIONS_H
+#define ASCVM_VM_SPECULATE_OPTIONS_H
+
+#include "learners/predictor.h"
+#include "vm/engine/engine.h"
+
+enum { MAX_WORKERS = 256 };
+
+struct speculation_options {
+    struct engine_config engine;
+    unsigned workers;
+    uint64_t cache_bytes;
+    struct learner_set learners;
+    guest_addr at;   /* 0 leaves the choice to the recognizer */
+    uint64_t period; /* 0 leaves it to the scheduler */
+    bool verify;
+    /* Short segments of a fixed length, always waited for, so that hits do not depend on timing. */
+    bool lockstep;
+};
+
+#endif

@@ -1,0 +1,78 @@
+#include "vm/speculate/pace.h"
+
+#include "vm/speculate/clock.h"
+
+#include <glib.h>
+
+#define SHORTEST_STINT MICROSECONDS(250)
+#define LONGEST_STINT MILLISECONDS(24)
+#define LEAST_MEASURED_TIME MICROSECONDS(100)
+
+/* On average half a stint is lost when a loop ends, so a stint is a small part of its life. */
+enum { STINTS_PER_LIFE = 16, STINTS_PER_VISIT = 8 };
+
+struct pace pace_start(uint64_t gap, double main_speed)
+{
+    return (struct pace){.instructions_per_arrival = (double)MAX(gap, 1),
+                         .main_speed = main_speed,
+                         .stint = SHORTEST_STINT,
+                         .longest_stint = LONGEST_STINT};
+}
+
+static double blend(double old, double measured)
+{
+    return old == 0 ? measured : (old + measured) / 2;
+}
+
+void pace_main_ran(struct pace *pace, uint64_t instructions, uint64_t arrivals,
+                   uint64_t nanoseconds)
+{
+    pace->instructions += instructions;
+    pace->arrivals += arrivals;
+    pace->nanoseconds += nanoseconds;
+    if (pace->nanoseconds < LEAST_MEASURED_TIME || pace->arrivals == 0)
+        return;
+    pace->main_speed =
+        blend(pace->main_speed, (double)pace->instructions / (double)pace->nanoseconds);
+    pace->instructions_per_arrival =
+        blend(pace->instructions_per_arrival, (double)pace->instructions / (double)pace->arrivals);
+    pace->instructions = pace->arrivals = pace->nanoseconds = 0;
+}
+
+void pace_worker_ran(struct pace *pace, uint64_t instructions, uint64_t nanoseconds, bool cut_short)
+{
+    pace->worker_speed =
+        blend(pace->worker_speed, (double)instructions / (double)MAX(nanoseconds, 1));
+    /* A worker that cannot go on, at a system call or with a full entry, should not idle long. */
+    pace->longest_stint =
+        cut_short ? MAX(nanoseconds, pace->stint / 2) : pace->longest_stint * 5 / 4;
+    pace->longest_stint = CLAMP(pace->longest_stint, SHORTEST_STINT, LONGEST_STINT);
+}
+
+void pace_after_hit(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time)
+{
+    uint64_t longest = MIN(pace->longest_stint, time_in_loop / STINTS_PER_LIFE);
+    if (visit_time != 0)
+        longest = MIN(longest, visit_time / STINTS_PER_VISIT);
+    pace->stint = MAX(MIN(2 * pace->stint, longest), SHORTEST_STINT);
+}
+
+void pace_after_miss(struct pace *pace)
+{
+    pace->stint = MAX(pace->stint / 4, SHORTEST_STINT);
+}
+
+static uint64_t arrivals_at(const struct pace *pace, double speed)
+{
+    return (uint64_t)((double)pace->stint * speed / pace->instructions_per_arrival);
+}
+
+uint64_t pace_main_arrivals(const struct pace *pace)
+{
+    return arrivals_at(pace, pace->main_speed);
+}
+
+uint64_t pace_worker_arrivals(const struct pace *pace)
+{
+    return arrivals_at(pace, pace->worker_speed == 0 ? pace->main_speed / 2 : pace->worker_speed);
+}

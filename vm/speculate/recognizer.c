@@ -1,0 +1,159 @@
+#include "vm/speculate/recognizer.h"
+
+enum {
+    SNAPSHOT_GAP = 16384,         /* closer arrivals are sampled again, further apart */
+    FRESH_INSTRUCTIONS = 1 << 19, /* a loop that reported this recently may still be running */
+    LEAST_BACKOFF = 1 << 21,
+    MAX_DOUBLINGS = 12,
+};
+
+struct recognizer {
+    struct engine *engine;
+    GHashTable *by_head;
+    GPtrArray *loops;
+    GPtrArray *candidates;
+    bool surveying;
+};
+
+static void probe(struct recognizer *recognizer, struct loop *loop)
+{
+    loop->probed = true;
+    engine_probe(recognizer->engine, loop->head);
+}
+
+struct loop *recognizer_loop(struct recognizer *recognizer, guest_addr head)
+{
+    struct loop *loop = g_hash_table_lookup(recognizer->by_head, GSIZE_TO_POINTER(head));
+    if (!loop) {
+        loop = g_new0(struct loop, 1);
+        loop->head = head;
+        g_hash_table_insert(recognizer->by_head, GSIZE_TO_POINTER(head), loop);
+        g_ptr_array_add(recognizer->loops, loop);
+        if (recognizer->surveying)
+            probe(recognizer, loop);
+    }
+    return loop;
+}
+
+static void on_loop_found(void *recognizer, guest_addr head)
+{
+    recognizer_loop(recognizer, head);
+}
+
+static void free_loop(gpointer pointer)
+{
+    struct loop *loop = pointer;
+    if (loop->model)
+        model_destroy(loop->model);
+    g_free(loop->snapshots);
+    g_free(loop);
+}
+
+struct recognizer *recognizer_create(struct engine *engine)
+{
+    struct recognizer *recognizer = g_new(struct recognizer, 1);
+    *recognizer =
+        (struct recognizer){engine, g_hash_table_new(NULL, NULL),
+                            g_ptr_array_new_with_free_func(free_loop), g_ptr_array_new(), false};
+    engine_report_loops(engine, on_loop_found, recognizer);
+    return recognizer;
+}
+
+void recognizer_destroy(struct recognizer *recognizer)
+{
+    engine_report_loops(recognizer->engine, NULL, NULL);
+    g_hash_table_unref(recognizer->by_head);
+    g_ptr_array_unref(recognizer->candidates);
+    g_ptr_array_unref(recognizer->loops);
+    g_free(recognizer);
+}
+
+const GPtrArray *recognizer_loops(const struct recognizer *recognizer)
+{
+    return recognizer->loops;
+}
+
+void recognizer_survey_one(struct recognizer *recognizer, struct loop *loop, uint64_t now,
+                           const struct loop *current)
+{
+    if (!loop->probed && loop != current && loop->retry_at <= now) {
+        loop->reports = 0;
+        probe(recognizer, loop);
+    }
+}
+
+void recognizer_survey(struct recognizer *recognizer, uint64_t now, const struct loop *current)
+{
+    recognizer->surveying = true;
+    for (guint i = 0; i < recognizer->loops->len; i++)
+        recognizer_survey_one(recognizer, recognizer->loops->pdata[i], now, current);
+}
+
+static void take_snapshot(struct loop *loop, const struct state *state)
+{
+    if (loop->reports > 0 && loop->gap < SNAPSHOT_GAP) {
+        g_free(g_steal_pointer(&loop->snapshots));
+        return;
+    }
+    if (!loop->snapshots)
+        loop->snapshots = g_new(struct snapshot, FIRST_SNAPSHOTS);
+    snapshot_take(&loop->snapshots[loop->reports], state);
+}
+
+struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
+                               uint64_t now)
+{
+    struct loop *loop = recognizer_loop(recognizer, state->registers.rip);
+    loop->probed = false;
+    if (!loop->proven) {
+        /* The smaller gap, since the other may span the time between two visits. */
+        if (loop->reports > 0)
+            loop->gap = MIN(loop->reports > 1 ? loop->gap : UINT64_MAX, now - loop->last_report);
+        take_snapshot(loop, state);
+        loop->reports++;
+    }
+    loop->last_report = now;
+    if (!loop->proven && loop->reports < FIRST_SNAPSHOTS) {
+        probe(recognizer, loop);
+        return NULL;
+    }
+    if (!g_ptr_array_find(recognizer->candidates, loop, NULL))
+        g_ptr_array_add(recognizer->candidates, loop);
+    return loop;
+}
+
+struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap)
+{
+    struct loop *best = NULL;
+    for (guint i = recognizer->candidates->len; i-- > 0;) {
+        struct loop *loop = recognizer->candidates->pdata[i];
+        if (now - loop->last_report > MAX(2 * loop->gap, FRESH_INSTRUCTIONS)) {
+            g_free(g_steal_pointer(&loop->snapshots));
+            g_ptr_array_remove_index_fast(recognizer->candidates, i);
+        } else if ((loop->proven || loop->gap <= largest_gap) && (!best || loop->gap > best->gap)) {
+            best = loop;
+        }
+    }
+    return best;
+}
+
+void recognizer_adopt(struct recognizer *recognizer, struct loop *loop)
+{
+    g_ptr_array_remove_fast(recognizer->candidates, loop);
+    engine_remove_probe(recognizer->engine, loop->head);
+    loop->probed = false;
+}
+
+void recognizer_release(struct recognizer *recognizer, struct loop *loop, bool failed, uint64_t now,
+                        uint64_t length)
+{
+    g_free(g_steal_pointer(&loop->snapshots));
+    if (failed) {
+        loop->proven = false;
+        loop->retry_at =
+            now + (MAX(length, LEAST_BACKOFF) << MIN(2 * loop->failures + 1, MAX_DOUBLINGS));
+        loop->failures++;
+    } else if (loop->proven) {
+        probe(recognizer, loop);
+    }
+}

@@ -1,0 +1,61 @@
+/* vm/speculate/recognizer.h - finds the loops that are running now, with no symbols or hints.
+ *
+ * The target of every backward branch is a candidate. In a *survey* each is probed, reports its
+ * next three arrivals, and falls silent, so inner loops cost a few stops and outer ones show up
+ * when they have come round twice. The best candidate is the one with the most work per arrival
+ * that has not failed lately.
+ */
+#ifndef ASCVM_VM_SPECULATE_RECOGNIZER_H
+#define ASCVM_VM_SPECULATE_RECOGNIZER_H
+
+#include "vm/speculate/model.h"
+
+/* Times are instruction counts. */
+struct loop {
+    guest_addr head;
+    uint64_t gap; /* between arrivals */
+    uint64_t last_report;
+    unsigned reports;           /* in this survey */
+    struct snapshot *snapshots; /* taken at those reports, if they were far apart */
+    bool probed;
+    bool proven; /* it has paid off, so one report is enough */
+    unsigned failures;
+    uint64_t retry_at;
+
+    /* The scheduler's, kept from one visit to the next. */
+    struct model *model;
+    uint64_t period;
+    uint64_t next_unit;
+    uint64_t time_spent; /* nanoseconds */
+    uint64_t visit_time; /* of the last whole visit; 0 if unknown */
+    uint64_t hits;
+    uint64_t misses;
+    uint64_t instructions_skipped;
+};
+
+struct recognizer;
+
+struct recognizer *recognizer_create(struct engine *engine);
+void recognizer_destroy(struct recognizer *recognizer);
+
+/* The record for `head`, made if need be. */
+struct loop *recognizer_loop(struct recognizer *recognizer, guest_addr head);
+/* All of them, as a borrowed array. */
+const GPtrArray *recognizer_loops(const struct recognizer *recognizer);
+
+/* Probes every loop but `current` that is not waiting out a failure. */
+void recognizer_survey(struct recognizer *recognizer, uint64_t now, const struct loop *current);
+void recognizer_survey_one(struct recognizer *recognizer, struct loop *loop, uint64_t now,
+                           const struct loop *current);
+/* For STOP_PROBE. Returns the loop if that made it a candidate. */
+struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
+                               uint64_t now);
+/* Of the candidates that seem to be running, the one with the largest gap up to `largest_gap`. */
+struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap);
+
+void recognizer_adopt(struct recognizer *recognizer, struct loop *loop);
+/* `length` is how long it was tried. */
+void recognizer_release(struct recognizer *recognizer, struct loop *loop, bool failed, uint64_t now,
+                        uint64_t length);
+
+#endif

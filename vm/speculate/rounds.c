@@ -1,0 +1,223 @@
+/* vm/speculate/rounds.c - hands jobs to the workers and takes their entries back. */
+#include "vm/speculate/scheduler.h"
+
+#include "vm/speculate/clock.h"
+
+enum {
+    LOCKSTEP_UNITS = 4,
+    UNITS_PER_RUN_IN = 6,    /* a run-in is thrown away, so it must be a small part of a job */
+    MAX_STEPWISE_UNITS = 64, /* each one costs the main run a prediction */
+    OPEN_END = 4,            /* how many stints the last job may cover */
+    LARGE_UNIT = 1 << 18,    /* instructions; too many to track without frozen pages */
+    MANY_LINES_ONLY_READ = 1024,
+};
+
+/* Copying costs the main run time, and few large entries are ever used twice. */
+#define LARGEST_KEPT_ENTRY KIB(64)
+#define LARGEST_STITCHED_ENTRY KIB(512)
+#define LOCKSTEP_PATIENCE SECONDS(20)
+#define YIELD_PATIENCE MILLISECONDS(10)
+
+void rounds_close(struct assignment *assignment)
+{
+    entry_unref(g_steal_pointer(&assignment->kept));
+    assignment->status = UNASSIGNED;
+}
+
+uint64_t rounds_next_start(const struct scheduler *scheduler)
+{
+    uint64_t start = UNLIMITED;
+    for (unsigned i = 0; i < scheduler->options.workers; i++)
+        if (scheduler->assignments[i].status != UNASSIGNED)
+            start = MIN(start, scheduler->assignments[i].start);
+    return start;
+}
+
+void rounds_drop(struct scheduler *scheduler, uint64_t position)
+{
+    for (unsigned i = 0; i < scheduler->options.workers; i++) {
+        struct assignment *assignment = &scheduler->assignments[i];
+        if (assignment->status == UNASSIGNED || assignment->start >= position)
+            continue;
+        if (assignment->status == RUNNING)
+            pool_request(scheduler->pool, i, JOB_CANCEL);
+        rounds_close(assignment);
+    }
+}
+
+static void count_result(struct scheduler *scheduler, unsigned worker,
+                         const struct job_result *result)
+{
+    if (result && scheduler->assignments[worker].result_uncounted) {
+        scheduler->assignments[worker].result_uncounted = false;
+        tally_add(&scheduler->tally,
+                  (struct event){EVENT_JOB_DONE, result->instructions, result->nanoseconds});
+    }
+}
+
+static void keep(struct scheduler *scheduler, struct entry *entry)
+{
+    guest_addr cells[2 * ROW_WORDS];
+    cache_insert(scheduler->cache, entry, cells,
+                 model_key_cells(scheduler->trial.loop->model, cells));
+}
+
+static void receive(struct scheduler *scheduler, unsigned worker, const struct job_result *result)
+{
+    struct trial *trial = &scheduler->trial;
+    struct assignment *assignment = &scheduler->assignments[worker];
+    const struct entry *entry =
+        result->segment.outcome == SEGMENT_COMPLETE ? pool_entry(scheduler->pool, worker) : NULL;
+
+    count_result(scheduler, worker, result);
+    assignment->status = DONE;
+    assignment->entry = entry;
+    assignment->taught_something =
+        model_learn_from_result(trial->loop->model, &assignment->plan, result->segment, entry);
+    if (!entry)
+        return;
+    pace_worker_ran(&trial->pace, result->instructions, result->nanoseconds, result->cut_short);
+    trial->wants_refreeze = entry->equal_count > entry->write_count + MANY_LINES_ONLY_READ;
+    if (entry->step_count == 0 &&
+        entry_size(entry) <=
+            (scheduler->options.workers > 1 ? LARGEST_STITCHED_ENTRY : LARGEST_KEPT_ENTRY)) {
+        struct entry_parts parts = entry_parts(entry);
+        assignment->kept = entry_create(&parts);
+        keep(scheduler, assignment->kept);
+    }
+}
+
+static void stitch_neighbours(struct scheduler *scheduler)
+{
+    for (unsigned i = 0; i + 1 < scheduler->options.workers; i++) {
+        struct assignment *first = &scheduler->assignments[i];
+        struct assignment *second = first + 1;
+        if (first->kept && second->kept && !first->handed_to_stitcher &&
+            !second->handed_to_stitcher && first->start > scheduler->trial.position &&
+            first->start + first->kept->header.arrivals == second->start) {
+            first->handed_to_stitcher = second->handed_to_stitcher = true;
+            stitcher_submit(scheduler->stitcher, first->kept, second->kept);
+        }
+    }
+}
+
+void rounds_collect(struct scheduler *scheduler)
+{
+    for (unsigned i = 0; i < scheduler->options.workers; i++) {
+        if (scheduler->assignments[i].status != RUNNING)
+            continue;
+        const struct job_result *result =
+            pool_result(scheduler->pool, i, scheduler->options.lockstep ? LOCKSTEP_PATIENCE : 0);
+        if (result)
+            receive(scheduler, i, result);
+    }
+    stitch_neighbours(scheduler);
+    for (struct entry *joined = NULL;
+         (joined = stitcher_poll(scheduler->stitcher, scheduler->options.lockstep));
+         entry_unref(joined)) {
+        tally_add(&scheduler->tally, (struct event){.kind = EVENT_STITCHED});
+        keep(scheduler, joined);
+    }
+}
+
+struct assignment *rounds_finish_here(struct scheduler *scheduler)
+{
+    for (unsigned i = 0; i < scheduler->options.workers; i++) {
+        struct assignment *assignment = &scheduler->assignments[i];
+        if (assignment->status == UNASSIGNED || assignment->start != scheduler->trial.position)
+            continue;
+        if (assignment->status == RUNNING && pool_has_started(scheduler->pool, i)) {
+            pool_request(scheduler->pool, i, JOB_YIELD);
+            const struct job_result *result =
+                pool_result(scheduler->pool, i, MAX(YIELD_PATIENCE, scheduler->trial.pace.stint));
+            if (result)
+                receive(scheduler, i, result);
+        }
+        return assignment->status == DONE ? assignment : NULL;
+    }
+    return NULL;
+}
+
+/* Freezing costs the main run a fault for each page it goes on to write, so a loop first has to
+ * show promise. It is repeated, ever more rarely, if workers read much that has thawed. */
+static void freeze_if_due(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    bool promising =
+        trial->loop->hits > 0 ||
+        trial->pace.instructions_per_arrival * (double)trial->loop->period >= LARGE_UNIT;
+    if (trial->frozen ? !trial->wants_refreeze || trial->rounds < trial->refreeze_round
+                      : !promising)
+        return;
+    memory_freeze(scheduler->state->memory);
+    trial->frozen = true;
+    trial->wants_refreeze = false;
+    trial->refreeze_round = 4 * trial->rounds + 4;
+    for (unsigned i = 0; i < scheduler->options.workers; i++)
+        scheduler->assignments[i].has_stale_habits = true;
+}
+
+/* The main run's stint and each worker's, in units. */
+static void size_round(const struct scheduler *scheduler, uint64_t *lead, uint64_t *length)
+{
+    const struct trial *trial = &scheduler->trial;
+    const struct model *model = trial->loop->model;
+    uint64_t least = model_needs_run_in(model) ? UNITS_PER_RUN_IN : 1;
+    uint64_t most = model_is_stepwise(model)
+                        ? MAX(MAX_STEPWISE_UNITS / scheduler->options.workers, least)
+                        : UINT32_MAX;
+    uint64_t main_arrivals = pace_main_arrivals(&trial->pace);
+
+    *lead = CLAMP(main_arrivals / trial->loop->period, least, most);
+    /* A little short, so that all but the last job are done and stitched in time. */
+    *length = MAX(*lead * pace_worker_arrivals(&trial->pace) / MAX(main_arrivals, 1) * 7 / 8, 1);
+    if (scheduler->options.lockstep)
+        *lead = *length = LOCKSTEP_UNITS;
+}
+
+static void assign(struct scheduler *scheduler, unsigned worker, struct job *job, uint64_t unit,
+                   uint64_t length)
+{
+    const struct trial *trial = &scheduler->trial;
+    const struct loop *loop = trial->loop;
+    struct assignment *assignment = &scheduler->assignments[worker];
+    bool run_in = model_needs_run_in(loop->model);
+
+    count_result(scheduler, worker, pool_result(scheduler->pool, worker, 0));
+    model_fill_job(loop->model, unit - run_in, job);
+    job->run_in = run_in ? loop->period : 0;
+    job->arrivals = length * loop->period;
+    job->budget =
+        (uint64_t)(trial->pace.instructions_per_arrival * (double)job->arrivals) * OPEN_END +
+        LARGE_UNIT;
+    job->forget_habits = assignment->has_stale_habits;
+    *assignment = (struct assignment){.status = RUNNING,
+                                      .start = unit * loop->period,
+                                      .plan = job->plan,
+                                      .result_uncounted = true};
+    pool_submit(scheduler->pool, worker);
+}
+
+void rounds_dispatch(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    const uint64_t period = trial->loop->period;
+    const unsigned workers = scheduler->options.workers;
+    uint64_t lead = 0;
+    uint64_t length = 0;
+
+    freeze_if_due(scheduler);
+    size_round(scheduler, &lead, &length);
+    uint64_t unit = (trial->position + period - 1) / period + lead;
+    for (unsigned i = 0; i < workers; i++) {
+        if (scheduler->options.lockstep && scheduler->assignments[i].result_uncounted)
+            pool_result(scheduler->pool, i, LOCKSTEP_PATIENCE);
+        struct job *job = pool_claim(scheduler->pool, i);
+        if (!job)
+            continue;
+        bool open_ended = i == workers - 1 && !scheduler->options.lockstep;
+        assign(scheduler, i, job, unit, open_ended ? OPEN_END * (lead + 1) : length);
+        unit += length;
+    }
+    trial->rounds++;
+}

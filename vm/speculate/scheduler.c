@@ -1,0 +1,283 @@
+#include "vm/speculate/scheduler.h"
+
+#include "vm/speculate/clock.h"
+
+enum {
+    UNIT_INSTRUCTIONS = 1 << 15, /* enough that stopping once a unit costs little */
+    LEAST_ABSENCE = 1 << 18,     /* instructions without an arrival that end a loop */
+    ABSENT_GAPS = 8,
+    LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
+    MAX_FAILED_ROUNDS = 20,
+    MAX_BARREN_ROUNDS = 5,
+    WINDOW_ROUNDS = 32, /* over which a loop must gain time */
+    LEAST_LEARNING_UNITS = 10,
+    MOST_LEARNING_UNITS = 1024,
+    LEARNING_INSTRUCTIONS = 1 << 23, /* doubled with each failure */
+};
+
+void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
+                    struct state *state, struct engine *engine)
+{
+    *scheduler = (struct scheduler){
+        .options = *options,
+        .state = state,
+        .committer = {state, engine, options->verify, g_array_new(false, false, sizeof(uint64_t)),
+                      NULL},
+        .pool = pool_create(options->workers, state->memory, options->engine),
+        .cache = cache_create(options->cache_bytes),
+        .stitcher = stitcher_create(),
+        .assignments = g_new0(struct assignment, options->workers),
+    };
+}
+
+void scheduler_close(struct scheduler *scheduler)
+{
+    rounds_drop(scheduler, UNLIMITED);
+    pool_destroy(scheduler->pool);
+    stitcher_destroy(scheduler->stitcher);
+    cache_destroy(scheduler->cache);
+    g_array_unref(scheduler->committer.scratch);
+    g_clear_error(&scheduler->committer.failure);
+    g_free(scheduler->assignments);
+}
+
+/* A power of two, so that a counter's low bits stand still from unit to unit. */
+static uint64_t period_for(uint64_t gap)
+{
+    uint64_t period = 1;
+    while (2 * period * MAX(gap, 1) <= UNIT_INSTRUCTIONS)
+        period *= 2;
+    return period;
+}
+
+void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
+{
+    const struct tally *tally = &scheduler->tally;
+    if (loop->model && !loop->proven)
+        model_destroy(g_steal_pointer(&loop->model));
+    if (!loop->model) {
+        loop->model = model_create(scheduler->options.learners);
+        loop->period =
+            scheduler->options.period ? scheduler->options.period : period_for(loop->gap);
+    }
+    /* The recognizer's snapshots spare a slow loop two iterations of watching. */
+    for (size_t i = 0;
+         at_its_report && loop->snapshots && loop->period == 1 && i < FIRST_SNAPSHOTS - 1; i++)
+        model_observe(loop->model, loop->next_unit++, &loop->snapshots[i], scheduler->state);
+
+    scheduler->trial = (struct trial){
+        .loop = loop,
+        .pace = pace_start(loop->gap, (double)(tally->main_instructions + 1) /
+                                          (double)(tally->main_nanoseconds + 1)),
+        .position = loop->next_unit * loop->period,
+        .observed_position = UNLIMITED,
+        .visit_start = loop->time_spent,
+        .needs_every_unit = true,
+    };
+    if (loop->proven)
+        pace_after_hit(&scheduler->trial.pace, loop->time_spent, loop->visit_time);
+    for (unsigned i = 0; i < scheduler->options.workers; i++)
+        scheduler->assignments[i].has_stale_habits = true;
+    engine_watch(scheduler->committer.engine, loop->head);
+}
+
+static void end_visit(struct trial *trial)
+{
+    /* The first visit was joined in the middle. */
+    if (trial->visits++ > 0 || trial->loop->proven)
+        trial->loop->visit_time = trial->loop->time_spent - trial->visit_start;
+    trial->visit_start = trial->loop->time_spent;
+}
+
+void scheduler_release(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    rounds_drop(scheduler, UNLIMITED);
+    end_visit(trial);
+    trial->loop->next_unit = trial->position / trial->loop->period + 2;
+    trial->loop->gap = (uint64_t)trial->pace.instructions_per_arrival;
+    trial->loop->proven = trial->instructions_skipped > trial->instructions / 8;
+    trial->loop = NULL;
+    engine_watch(scheduler->committer.engine, 0);
+}
+
+static uint64_t absence_limit(const struct trial *trial)
+{
+    return MAX((uint64_t)trial->pace.instructions_per_arrival * ABSENT_GAPS, LEAST_ABSENCE);
+}
+
+struct run_limits scheduler_limits(const struct scheduler *scheduler)
+{
+    const struct trial *trial = &scheduler->trial;
+    const uint64_t period = trial->loop->period;
+    uint64_t job_start = rounds_next_start(scheduler);
+    uint64_t next_unit =
+        (trial->position + (trial->position == trial->observed_position) + period - 1) / period;
+    uint64_t units_between_looks = pace_main_arrivals(&trial->pace) / period / LOOKS_PER_STINT;
+
+    if (job_start != UNLIMITED && !trial->needs_every_unit)
+        next_unit += units_between_looks;
+    return (struct run_limits){
+        .budget = absence_limit(trial),
+        .exact = UNLIMITED,
+        .arrivals = MIN(next_unit * period, job_start) - trial->position,
+    };
+}
+
+static void observe(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    struct snapshot snapshot;
+    snapshot_take(&snapshot, scheduler->state);
+    trial->observed_position = trial->position;
+    if (model_observe(trial->loop->model, trial->position / trial->loop->period, &snapshot,
+                      scheduler->state)) {
+        rounds_drop(scheduler, UNLIMITED);
+        end_visit(trial);
+    }
+}
+
+static void note_hit(struct scheduler *scheduler, const struct entry_header *header)
+{
+    struct trial *trial = &scheduler->trial;
+    struct loop *loop = trial->loop;
+    tally_add(&scheduler->tally, (struct event){EVENT_HIT, header->instructions, 0});
+    scheduler->skipped += header->instructions;
+    loop->hits++;
+    loop->instructions_skipped += header->instructions;
+    trial->position += header->arrivals;
+    trial->instructions += header->instructions;
+    trial->instructions_skipped += header->instructions;
+    trial->window_gain += (int64_t)((double)header->instructions / trial->pace.main_speed);
+    trial->failed_rounds = trial->barren_rounds = 0;
+    pace_after_hit(&trial->pace, loop->time_spent, loop->visit_time);
+}
+
+static void note_miss(struct scheduler *scheduler, const struct assignment *assignment,
+                      enum verdict verdict)
+{
+    struct trial *trial = &scheduler->trial;
+    bool learnt = assignment->taught_something;
+    if (verdict == VERDICT_VALUE_DIFFERS)
+        learnt |= model_learn_from_miss(trial->loop->model, assignment->entry, scheduler->state);
+    tally_add(&scheduler->tally, (struct event){.kind = EVENT_MISS});
+    trial->loop->misses++;
+    trial->failed_rounds++;
+    trial->barren_rounds = learnt ? 0 : trial->barren_rounds + 1;
+    pace_after_miss(&trial->pace);
+    /* The later jobs were made with the same mistake. */
+    if (learnt)
+        rounds_drop(scheduler, UNLIMITED);
+}
+
+/* Takes the best entry for this state. True if there was one. */
+static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
+{
+    struct assignment *assignment = rounds_finish_here(scheduler);
+    const struct entry *entry = cache_lookup(scheduler->cache, scheduler->state, horizon);
+    enum verdict verdict = VERDICT_NO_ACCESS;
+    guest_addr where = 0;
+
+    if (assignment && assignment->entry &&
+        (!entry || entry->header.instructions < assignment->entry->header.instructions)) {
+        verdict = entry_check(assignment->entry, scheduler->state, horizon, &where);
+        entry = verdict == VERDICT_VALID ? assignment->entry : entry;
+    }
+    bool hit = entry && commit(&scheduler->committer, entry);
+    if (hit)
+        note_hit(scheduler, &entry->header);
+    else if (assignment)
+        note_miss(scheduler, assignment, verdict);
+    if (assignment)
+        rounds_close(assignment);
+    rounds_drop(scheduler, scheduler->trial.position + !hit);
+    return hit;
+}
+
+static uint64_t learning_limit(const struct scheduler *scheduler)
+{
+    const struct trial *trial = &scheduler->trial;
+    double unit = trial->pace.instructions_per_arrival * (double)trial->loop->period;
+    double patience = (double)((uint64_t)LEARNING_INSTRUCTIONS << MIN(trial->loop->failures, 4));
+    return (uint64_t)CLAMP(patience, unit * LEAST_LEARNING_UNITS, unit * MOST_LEARNING_UNITS);
+}
+
+static void judge(struct scheduler *scheduler, enum readiness readiness)
+{
+    struct trial *trial = &scheduler->trial;
+    unsigned tolerance = scheduler->options.learners.garbage ? 4 : 1;
+    trial->failed |=
+        readiness == MODEL_HOPELESS || trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
+        trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
+        (readiness != MODEL_READY && trial->instructions_without_job > learning_limit(scheduler));
+    if (trial->rounds_in_window >= WINDOW_ROUNDS) {
+        trial->failed |=
+            trial->window_gain < 0 && !scheduler->options.lockstep && !scheduler->options.verify;
+        trial->rounds_in_window = 0;
+        trial->window_gain = 0;
+    }
+}
+
+static void plan_ahead(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    if (rounds_next_start(scheduler) != UNLIMITED || trial->observed_position == UNLIMITED)
+        return;
+    enum readiness readiness = model_readiness(trial->loop->model);
+    judge(scheduler, readiness);
+    trial->needs_every_unit = readiness != MODEL_READY || trial->loop->hits == 0 ||
+                              trial->failed_rounds > 0 || model_is_stepwise(trial->loop->model);
+    if (readiness != MODEL_READY || trial->failed)
+        return;
+    rounds_dispatch(scheduler);
+    if (rounds_next_start(scheduler) != UNLIMITED) {
+        trial->instructions_without_job = 0;
+        trial->rounds_in_window++;
+    }
+}
+
+static bool is_at_unit(const struct scheduler *scheduler)
+{
+    const struct trial *trial = &scheduler->trial;
+    return scheduler->state->registers.rip == trial->loop->head &&
+           trial->position % trial->loop->period == 0 &&
+           trial->position != trial->observed_position;
+}
+
+uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
+                           uint64_t nanoseconds, uint64_t horizon)
+{
+    struct trial *trial = &scheduler->trial;
+    pace_main_ran(&trial->pace, stop->instructions, stop->arrivals, nanoseconds);
+    trial->loop->time_spent += nanoseconds;
+    trial->position += stop->arrivals;
+    trial->instructions += stop->instructions;
+    trial->instructions_without_job += stop->instructions;
+    trial->instructions_since_arrival =
+        stop->arrivals > 0 ? 0 : trial->instructions_since_arrival + stop->instructions;
+
+    scheduler->skipped = 0;
+    if (!is_at_unit(scheduler))
+        return 0;
+    do {
+        observe(scheduler);
+        rounds_collect(scheduler);
+    } while (fast_forward(scheduler, horizon - scheduler->skipped) &&
+             !scheduler->committer.failure && is_at_unit(scheduler));
+    plan_ahead(scheduler);
+    return scheduler->skipped;
+}
+
+void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds)
+{
+    scheduler->trial.loop->time_spent += nanoseconds;
+    scheduler->trial.window_gain -= (int64_t)nanoseconds;
+}
+
+enum progress scheduler_progress(const struct scheduler *scheduler)
+{
+    const struct trial *trial = &scheduler->trial;
+    if (trial->failed)
+        return LOOP_FAILED;
+    return trial->instructions_since_arrival >= absence_limit(trial) ? LOOP_ENDED : LOOP_GOES_ON;
+}

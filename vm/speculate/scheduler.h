@@ -1,0 +1,101 @@
+/* vm/speculate/scheduler.h - keeps the workers ahead of the main run in one loop.
+ *
+ * A *position* counts arrivals at the loop's head. Each round places a job for every worker, end to
+ * end, one stint ahead. The last job is open-ended: when the main run reaches a job that is not
+ * done, it asks the worker to yield and takes what there is, so neither side waits for the other.
+ */
+#ifndef ASCVM_VM_SPECULATE_SCHEDULER_H
+#define ASCVM_VM_SPECULATE_SCHEDULER_H
+
+#include "cache/cache.h"
+#include "cache/stitcher.h"
+#include "vm/speculate/commit.h"
+#include "vm/speculate/events.h"
+#include "vm/speculate/options.h"
+#include "vm/speculate/pace.h"
+#include "vm/speculate/pool.h"
+#include "vm/speculate/recognizer.h"
+
+/* A worker's part in the current round. */
+struct assignment {
+    enum { UNASSIGNED, RUNNING, DONE } status;
+    uint64_t start;
+    struct carry_plan plan;
+    const struct entry *entry; /* in the worker's mailbox; NULL if it made none */
+    struct entry *kept;        /* a copy, if it was small enough to cache */
+    bool taught_something;
+    bool handed_to_stitcher;
+    bool has_stale_habits;
+    bool result_uncounted;
+};
+
+enum progress { LOOP_GOES_ON, LOOP_ENDED, LOOP_FAILED };
+
+/* One adoption of a loop. */
+struct trial {
+    struct loop *loop;
+    struct pace pace;
+    uint64_t position;
+    uint64_t observed_position;
+    uint64_t instructions; /* executed or skipped */
+    uint64_t instructions_skipped;
+    uint64_t instructions_since_arrival;
+    uint64_t instructions_without_job;
+    uint64_t visit_start; /* on the loop's own clock */
+    unsigned visits;
+    unsigned failed_rounds; /* since the last hit */
+    unsigned barren_rounds; /* since the last hit or lesson */
+    unsigned rounds_in_window;
+    int64_t window_gain; /* nanoseconds */
+    uint64_t rounds;
+    uint64_t refreeze_round;
+    bool frozen;
+    bool wants_refreeze;
+    bool needs_every_unit;
+    bool failed;
+};
+
+struct scheduler {
+    struct speculation_options options;
+    struct state *state;
+    struct committer committer;
+    struct pool *pool;
+    struct cache *cache;
+    struct stitcher *stitcher;
+    struct assignment *assignments;
+    struct tally tally;
+    struct trial trial;
+    uint64_t skipped; /* during the current call */
+};
+
+void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
+                    struct state *state, struct engine *engine);
+void scheduler_close(struct scheduler *scheduler);
+
+/* `at_its_report` means that the state is that of the loop's last snapshot. */
+void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report);
+void scheduler_release(struct scheduler *scheduler);
+
+/* Where the main run should next stop. */
+struct run_limits scheduler_limits(const struct scheduler *scheduler);
+
+/* Accounts for a run of the main engine, and does what is due. Returns the instructions skipped,
+ * at most `horizon`. */
+uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
+                           uint64_t nanoseconds, uint64_t horizon);
+/* Charges time spent outside the main engine to the loop. */
+void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds);
+enum progress scheduler_progress(const struct scheduler *scheduler);
+
+/* rounds.c, for the scheduler's own use. */
+void rounds_dispatch(struct scheduler *scheduler);
+void rounds_collect(struct scheduler *scheduler);
+/* Drops the jobs that start before `position`. */
+void rounds_drop(struct scheduler *scheduler, uint64_t position);
+/* The nearest start of a job, or UNLIMITED. */
+uint64_t rounds_next_start(const struct scheduler *scheduler);
+/* The finished assignment that starts here, after a yield if need be; or NULL. */
+struct assignment *rounds_finish_here(struct scheduler *scheduler);
+void rounds_close(struct assignment *assignment);
+
+#endif

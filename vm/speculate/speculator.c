@@ -1,0 +1,223 @@
+#include "vm/speculate/speculator.h"
+
+#include "vm/speculate/clock.h"
+#include "vm/speculate/scheduler.h"
+
+enum {
+    FIRST_SURVEY = 1 << 20,  /* instructions; shorter programs pay nothing */
+    SURVEY_LENGTH = 1 << 17, /* before the first choice among the candidates */
+    LONGEST_SURVEY_INTERVAL = 1 << 28,
+    OVERHEAD_PERCENT = 2,
+    GAPS_BEFORE_A_GAMBLE = 64,
+    PRODUCTIVE_PERCENT = 30,
+};
+
+#define FIRST_ALLOWANCE MILLISECONDS(8)
+#define LARGEST_CREDIT MILLISECONDS(40)
+/* Estimates of what the engine spends on speculation's behalf, outside these functions. */
+#define THAW_COST MICROSECONDS(5)
+#define REPORT_COST MICROSECONDS(1)
+#define WATCH_COST MICROSECONDS(300)
+/* Beyond this, an enclosing loop has little to add. */
+#define LONG_VISIT MILLISECONDS(200)
+
+/* The instruction counts at some earlier moment. */
+struct checkpoint {
+    uint64_t instructions;
+    uint64_t skipped;
+};
+
+struct speculator {
+    struct scheduler scheduler;
+    struct recognizer *recognizer;
+    uint64_t run_start; /* nanoseconds */
+    int64_t credit;     /* nanoseconds that looking and trying may still cost */
+    uint64_t thaws_seen;
+    uint64_t next_survey;
+    uint64_t survey_interval;
+    uint64_t next_choice;
+    struct checkpoint checkpoints[2]; /* older first */
+};
+
+struct speculator *speculator_create(const struct speculation_options *options, struct state *state,
+                                     struct engine *engine)
+{
+    struct speculator *speculator = g_new0(struct speculator, 1);
+    scheduler_open(&speculator->scheduler, options, state, engine);
+    speculator->recognizer = recognizer_create(engine);
+    speculator->credit = FIRST_ALLOWANCE;
+    speculator->next_survey = options->at ? 0 : FIRST_SURVEY;
+    speculator->survey_interval = FIRST_SURVEY;
+    speculator->next_choice = UNLIMITED;
+    return speculator;
+}
+
+void speculator_destroy(struct speculator *speculator)
+{
+    scheduler_close(&speculator->scheduler);
+    recognizer_destroy(speculator->recognizer);
+    g_free(speculator);
+}
+
+struct run_limits speculator_before_run(struct speculator *speculator, uint64_t now)
+{
+    struct run_limits limits = {UNLIMITED, UNLIMITED, UNLIMITED};
+    uint64_t due = MIN(speculator->next_survey, speculator->next_choice);
+    if (speculator->scheduler.trial.loop)
+        limits = scheduler_limits(&speculator->scheduler);
+    limits.budget = MIN(limits.budget, due - MIN(due, now));
+    speculator->run_start = host_nanoseconds();
+    return limits;
+}
+
+static bool can_afford(const struct speculator *speculator)
+{
+    const struct speculation_options *options = &speculator->scheduler.options;
+    return speculator->credit > 0 || options->lockstep || options->verify || options->at;
+}
+
+static void survey(struct speculator *speculator, uint64_t now)
+{
+    const struct scheduler *scheduler = &speculator->scheduler;
+    speculator->next_survey = now + speculator->survey_interval;
+    if (!can_afford(speculator))
+        return;
+    speculator->survey_interval = MIN(2 * speculator->survey_interval, LONGEST_SURVEY_INTERVAL);
+    speculator->next_choice = now + SURVEY_LENGTH;
+    if (scheduler->options.at)
+        recognizer_survey_one(speculator->recognizer,
+                              recognizer_loop(speculator->recognizer, scheduler->options.at), now,
+                              scheduler->trial.loop);
+    else
+        recognizer_survey(speculator->recognizer, now, scheduler->trial.loop);
+}
+
+static void release(struct speculator *speculator, enum progress progress, uint64_t now)
+{
+    struct loop *loop = speculator->scheduler.trial.loop;
+    uint64_t length = speculator->scheduler.trial.instructions;
+    scheduler_release(&speculator->scheduler);
+    recognizer_release(speculator->recognizer, loop,
+                       progress == LOOP_FAILED || (progress == LOOP_ENDED && !loop->proven), now,
+                       length);
+}
+
+/* True if much of the recent past was skipped. */
+static bool is_productive(struct speculator *speculator, uint64_t now)
+{
+    struct checkpoint *checkpoints = speculator->checkpoints;
+    struct checkpoint current = {now, speculator->scheduler.tally.instructions_skipped};
+    if (now > checkpoints[1].instructions + checkpoints[1].instructions / 4) {
+        checkpoints[0] = checkpoints[1];
+        checkpoints[1] = current;
+    }
+    const struct trial *trial = &speculator->scheduler.trial;
+    return (current.skipped - checkpoints[0].skipped) * 100 >
+               (now - checkpoints[0].instructions) * PRODUCTIVE_PERCENT ||
+           (trial->loop &&
+            trial->instructions_skipped * 100 > trial->instructions * PRODUCTIVE_PERCENT);
+}
+
+/* Trying a loop wastes several of its iterations. While speculation pays, that is risked only for
+ * a loop that may enclose short visits, and whose iterations are a small part of the run so far. */
+static void choose(struct speculator *speculator, const struct loop *just_reported, uint64_t now)
+{
+    const struct trial *trial = &speculator->scheduler.trial;
+    bool productive = is_productive(speculator, now);
+    struct loop *best = recognizer_best(speculator->recognizer, now,
+                                        productive ? now / GAPS_BEFORE_A_GAMBLE : UNLIMITED);
+    if (!best || !(best->proven || can_afford(speculator)))
+        return;
+    if (trial->loop) {
+        bool short_visits = trial->loop->visit_time != 0 && trial->loop->visit_time < LONG_VISIT;
+        bool outer = (double)best->gap > 2 * trial->pace.instructions_per_arrival;
+        if (best->proven && trial->instructions_skipped == 0
+                ? best->gap < trial->loop->gap
+                : !outer || (productive && !short_visits))
+            return;
+        release(speculator, LOOP_GOES_ON, now);
+    }
+    recognizer_adopt(speculator->recognizer, best);
+    scheduler_adopt(&speculator->scheduler, best, best == just_reported);
+    speculator->credit -= (int64_t)WATCH_COST;
+}
+
+static uint64_t attend_to_loops(struct speculator *speculator, const struct stop *stop,
+                                uint64_t now, uint64_t horizon)
+{
+    struct scheduler *scheduler = &speculator->scheduler;
+    const struct loop *reported = NULL;
+    if (stop->reason == STOP_PROBE) {
+        reported = recognizer_report(speculator->recognizer, scheduler->state, now);
+        speculator->credit -= (int64_t)REPORT_COST;
+    }
+    enum progress progress = scheduler->trial.loop ? scheduler_progress(scheduler) : LOOP_GOES_ON;
+    if (progress != LOOP_GOES_ON) {
+        release(speculator, progress, now);
+        speculator->survey_interval = FIRST_SURVEY;
+        speculator->next_survey = now;
+    }
+    if (now >= speculator->next_survey)
+        survey(speculator, now);
+
+    bool settled = speculator->next_choice == UNLIMITED;
+    if (now < speculator->next_choice && !(reported && (settled || reported->proven)))
+        return 0;
+    if (now >= speculator->next_choice)
+        speculator->next_choice = UNLIMITED;
+    const struct loop *before = scheduler->trial.loop;
+    choose(speculator, reported, now);
+    return scheduler->trial.loop != before
+               ? scheduler_advance(scheduler, &(struct stop){0}, 0, horizon)
+               : 0;
+}
+
+static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_t spent,
+                            uint64_t skipped)
+{
+    struct scheduler *scheduler = &speculator->scheduler;
+    const struct tally *tally = &scheduler->tally;
+    uint64_t thaws = scheduler->state->memory->thaw_count;
+    uint64_t cost = spent + (thaws - speculator->thaws_seen) * THAW_COST;
+    double saved =
+        (double)skipped * (double)tally->main_nanoseconds / (double)(tally->main_instructions + 1);
+
+    speculator->thaws_seen = thaws;
+    speculator->credit +=
+        (int64_t)(ran * OVERHEAD_PERCENT / 100) + (int64_t)(saved / 8) - (int64_t)cost;
+    speculator->credit = MIN(speculator->credit, (int64_t)LARGEST_CREDIT);
+    if (scheduler->trial.loop)
+        scheduler_charge(scheduler, cost);
+}
+
+uint64_t speculator_after_run(struct speculator *speculator, const struct stop *stop, uint64_t now,
+                              uint64_t horizon)
+{
+    struct scheduler *scheduler = &speculator->scheduler;
+    uint64_t start = host_nanoseconds();
+    uint64_t ran = start - speculator->run_start;
+
+    tally_add(&scheduler->tally, (struct event){EVENT_MAIN_RAN, stop->instructions, ran});
+    uint64_t skipped = scheduler->trial.loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
+    if (skipped > 0 && stop->reason == STOP_PROBE)
+        engine_probe(scheduler->committer.engine, stop->address);
+    else
+        skipped += attend_to_loops(speculator, stop, now + skipped, horizon - skipped);
+    settle_accounts(speculator, ran, host_nanoseconds() - start, skipped);
+    return skipped;
+}
+
+const GError *speculator_failure(const struct speculator *speculator)
+{
+    return speculator->scheduler.committer.failure;
+}
+
+const struct tally *speculator_tally(const struct speculator *speculator)
+{
+    return &speculator->scheduler.tally;
+}
+
+const GPtrArray *speculator_loops(const struct speculator *speculator)
+{
+    return recognizer_loops(speculator->recognizer);
+}

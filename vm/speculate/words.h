@@ -1,0 +1,57 @@
+/* vm/speculate/words.h - the model's insides, shared by model.c and diagnosis.c. */
+#ifndef ASCVM_VM_SPECULATE_WORDS_H
+#define ASCVM_VM_SPECULATE_WORDS_H
+
+#include "vm/speculate/model.h"
+
+enum { LOW_CELL = 1, HIGH_CELL = 2, BOTH_CELLS = 3 };
+
+/* What has been tried for a word, in order. From TREAT_PREDICT_AGAIN on, a treatment applies only
+ * while the predictor does not trust itself with the word. */
+enum treatment {
+    TREAT_PREDICT,
+    TREAT_FOLD,
+    TREAT_PREDICT_AGAIN,
+    TREAT_DEFER,
+    TREAT_DEFER_OTHER_WIDTH,
+    TREAT_RUN_IN,
+    TREAT_NOTHING_LEFT,
+};
+
+struct watched {
+    guest_addr address; /* 0 for a free slot */
+    enum treatment treatment;
+    uint8_t folded;      /* cells */
+    uint8_t needed;      /* cells that entries depend on */
+    uint8_t troublesome; /* cells that were untrusted when it was first deferred */
+    bool mispredicted;
+};
+
+struct model {
+    struct predictor *predictor;
+    struct watched words[ROW_WORDS];
+    struct snapshot first[FIRST_SNAPSHOTS - 1];
+    unsigned first_count; /* FIRST_SNAPSHOTS once the words have been chosen */
+    struct snapshot latest;
+    uint64_t latest_unit;
+    bool settled; /* an entry has shown which words are needed */
+    bool fold_counters;
+    bool hopeless;
+    unsigned misses_on_new_memory;
+    guest_addr stray_culprit; /* a cell too many to watch */
+};
+
+static inline unsigned word_index(const struct model *model, const struct watched *word)
+{
+    return (unsigned)(word - model->words);
+}
+
+struct watched *model_find_word(struct model *model, guest_addr address);
+/* NULL if the model is full. */
+struct watched *model_add_word(struct model *model, guest_addr address);
+/* The cells that matter and that the predictor cannot supply. */
+unsigned model_untrusted_cells(const struct model *model, const struct watched *word);
+/* Moves a word on to its next treatment. */
+void model_escalate(struct model *model, struct watched *word);
+
+#endif

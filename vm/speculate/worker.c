@@ -1,0 +1,100 @@
+#include "vm/speculate/worker.h"
+
+#include "vm/speculate/clock.h"
+
+#include <emmintrin.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+bool mailbox_wait(_Atomic uint32_t *word, uint32_t old, uint64_t spin_nanoseconds,
+                  uint64_t timeout_nanoseconds)
+{
+    uint64_t start = host_nanoseconds();
+    while (*word == old) {
+        uint64_t waited = host_nanoseconds() - start;
+        if (waited >= timeout_nanoseconds)
+            return false;
+        if (waited < spin_nanoseconds) {
+            _mm_pause();
+            continue;
+        }
+        uint64_t left = timeout_nanoseconds - waited;
+        struct timespec timeout = {(time_t)(left / SECONDS(1)), (long)(left % SECONDS(1))};
+        syscall(SYS_futex, word, FUTEX_WAIT, old, &timeout);
+    }
+    return true;
+}
+
+void mailbox_post(_Atomic uint32_t *word, uint32_t value)
+{
+    *word = value;
+    syscall(SYS_futex, word, FUTEX_WAKE, 1);
+}
+
+/* Leaves the worker with one descriptor, for reading guest memory, and nothing of the main run's
+ * that it can write. */
+static void give_up_access(struct memory *memory)
+{
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", memory->file);
+    int read_only = open(path, O_RDONLY | O_CLOEXEC);
+    dup2(read_only >= 0 ? read_only : memory->file, STDIN_FILENO);
+    memory->file = STDIN_FILENO;
+    closefrom(STDOUT_FILENO);
+    mprotect((void *)memory->pages, GUEST_PAGES, PROT_READ);
+    mprotect(memory->log, sizeof *memory->log, PROT_READ);
+}
+
+static bool forbid_system_calls(void)
+{
+    static const int allowed[] = {
+        SYS_futex,        SYS_pread64,         SYS_mmap,           SYS_mprotect,
+        SYS_madvise,      SYS_munmap,          SYS_mremap,         SYS_brk,
+        SYS_rt_sigreturn, SYS_rt_sigaction,    SYS_rt_sigprocmask, SYS_clock_gettime,
+        SYS_gettimeofday, SYS_restart_syscall, SYS_exit_group};
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    bool built = filter != NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(allowed) && built; i++)
+        built = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0) == 0;
+    built = built && seccomp_load(filter) == 0;
+    seccomp_release(filter);
+    return built;
+}
+
+_Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
+                           struct engine_config config, pid_t parent, uint64_t spin_nanoseconds)
+{
+    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP};
+    struct state state = {.memory = memory};
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(EXIT_FAILURE);
+    for (size_t i = 0; i < G_N_ELEMENTS(meant_for_main); i++)
+        sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    give_up_access(memory);
+    config.tracked = true;
+    struct engine *engine = engine_create(&state, config, NULL);
+    if (!engine || !forbid_system_calls())
+        _exit(EXIT_FAILURE);
+
+    for (;;) {
+        if (!mailbox_wait(&mailbox->submitted, mailbox->finished, spin_nanoseconds, SECONDS(3600)))
+            continue;
+        uint64_t start = host_nanoseconds();
+        mailbox->started = mailbox->submitted;
+        mailbox->result = job_run(&mailbox->job, engine, &state, &mailbox->request,
+                                  (struct entry *)mailbox->entry, sizeof mailbox->entry);
+        mailbox->result.nanoseconds = host_nanoseconds() - start;
+        mailbox_post(&mailbox->finished, mailbox->started);
+    }
+}

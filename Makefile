@@ -5,11 +5,13 @@ BUILD := build
 MAKEFLAGS += --no-print-directory
 JOBS := $(shell nproc)
 
-LIBRARIES := glib-2.0 unicorn capstone openblas libxxhash jansson libelf libseccomp
+LINKED := glib-2.0 libxxhash jansson libelf libseccomp
+# The rest are loaded when first needed; see state/lazy.h.
+LIBRARIES := $(LINKED) unicorn capstone openblas
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
 INCLUDES = -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 COMPILE = $(CC) -std=gnu11 -fPIE $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP
-LINK_LIBRARIES = $(shell pkg-config --libs $(LIBRARIES)) -lZydis -lm
+LINK_LIBRARIES = $(shell pkg-config --libs $(LINKED)) -lZydis -lm
 
 LIBRARY_SOURCES := $(shell find state cache learners loader vm -name '*.c' | sort)
 TOOL_SOURCES := $(wildcard tools/*.c)

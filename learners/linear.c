@@ -4,8 +4,8 @@
  * sums of small integers, which every OpenBLAS kernel gets exactly.
  */
 #include "learners/learner.h"
+#include "learners/matrix.h"
 
-#include <cblas.h>
 #include <math.h>
 
 enum { MAX_INPUTS = 8, COLUMNS = MAX_INPUTS + 1, MAX_EXAMPLES = 32, LARGEST_DIFFERENCE = 1 << 23 };
@@ -82,8 +82,8 @@ static bool fit(void *model, const struct examples *examples)
     }
     for (size_t i = 0; i < count; i++)
         data[i][MAX_INPUTS] = (double)change(&rows[i + 1], examples->field);
-    cblas_dgemm(CblasRowMajor, CblasTrans, CblasNoTrans, COLUMNS, COLUMNS, (int)count, 1, data[0],
-                COLUMNS, data[0], COLUMNS, 0, products[0], COLUMNS);
+    matrix_multiply((struct factor){data[0], true}, (struct factor){data[0], false}, COLUMNS,
+                    (int)count, COLUMNS, products[0]);
     solve(products, linear);
 
     linear->constant = field_of(&rows[1], examples->field) - combine(linear, &rows[0]);

@@ -5,8 +5,8 @@
  * not depend on which OpenBLAS kernel runs.
  */
 #include "learners/bits.h"
+#include "learners/matrix.h"
 
-#include <cblas.h>
 #include <glib.h>
 #include <math.h>
 #include <string.h>
@@ -40,12 +40,11 @@ static double on_grid(double value)
     return (double)(int64_t)(CLAMP(value, -LARGEST_VALUE, LARGEST_VALUE) * GRID) / GRID;
 }
 
-static void multiply(bool transpose_left, bool transpose_right, int rows, int inner,
+static void multiply(bool transpose_left, bool transpose_right, int rows, int terms,
                      const double *left, const double *right, double *product)
 {
-    cblas_dgemm(CblasRowMajor, transpose_left ? CblasTrans : CblasNoTrans,
-                transpose_right ? CblasTrans : CblasNoTrans, rows, WIDTH, inner, 1, left, WIDTH,
-                right, WIDTH, 0, product, WIDTH);
+    matrix_multiply((struct factor){left, transpose_left}, (struct factor){right, transpose_right},
+                    rows, terms, WIDTH, product);
 }
 
 static void forward(const struct network *network, const uint32_t *inputs, int count,

@@ -39,6 +39,7 @@ struct word {
 
 struct predictor {
     struct learner_set learners;
+    bool by_name;
     GRand *garbage;
     GArray *rows; /* at consecutive positions */
     uint64_t position;
@@ -83,10 +84,15 @@ bool learner_set_parse(const char *list, struct learner_set *set, GError **error
     return true;
 }
 
-struct predictor *predictor_create(struct learner_set set)
+struct predictor *predictor_create(struct learner_set set, enum effort effort)
 {
     struct predictor *predictor = g_new0(struct predictor, 1);
+    const size_t beyond_effort[] = {
+        [EFFORT_ALGEBRA] = 4, [EFFORT_REGRESSION] = 2, [EFFORT_GRADIENTS] = 0};
     predictor->learners = set;
+    predictor->by_name = set.members != learner_set_default().members;
+    if (!predictor->by_name)
+        predictor->learners.members >>= beyond_effort[effort];
     predictor->garbage = set.garbage ? g_rand_new_with_seed(1) : NULL;
     predictor->rows = g_array_new(false, false, sizeof(struct row));
     return predictor;
@@ -169,9 +175,8 @@ static void elect(const struct predictor *predictor, struct series *series,
 {
     const struct word *word = &predictor->words[question->field.word];
     struct examples examples = examples_for(predictor, question->field);
-    bool all_allowed = predictor->learners.members == learner_set_default().members;
-    size_t limit =
-        word->attention == ATTENTION_FULL || !all_allowed ? G_N_ELEMENTS(learners) : QUICK_LEARNERS;
+    size_t limit = word->attention == ATTENTION_FULL || predictor->by_name ? G_N_ELEMENTS(learners)
+                                                                           : QUICK_LEARNERS;
     bool may_train = word->observations >= series->next_training;
 
     FOR_EACH_BIT(index, predictor->learners.members & low_bits(limit)) {

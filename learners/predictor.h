@@ -28,9 +28,13 @@ enum attention {
     ATTENTION_FULL,
 };
 
+/* How much time a fit may take: microseconds, about a millisecond, or up to a tenth of a second.
+ * It does not restrain learners that were asked for by name. */
+enum effort { EFFORT_ALGEBRA, EFFORT_REGRESSION, EFFORT_GRADIENTS };
+
 struct predictor;
 
-struct predictor *predictor_create(struct learner_set learners);
+struct predictor *predictor_create(struct learner_set learners, enum effort effort);
 void predictor_destroy(struct predictor *predictor);
 
 /* Starts on a word afresh: earlier rows say nothing about it. */

@@ -109,6 +109,13 @@ static inline bool instruction_is_direct_branch(const struct instruction *instru
            instruction->right.kind == OPERAND_IMMEDIATE;
 }
 
+/* The condition code of a KIND_BRANCH. Its lowest bit negates it. */
+static inline unsigned instruction_condition(const struct instruction *instruction)
+{
+    const uint8_t *opcode = instruction->bytes + instruction->prefix_count;
+    return opcode[opcode[0] == 0x0f] & 0xfU;
+}
+
 static inline bool instruction_uses_x87(const struct instruction *instruction)
 {
     return instruction->use.read.other & LANE_X87;

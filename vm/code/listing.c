@@ -1,8 +1,12 @@
 #include "vm/code/listing.h"
 
+#include "state/lazy.h"
+
 #include <Zydis/Mnemonic.h>
 #include <capstone/capstone.h>
 #include <glib.h>
+
+#define CAPSTONE(function) LAZY("libcapstone.so." G_STRINGIFY(CS_API_MAJOR), function)
 
 char *listing_of(const struct instruction *instruction)
 {
@@ -12,15 +16,15 @@ char *listing_of(const struct instruction *instruction)
     csh capstone = 0;
     cs_insn *listed = NULL;
     char *text = NULL;
-    cs_open(CS_ARCH_X86, CS_MODE_64, &capstone);
-    if (cs_disasm(capstone, instruction->bytes, instruction->length, instruction->address, 1,
-                  &listed) == 1) {
+    CAPSTONE(cs_open)(CS_ARCH_X86, CS_MODE_64, &capstone);
+    if (CAPSTONE(cs_disasm)(capstone, instruction->bytes, instruction->length, instruction->address,
+                            1, &listed) == 1) {
         text = g_strchomp(g_strdup_printf("%s %s", listed->mnemonic, listed->op_str));
-        cs_free(listed, 1);
+        CAPSTONE(cs_free)(listed, 1);
     } else {
         /* Capstone 4 lacks the newest instructions. */
         text = g_strdup(ZydisMnemonicGetString(instruction->mnemonic));
     }
-    cs_close(&capstone);
+    CAPSTONE(cs_close)(&capstone);
     return text;
 }

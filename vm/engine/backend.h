@@ -39,11 +39,13 @@ struct engine {
     struct tracker *tracker; /* NULL unless tracked */
     struct stepper stepper;
     GHashTable *flow_states;
-    uint64_t epoch; /* of the change log, as far as it has been acted on */
+    uint64_t epoch;  /* of the change log, as far as it has been acted on */
+    int64_t warm_up; /* instructions left to the stepper before the backend first runs */
     guest_addr watch;
     GHashTable *probes;
     void (*found_loop)(void *context, guest_addr head);
     void *found_loop_context;
+    const _Atomic uint32_t *request;
     volatile sig_atomic_t interrupted;
     volatile guest_addr bus_error;
 

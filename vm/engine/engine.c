@@ -9,6 +9,8 @@
 /* Keeps a run's count far from overflow, also in the native engine's packed counter. */
 #define MAX_BUDGET (UINT64_C(1) << 40)
 
+enum { WARM_UP_INSTRUCTIONS = 400000 };
+
 /* Beyond these, a segment's results no longer fit the caches on their way to the main run. */
 enum { FULL_PRIVATE_PAGES = 2048, FULL_LOG_BYTES = 4 << 20 };
 
@@ -85,6 +87,8 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
         fail(error, STATUS_FAILED, "cannot get memory for the engine: %s", g_strerror(errno));
     else
         engine->self = engine->backend->create(engine, error);
+    if (config.kind == ENGINE_UNICORN && !config.tracked && !config.skip_warm_up)
+        engine->warm_up = WARM_UP_INSTRUCTIONS;
     if (!engine->self) {
         engine_destroy(engine);
         return NULL;
@@ -176,6 +180,11 @@ void engine_report_loops(struct engine *engine, void (*found)(void *context, gue
     engine->found_loop_context = context;
 }
 
+void engine_heed(struct engine *engine, const _Atomic uint32_t *request)
+{
+    engine->request = request;
+}
+
 void engine_interrupt(struct engine *engine)
 {
     engine->interrupted = true;
@@ -192,7 +201,7 @@ static bool reason_to_stop(const struct engine *engine, guest_addr address,
         *reason = STOP_PROBE;
     else if (engine->arrivals_left == 0 && address == engine->watch)
         *reason = STOP_ARRIVAL;
-    else if (engine->budget <= 0)
+    else if (engine->budget <= 0 || (engine->request && *engine->request != 0))
         *reason = STOP_BUDGET;
     else
         return false;
@@ -247,11 +256,13 @@ static void advance(struct engine *engine, uint64_t exact_left)
         stop_for(engine, reason);
     } else if (engine->owed > 0) {
         engine_step(engine, MIN(engine->owed, most));
-    } else if (engine->step_next || engine->leaving_probe || exact_left <= EXACT_MARGIN) {
+    } else if (engine->step_next || engine->leaving_probe || engine->warm_up > 0 ||
+               exact_left <= EXACT_MARGIN) {
         int64_t before = engine->budget;
         engine->step_next = engine->leaving_probe = false;
         engine_step(engine, most);
         engine->arrivals_left -= rip == engine->watch && engine->budget != before;
+        engine->warm_up -= before - engine->budget;
     } else {
         /* Holds back the part of the budget that lies too near the exact limit. */
         int64_t allowed = (int64_t)MIN((uint64_t)engine->budget, exact_left - EXACT_MARGIN);

@@ -17,6 +17,9 @@ struct engine_config {
     enum cpu_model model;
     /* A tracked engine belongs to a worker process. It never changes the state's memory. */
     bool tracked;
+    /* Unicorn takes longer to start than a short program takes to step, so by default the stepper
+     * runs the first instructions. */
+    bool skip_warm_up;
 };
 
 #define UNLIMITED UINT64_MAX
@@ -60,6 +63,9 @@ struct stop engine_run(struct engine *engine, struct run_limits limits);
 
 /* Makes this and every later run stop soon. Safe in a signal handler. */
 void engine_interrupt(struct engine *engine);
+
+/* While `*request` is not zero, runs end as if their budget had, at the next chance. */
+void engine_heed(struct engine *engine, const _Atomic uint32_t *request);
 
 /* The address whose arrivals are counted; 0 for none. */
 void engine_watch(struct engine *engine, guest_addr address);

@@ -84,6 +84,7 @@ struct job_result job_run(const struct job *job, struct engine *engine, struct s
     };
     if (job->forget_habits)
         engine_forget_habits(engine);
+    engine_heed(engine, request);
     engine_watch(engine, job->registers.rip);
     for (int i = 0; i < MAX_ATTEMPTS && (i == 0 || attempt.result.segment.outcome == SEGMENT_RETRY);
          i++)

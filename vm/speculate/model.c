@@ -2,10 +2,13 @@
 
 #include <string.h>
 
-struct model *model_create(struct learner_set learners)
+/* A word that is carried some other way may still turn out predictable within this many. */
+enum { PATIENT_UNITS = 48 };
+
+struct model *model_create(struct learner_set learners, enum effort effort)
 {
     struct model *model = g_new0(struct model, 1);
-    model->predictor = predictor_create(learners);
+    model->predictor = predictor_create(learners, effort);
     return model;
 }
 
@@ -89,6 +92,7 @@ bool model_observe(struct model *model, uint64_t unit, const struct snapshot *sn
         model->first_count = 0;
     model->latest = *snapshot;
     model->latest_unit = unit;
+    model->units_seen++;
     if (model->first_count < G_N_ELEMENTS(model->first)) {
         model->first[model->first_count++] = *snapshot;
         return false;
@@ -172,6 +176,15 @@ bool model_needs_run_in(const struct model *model)
     for (size_t i = 0; i < ROW_WORDS; i++)
         if (is_treated(model, &model->words[i], TREAT_RUN_IN))
             return true;
+    return false;
+}
+
+bool model_has_doubts(const struct model *model)
+{
+    for (size_t i = 0; i < ROW_WORDS; i++)
+        if (model->words[i].treatment != TREAT_FOLD &&
+            model_untrusted_cells(model, &model->words[i]) != 0)
+            return model->settled && model->units_seen < PATIENT_UNITS;
     return false;
 }
 

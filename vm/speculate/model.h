@@ -16,7 +16,7 @@ enum { FIRST_SNAPSHOTS = 3, MAX_CULPRITS = 8 };
 
 struct model;
 
-struct model *model_create(struct learner_set learners);
+struct model *model_create(struct learner_set learners, enum effort effort);
 void model_destroy(struct model *model);
 
 /* Records the state at a unit's start. Units increase. `memory` supplies words that the snapshot
@@ -33,6 +33,8 @@ enum readiness {
 
 enum readiness model_readiness(struct model *model);
 bool model_needs_run_in(const struct model *model);
+/* True if some word that matters has no trusted learner, and more units in a row may find one. */
+bool model_has_doubts(const struct model *model);
 /* True if it has to see every unit, and can look only a short way ahead. */
 bool model_is_stepwise(const struct model *model);
 

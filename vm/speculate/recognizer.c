@@ -12,6 +12,7 @@ struct recognizer {
     GHashTable *by_head;
     GPtrArray *loops;
     GPtrArray *candidates;
+    uint64_t last_skip;
     bool surveying;
 };
 
@@ -52,9 +53,12 @@ static void free_loop(gpointer pointer)
 struct recognizer *recognizer_create(struct engine *engine)
 {
     struct recognizer *recognizer = g_new(struct recognizer, 1);
-    *recognizer =
-        (struct recognizer){engine, g_hash_table_new(NULL, NULL),
-                            g_ptr_array_new_with_free_func(free_loop), g_ptr_array_new(), false};
+    *recognizer = (struct recognizer){engine,
+                                      g_hash_table_new(NULL, NULL),
+                                      g_ptr_array_new_with_free_func(free_loop),
+                                      g_ptr_array_new(),
+                                      0,
+                                      false};
     engine_report_loops(engine, on_loop_found, recognizer);
     return recognizer;
 }
@@ -89,15 +93,17 @@ void recognizer_survey(struct recognizer *recognizer, uint64_t now, const struct
         recognizer_survey_one(recognizer, recognizer->loops->pdata[i], now, current);
 }
 
-static void take_snapshot(struct loop *loop, const struct state *state)
+/* Snapshots must be of successive arrivals, and a skip may have hidden some. */
+static void take_snapshot(const struct recognizer *recognizer, struct loop *loop,
+                          const struct state *state)
 {
-    if (loop->reports > 0 && loop->gap < SNAPSHOT_GAP) {
-        g_free(g_steal_pointer(&loop->snapshots));
-        return;
-    }
-    if (!loop->snapshots)
+    if (loop->reports == 0 && !loop->snapshots)
         loop->snapshots = g_new(struct snapshot, FIRST_SNAPSHOTS);
-    snapshot_take(&loop->snapshots[loop->reports], state);
+    if (loop->reports > 0 &&
+        (loop->gap < SNAPSHOT_GAP || recognizer->last_skip > loop->last_report))
+        g_free(g_steal_pointer(&loop->snapshots));
+    if (loop->snapshots)
+        snapshot_take(&loop->snapshots[loop->reports], state);
 }
 
 struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
@@ -109,7 +115,7 @@ struct loop *recognizer_report(struct recognizer *recognizer, const struct state
         /* The smaller gap, since the other may span the time between two visits. */
         if (loop->reports > 0)
             loop->gap = MIN(loop->reports > 1 ? loop->gap : UINT64_MAX, now - loop->last_report);
-        take_snapshot(loop, state);
+        take_snapshot(recognizer, loop, state);
         loop->reports++;
     }
     loop->last_report = now;
@@ -120,6 +126,11 @@ struct loop *recognizer_report(struct recognizer *recognizer, const struct state
     if (!g_ptr_array_find(recognizer->candidates, loop, NULL))
         g_ptr_array_add(recognizer->candidates, loop);
     return loop;
+}
+
+void recognizer_note_skip(struct recognizer *recognizer, uint64_t now)
+{
+    recognizer->last_skip = now;
 }
 
 struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap)

@@ -50,6 +50,8 @@ void recognizer_survey_one(struct recognizer *recognizer, struct loop *loop, uin
 /* For STOP_PROBE. Returns the loop if that made it a candidate. */
 struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
                                uint64_t now);
+/* The main run has just been fast-forwarded to `now`. */
+void recognizer_note_skip(struct recognizer *recognizer, uint64_t now);
 /* Of the candidates that seem to be running, the one with the largest gap up to `largest_gap`. */
 struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap);
 

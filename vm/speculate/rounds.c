@@ -198,7 +198,7 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
     pool_submit(scheduler->pool, worker);
 }
 
-void rounds_dispatch(struct scheduler *scheduler)
+bool rounds_dispatch(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
     const uint64_t period = trial->loop->period;
@@ -219,5 +219,7 @@ void rounds_dispatch(struct scheduler *scheduler)
         assign(scheduler, i, job, unit, open_ended ? OPEN_END * (lead + 1) : length);
         unit += length;
     }
-    trial->rounds++;
+    bool dispatched = rounds_next_start(scheduler) != UNLIMITED;
+    trial->rounds += dispatched;
+    return dispatched;
 }

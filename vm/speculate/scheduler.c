@@ -9,11 +9,14 @@ enum {
     LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
     MAX_FAILED_ROUNDS = 20,
     MAX_BARREN_ROUNDS = 5,
-    WINDOW_ROUNDS = 32, /* over which a loop must gain time */
+    TOLERATED_LOSS = 32, /* a loop may cost one part in this of its own time */
     LEAST_LEARNING_UNITS = 10,
     MOST_LEARNING_UNITS = 1024,
     LEARNING_INSTRUCTIONS = 1 << 23, /* doubled with each failure */
 };
+
+#define FIRST_BALANCE MILLISECONDS(3)
+#define LARGEST_BALANCE MILLISECONDS(50)
 
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine)
@@ -50,13 +53,22 @@ static uint64_t period_for(uint64_t gap)
     return period;
 }
 
+/* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
+static enum effort effort_for(const struct loop *loop, const struct tally *tally)
+{
+    if (loop->failures >= 3 && tally->main_nanoseconds > SECONDS(10))
+        return EFFORT_GRADIENTS;
+    return loop->failures >= 2 && tally->main_nanoseconds > MILLISECONDS(500) ? EFFORT_REGRESSION
+                                                                              : EFFORT_ALGEBRA;
+}
+
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
 {
     const struct tally *tally = &scheduler->tally;
     if (loop->model && !loop->proven)
         model_destroy(g_steal_pointer(&loop->model));
     if (!loop->model) {
-        loop->model = model_create(scheduler->options.learners);
+        loop->model = model_create(scheduler->options.learners, effort_for(loop, tally));
         loop->period =
             scheduler->options.period ? scheduler->options.period : period_for(loop->gap);
     }
@@ -72,6 +84,7 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         .position = loop->next_unit * loop->period,
         .observed_position = UNLIMITED,
         .visit_start = loop->time_spent,
+        .balance = (int64_t)(FIRST_BALANCE << MIN(loop->failures, 3)),
         .needs_every_unit = true,
     };
     if (loop->proven)
@@ -115,7 +128,7 @@ struct run_limits scheduler_limits(const struct scheduler *scheduler)
         (trial->position + (trial->position == trial->observed_position) + period - 1) / period;
     uint64_t units_between_looks = pace_main_arrivals(&trial->pace) / period / LOOKS_PER_STINT;
 
-    if (job_start != UNLIMITED && !trial->needs_every_unit)
+    if (!trial->needs_every_unit)
         next_unit += units_between_looks;
     return (struct run_limits){
         .budget = absence_limit(trial),
@@ -148,7 +161,9 @@ static void note_hit(struct scheduler *scheduler, const struct entry_header *hea
     trial->position += header->arrivals;
     trial->instructions += header->instructions;
     trial->instructions_skipped += header->instructions;
-    trial->window_gain += (int64_t)((double)header->instructions / trial->pace.main_speed);
+    trial->balance =
+        MIN(trial->balance + (int64_t)((double)header->instructions / trial->pace.main_speed),
+            (int64_t)LARGEST_BALANCE);
     trial->failed_rounds = trial->barren_rounds = 0;
     pace_after_hit(&trial->pace, loop->time_spent, loop->visit_time);
 }
@@ -204,18 +219,16 @@ static uint64_t learning_limit(const struct scheduler *scheduler)
 
 static void judge(struct scheduler *scheduler, enum readiness readiness)
 {
+    const struct speculation_options *options = &scheduler->options;
     struct trial *trial = &scheduler->trial;
-    unsigned tolerance = scheduler->options.learners.garbage ? 4 : 1;
+    unsigned tolerance = options->learners.garbage ? 4 : 1;
+    bool time_matters = !options->lockstep && !options->verify &&
+                        options->learners.members == learner_set_default().members;
     trial->failed |=
         readiness == MODEL_HOPELESS || trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
         trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
-        (readiness != MODEL_READY && trial->instructions_without_job > learning_limit(scheduler));
-    if (trial->rounds_in_window >= WINDOW_ROUNDS) {
-        trial->failed |=
-            trial->window_gain < 0 && !scheduler->options.lockstep && !scheduler->options.verify;
-        trial->rounds_in_window = 0;
-        trial->window_gain = 0;
-    }
+        (readiness != MODEL_READY && trial->instructions_without_job > learning_limit(scheduler)) ||
+        (trial->balance < 0 && time_matters);
 }
 
 static void plan_ahead(struct scheduler *scheduler)
@@ -225,15 +238,14 @@ static void plan_ahead(struct scheduler *scheduler)
         return;
     enum readiness readiness = model_readiness(trial->loop->model);
     judge(scheduler, readiness);
-    trial->needs_every_unit = readiness != MODEL_READY || trial->loop->hits == 0 ||
-                              trial->failed_rounds > 0 || model_is_stepwise(trial->loop->model);
+    trial->needs_every_unit = readiness != MODEL_READY || model_has_doubts(trial->loop->model) ||
+                              model_is_stepwise(trial->loop->model);
     if (readiness != MODEL_READY || trial->failed)
         return;
-    rounds_dispatch(scheduler);
-    if (rounds_next_start(scheduler) != UNLIMITED) {
+    if (rounds_dispatch(scheduler))
         trial->instructions_without_job = 0;
-        trial->rounds_in_window++;
-    }
+    else
+        trial->needs_every_unit = false;
 }
 
 static bool is_at_unit(const struct scheduler *scheduler)
@@ -250,6 +262,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
     struct trial *trial = &scheduler->trial;
     pace_main_ran(&trial->pace, stop->instructions, stop->arrivals, nanoseconds);
     trial->loop->time_spent += nanoseconds;
+    trial->balance += (int64_t)(nanoseconds / TOLERATED_LOSS);
     trial->position += stop->arrivals;
     trial->instructions += stop->instructions;
     trial->instructions_without_job += stop->instructions;
@@ -271,7 +284,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
 void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds)
 {
     scheduler->trial.loop->time_spent += nanoseconds;
-    scheduler->trial.window_gain -= (int64_t)nanoseconds;
+    scheduler->trial.balance -= (int64_t)nanoseconds;
 }
 
 enum progress scheduler_progress(const struct scheduler *scheduler)

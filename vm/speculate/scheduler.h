@@ -45,8 +45,7 @@ struct trial {
     unsigned visits;
     unsigned failed_rounds; /* since the last hit */
     unsigned barren_rounds; /* since the last hit or lesson */
-    unsigned rounds_in_window;
-    int64_t window_gain; /* nanoseconds */
+    int64_t balance;        /* nanoseconds that it may still lose */
     uint64_t rounds;
     uint64_t refreeze_round;
     bool frozen;
@@ -88,7 +87,8 @@ void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds);
 enum progress scheduler_progress(const struct scheduler *scheduler);
 
 /* rounds.c, for the scheduler's own use. */
-void rounds_dispatch(struct scheduler *scheduler);
+/* False if no worker was free. */
+bool rounds_dispatch(struct scheduler *scheduler);
 void rounds_collect(struct scheduler *scheduler);
 /* Drops the jobs that start before `position`. */
 void rounds_drop(struct scheduler *scheduler, uint64_t position);

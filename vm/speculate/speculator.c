@@ -10,9 +10,10 @@ enum {
     OVERHEAD_PERCENT = 2,
     GAPS_BEFORE_A_GAMBLE = 64,
     PRODUCTIVE_PERCENT = 30,
+    LONG_ITERATION = 1 << 14,
 };
 
-#define FIRST_ALLOWANCE MILLISECONDS(8)
+#define FIRST_ALLOWANCE MILLISECONDS(6)
 #define LARGEST_CREDIT MILLISECONDS(40)
 /* Estimates of what the engine spends on speculation's behalf, outside these functions. */
 #define THAW_COST MICROSECONDS(5)
@@ -70,17 +71,27 @@ struct run_limits speculator_before_run(struct speculator *speculator, uint64_t 
     return limits;
 }
 
-static bool can_afford(const struct speculator *speculator)
+/* A loop that has not been tried may run up a debt, and one with long iterations a larger one. So
+ * failures among small loops never keep ascvm from the one that matters. NULL asks about a survey.
+ */
+static bool can_afford(const struct speculator *speculator, const struct loop *loop)
 {
     const struct speculation_options *options = &speculator->scheduler.options;
-    return speculator->credit > 0 || options->lockstep || options->verify || options->at;
+    uint64_t overdraft =
+        FIRST_ALLOWANCE + speculator->scheduler.tally.main_nanoseconds * OVERHEAD_PERCENT / 200;
+    if (!loop || (loop->failures == 0 && loop->gap >= LONG_ITERATION))
+        overdraft *= 3;
+    else if (loop->failures > 0)
+        overdraft = 0;
+    return speculator->credit > -(int64_t)overdraft || options->lockstep || options->verify ||
+           options->at;
 }
 
 static void survey(struct speculator *speculator, uint64_t now)
 {
     const struct scheduler *scheduler = &speculator->scheduler;
     speculator->next_survey = now + speculator->survey_interval;
-    if (!can_afford(speculator))
+    if (!can_afford(speculator, NULL))
         return;
     speculator->survey_interval = MIN(2 * speculator->survey_interval, LONGEST_SURVEY_INTERVAL);
     speculator->next_choice = now + SURVEY_LENGTH;
@@ -126,7 +137,7 @@ static void choose(struct speculator *speculator, const struct loop *just_report
     bool productive = is_productive(speculator, now);
     struct loop *best = recognizer_best(speculator->recognizer, now,
                                         productive ? now / GAPS_BEFORE_A_GAMBLE : UNLIMITED);
-    if (!best || !(best->proven || can_afford(speculator)))
+    if (!best || !(best->proven || can_afford(speculator, best)))
         return;
     if (trial->loop) {
         bool short_visits = trial->loop->visit_time != 0 && trial->loop->visit_time < LONG_VISIT;
@@ -199,6 +210,8 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
 
     tally_add(&scheduler->tally, (struct event){EVENT_MAIN_RAN, stop->instructions, ran});
     uint64_t skipped = scheduler->trial.loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
+    if (skipped > 0)
+        recognizer_note_skip(speculator->recognizer, now + skipped);
     if (skipped > 0 && stop->reason == STOP_PROBE)
         engine_probe(scheduler->committer.engine, stop->address);
     else

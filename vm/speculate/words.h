@@ -34,6 +34,7 @@ struct model {
     unsigned first_count; /* FIRST_SNAPSHOTS once the words have been chosen */
     struct snapshot latest;
     uint64_t latest_unit;
+    uint64_t units_seen;
     bool settled; /* an entry has shown which words are needed */
     bool fold_counters;
     bool hopeless;

@@ -121,7 +121,7 @@ static void leave_inside_block(struct native *native, const struct exit *exit)
     /* A system instruction has not begun its block, and a segment may end before it. */
     bool system = kind == KIND_SYSTEM;
     store_state(native, exit->place,
-                ((uint64_t)rest << COUNTER_SHIFT) +
+                ((uint64_t)(rest + exit->version->prepaid) << COUNTER_SHIFT) +
                     (system && exit->place.address == native->engine->watch));
     native->engine->step_next = system;
     native->engine->owed = system ? 0 : rest;
@@ -245,9 +245,10 @@ static const uint8_t *take_exit(struct native *native)
     case EXIT_CHECK:
         return on_check(native, context->exit);
     case EXIT_COUNTER:
-        store_state(native, exit->place,
-                    ((uint64_t)exit->version->block->count << COUNTER_SHIFT) +
-                        (exit->place.address == native->engine->watch));
+        store_state(
+            native, exit->place,
+            ((uint64_t)(exit->version->block->count + exit->version->prepaid) << COUNTER_SHIFT) +
+                (exit->place.address == native->engine->watch));
         return NULL;
     default:
         on_fault(native, exit);
@@ -317,8 +318,7 @@ static void attend(void *self, guest_addr address, bool watch_changed)
         forget(native, (struct range){address, address + 1});
     for (struct version *version = translations_at(&native->translations, address); version;
          version = version->next_at_address)
-        if (version->code)
-            version_arm(version);
+        version_arm(version);
 }
 
 static void closed(void *self, struct range range, enum openness was)

@@ -19,7 +19,6 @@ struct table {
 #define HOT_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
 #define COLD_OFFSET (HOT_OFFSET + MIB(128))
 #define AREA_BYTES (COLD_OFFSET + MIB(256))
-#define ROOM_FOR_A_TRACE MIB(4)
 
 static void free_trace(gpointer pointer)
 {
@@ -78,8 +77,6 @@ void translations_clear(struct translations *translations)
 
 bool translations_nearly_full(const struct translations *translations)
 {
-    return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + COLD_OFFSET ||
-           translations->cold.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES;
 }
 
 bool translations_hold_code(const struct translations *translations, uintptr_t host_address)
@@ -130,7 +127,7 @@ static void unlist(struct translations *translations, struct version *version)
 
 static void retire(struct translations *translations, struct version *version)
 {
-    if (version->depth == 0)
+    if (version->depth == 0 && version->code)
         unlist(translations, version);
     for (GSList *item = version->incoming; item; item = item->next) {
         const struct exit *exit = translations_exit(translations, GPOINTER_TO_UINT(item->data));
@@ -254,7 +251,7 @@ void translations_add_landing(struct translations *translations, struct version 
 /* A version's first instruction is at least five bytes long, so this is safe while it runs. */
 void version_arm(struct version *version)
 {
-    if (version->armed)
+    if (version->armed || !version->code)
         return;
     memcpy(version->first_bytes, version->code, sizeof version->first_bytes);
     emit_jump(&(struct assembler){version->code}, ALWAYS, version->armed_stub);

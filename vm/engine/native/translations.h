@@ -52,13 +52,15 @@ struct version {
     struct version *next_in_trace;
     struct version *next_at_address;
     GSList *incoming; /* indices of the exits linked here */
-    uint8_t *code;
+    uint8_t *code;    /* NULL for a later iteration of an unrolled loop */
+    uint8_t *charge_end;
     uint8_t *armed_stub;
     uint8_t *landing;           /* where indirect branches arrive, if any have */
     uint8_t *displaced_landing; /* the one it hands other targets to */
     struct lane_use use;
     uint32_t escaped;
     uint8_t first_bytes[5];
+    uint8_t prepaid; /* instructions after its block that have been charged for already */
     uint8_t depth; /* of a continuation: a version that starts inside its block, with tags loaded */
     bool checks_budget; /* it, or the first version after it that can, stops when that runs out */
     bool armed;

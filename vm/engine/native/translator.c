@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MAX_TRACE_VERSIONS = 16, LOOP_ALIGNMENT = 64 };
-
 struct exit translator_exit(const struct translator *translator, enum exit_kind kind)
 {
     return (struct exit){.kind = (uint8_t)kind,
@@ -61,6 +59,7 @@ static bool emit_charge(struct translator *translator, bool wants_check)
                               : NULL;
     if (flags_dead) {
         emit_registers(hot, OP_ARITHMETIC, FIELD_SUBTRACT, counter, charge);
+        translator->version->charge_end = hot->at;
         emit_jump(hot, IF_LESS, stub);
         if (watched) {
             emit_registers(hot, PREFIX_66 | IMMEDIATE_8 | 0x83, FIELD_COMPARE, counter, -1);
@@ -69,6 +68,7 @@ static bool emit_charge(struct translator *translator, bool wants_check)
         return true;
     }
     emit_memory(hot, OP_LEA, counter, at_register(counter, -charge), 0);
+    translator->version->charge_end = hot->at;
     if (watched)
         emit_flagless_test(translator, false, stub);
     if (translator->exact)
@@ -89,13 +89,15 @@ static void move_counter(struct translator *translator, unsigned to)
     translator->place.counter = (uint8_t)to;
 }
 
-static void emit_edge(struct translator *translator, unsigned condition, guest_addr target)
+static void emit_edge(struct translator *translator, struct assembler *assembler,
+                      unsigned condition, guest_addr target)
 {
     struct translations *translations = translator->translations;
     struct exit exit = {.kind = EXIT_EDGE, .place = translator->place};
     exit.place.address = target;
     exit.backward = target <= translator->instruction->address;
-    exit.jump_end = emit_jump(&translations->hot, condition, translations->cold.at);
+    exit.jump_end = emit_jump(assembler, condition, NULL);
+    retarget_jump(exit.jump_end, translations->cold.at);
     uint32_t index = translations_add_exit(translations, &translations->cold, exit);
     struct version *known = translations_find(translations, exit.place, exit.backward);
     if (known)
@@ -113,7 +115,7 @@ static bool emit_branch(struct translator *translator)
     if (!instruction_ends_block(instruction))
         return true;
     if (instruction->kind == KIND_BRANCH) {
-        emit_edge(translator, opcode[opcode[0] == 0x0f] & 0xfU, target);
+        emit_edge(translator, hot, instruction_condition(instruction), target);
         return true;
     }
     if (instruction->kind == KIND_COUNT_BRANCH) {
@@ -122,7 +124,7 @@ static bool emit_branch(struct translator *translator)
         EMIT(hot, opcode[0], 0x02, 0xeb, 0x05); /* to the edge; else past it */
     }
     if (instruction_is_direct_branch(instruction)) {
-        emit_edge(translator, ALWAYS, target);
+        emit_edge(translator, hot, ALWAYS, target);
     } else {
         move_counter(translator, USUAL_COUNTER);
         translations_emit_lookup(translator->translations, translator->place.flow);
@@ -178,7 +180,7 @@ static bool translate_instruction(struct translator *translator)
     return true;
 }
 
-/* Translates the current version from `index` on. True if it falls through. */
+/* Translates the current version from `index` up to its jump. False if it goes to the stepper. */
 static bool translate_body(struct translator *translator)
 {
     const struct block *block = translator->version->block;
@@ -188,7 +190,7 @@ static bool translate_body(struct translator *translator)
         if (!translate_instruction(translator))
             return false;
     }
-    return emit_branch(translator);
+    return true;
 }
 
 static struct version *add_version(struct translator *translator, struct trace *trace,
@@ -223,6 +225,54 @@ static void start_version(struct translator *translator, bool *wants_check)
     }
 }
 
+/* How many iterations of a loop of one block should share a charge. */
+static uint32_t iterations_per_charge(const struct translator *translator)
+{
+    const struct version *version = translator->version;
+    const struct instruction *last = block_last(version->block);
+    bool repeats = last->kind == KIND_BRANCH &&
+                   (guest_addr)last->immediate == version->place.address &&
+                   translator->place.counter == version->place.counter &&
+                   translator->place.flow == version->place.flow;
+    return repeats && version->place.address != translator->engine->watch
+               ? CLAMP(UNROLLED_INSTRUCTIONS / version->block->count, 1, MAX_UNROLLING)
+               : 1;
+}
+
+static void refund(struct assembler *assembler, unsigned counter, uint32_t instructions)
+{
+    emit_memory(assembler, OP_LEA, counter,
+                at_register(counter, (int64_t)instructions << COUNTER_SHIFT), 0);
+}
+
+/* In the tightest loops even the counter costs much, so the first iteration pays for several. A
+ * copy does just what the first does, and is never armed. */
+static void unroll(struct translator *translator, struct trace *trace)
+{
+    struct translations *translations = translator->translations;
+    const struct block *block = translator->version->block;
+    uint32_t iterations = iterations_per_charge(translator);
+    if (iterations == 1)
+        return;
+    /* Both forms of the charge end with its amount. */
+    uint8_t *amount = translator->version->charge_end - sizeof(int32_t);
+    int32_t charge = 0;
+    memcpy(&charge, amount, sizeof charge);
+    charge *= (int32_t)iterations;
+    memcpy(amount, &charge, sizeof charge);
+
+    for (uint32_t left = iterations - 1; left > 0; left--) {
+        translator->version->prepaid = (uint8_t)(left * block->count);
+        emit_jump(&translations->hot, instruction_condition(block_last(block)) ^ 1,
+                  translations->cold.at);
+        refund(&translations->cold, translator->place.counter, translator->version->prepaid);
+        emit_edge(translator, &translations->cold, ALWAYS, block->range.end);
+        translator->place.address = block->range.start;
+        add_version(translator, trace, block, 0);
+        translate_body(translator);
+    }
+}
+
 /* Follows the fall-through path. A loop's trace copies blocks that exist elsewhere, so that its
  * usual path has no jump but the one that closes it. */
 static void extend(struct translator *translator, struct trace *trace, bool wants_check,
@@ -230,19 +280,24 @@ static void extend(struct translator *translator, struct trace *trace, bool want
 {
     for (int count = 1; translate_body(translator); count++) {
         const struct instruction *last = block_last(translator->version->block);
+        if (count == 1 && is_loop)
+            unroll(translator, trace);
+        if (!emit_branch(translator))
+            break;
         bool closes_loop =
             instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
         is_loop = is_loop && !closes_loop;
         translator->place.address = instruction_end(last);
-        if (count == MAX_TRACE_VERSIONS ||
             (!is_loop &&
-             translations_find(translator->translations, translator->place, wants_check))) {
-            emit_edge(translator, ALWAYS, translator->place.address);
-            break;
-        }
-        add_version(translator, trace,
-                    code_block(translator->engine->code, translator->place.address), 0);
-        start_version(translator, &wants_check);
+             translations_find(translator->translations, translator->place, wants_check)))
+            {
+                emit_edge(translator, &translator->translations->hot, ALWAYS,
+                          translator->place.address);
+                break;
+            }
+            add_version(translator, trace,
+                        code_block(translator->engine->code, translator->place.address), 0);
+            start_version(translator, &wants_check);
     }
     for (struct version *version = trace->first; version; version = version->next_in_trace)
         if (translator->engine->tracker ||
@@ -283,6 +338,8 @@ struct version *translate_continuation(struct translator *translator, const stru
     version->depth = from.version->depth + 1;
     version->code = translator->translations->hot.at;
     EMIT(&translator->translations->hot, 0x0f, 0x1f, 0x44, 0x00, 0x00); /* room for arming */
+    if (from.version->prepaid > 0)
+        refund(&translator->translations->hot, from.place.counter, from.version->prepaid);
     extend(translator, trace, false, false);
     return version;
 }

@@ -182,8 +182,7 @@ static bool pop_from(struct stepper *stepper, guest_addr top, uint64_t *target)
 
 static bool condition_holds(const struct instruction *instruction, const uint8_t *flags)
 {
-    const uint8_t *opcode = instruction->bytes + instruction->prefix_count;
-    unsigned code = opcode[opcode[0] == 0x0f] & 0xfU;
+    unsigned code = instruction_condition(instruction);
     bool less = flags[FLAG_SF] != flags[FLAG_OF];
     const bool holds[] = {
         flags[FLAG_OF], flags[FLAG_CF], flags[FLAG_ZF], flags[FLAG_CF] || flags[FLAG_ZF],

@@ -11,9 +11,10 @@
 #include "state/sparse.h"
 
 /* Where private pages and their shadows lie. No other two mappings of a worker are this far
- * apart, so no stray address passes the shadow check and then reaches memory. */
+ * apart, so no stray address passes the shadow check and then reaches memory. The odd low bits
+ * keep a line and its shadow from evicting each other in AMD's first-level cache. */
 #define PRIVATE_BASE UINT64_C(0x110000000000)
-#define SHADOW_BASE UINT64_C(0x180000000000)
+#define SHADOW_BASE UINT64_C(0x180000555000)
 
 enum { VIEW_MAX_PRIVATE_PAGES = 16384, PAGE_LINES = PAGE_BYTES / LINE_BYTES };
 

@@ -3,6 +3,7 @@
 #include "state/failure.h"
 #include "state/memory.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -28,58 +29,66 @@ static uint64_t physical(uint64_t index)
 
 static void write_control(const struct machine *machine, int name, uint64_t value)
 {
-    uc_reg_write(machine->uc, name, &value);
+    UNICORN(uc_reg_write)(machine->uc, name, &value);
 }
 
 static uc_err map_regions(struct machine *machine, const void *memory, struct device device)
 {
     const uint64_t rest = TABLES_BASE + TABLES_BYTES;
     uc_engine *uc = machine->uc;
-    uc_err status = uc_mem_map_ptr(uc, 0, GUEST_LIMIT, UC_PROT_ALL, (void *)memory);
+    uc_err status = UNICORN(uc_mem_map_ptr)(uc, 0, GUEST_LIMIT, UC_PROT_ALL, (void *)memory);
     if (status == UC_ERR_OK)
-        status = uc_mmio_map(uc, DEVICE_BASE, GUEST_LIMIT, device.read, device.context,
-                             device.write, device.context);
-    if (status == UC_ERR_OK)
-        status = uc_mem_map_ptr(uc, TABLES_BASE, TABLES_BYTES, UC_PROT_ALL, machine->tables);
+        status = UNICORN(uc_mmio_map)(uc, DEVICE_BASE, GUEST_LIMIT, device.read, device.context,
+                                      device.write, device.context);
     if (status == UC_ERR_OK)
         status =
-            uc_mmio_map(uc, rest, -rest, device.read, device.context, device.write, device.context);
+            UNICORN(uc_mem_map_ptr)(uc, TABLES_BASE, TABLES_BYTES, UC_PROT_ALL, machine->tables);
+    if (status == UC_ERR_OK)
+        status = UNICORN(uc_mmio_map)(uc, rest, -rest, device.read, device.context, device.write,
+                                      device.context);
     return status;
 }
 
-bool machine_open(struct machine *machine, const void *memory, struct device device, GError **error)
+bool machine_reserve(struct machine *machine, GError **error)
 {
     *machine = (struct machine){
         .tables = host_reserve(0, TABLES_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE)};
-    uc_err status = machine->tables ? uc_open(UC_ARCH_X86, UC_MODE_64, &machine->uc) : UC_ERR_NOMEM;
+    return machine->tables ||
+           fail(error, STATUS_FAILED, "cannot get memory for Unicorn: %s", g_strerror(errno));
+}
+
+bool machine_start(struct machine *machine, const void *memory, struct device device,
+                   GError **error)
+{
+    uc_err status = UNICORN(uc_open)(UC_ARCH_X86, UC_MODE_64, &machine->uc);
     if (status == UC_ERR_OK)
         status = map_regions(machine, memory, device);
     /* With no exit addresses listed, no address of the guest's ends a run. */
     if (status == UC_ERR_OK)
-        status = uc_ctl_exits_enable(machine->uc);
+        status = UNICORN(uc_ctl)(machine->uc, UC_CTL_WRITE(UC_CTL_UC_USE_EXITS, 1), 1);
     if (status == UC_ERR_OK)
-        status = uc_context_alloc(machine->uc, &machine->clean);
+        status = UNICORN(uc_context_alloc)(machine->uc, &machine->clean);
     if (status != UC_ERR_OK)
-        return fail(error, STATUS_FAILED, "cannot start Unicorn: %s", uc_strerror(status));
+        return fail(error, STATUS_FAILED, "cannot start Unicorn: %s", UNICORN(uc_strerror)(status));
 
     machine->tables[ROOT] = physical(POINTERS) | ENTRY_WRITE;
     for (uint64_t i = 0; i < GUEST_LIMIT / GIB(1); i++)
         machine->tables[POINTERS + i] = physical(DIRECTORIES + i * 512) | ENTRY_WRITE;
     uint64_t cr0 = 0;
-    uc_reg_read(machine->uc, UC_X86_REG_CR0, &cr0);
+    UNICORN(uc_reg_read)(machine->uc, UC_X86_REG_CR0, &cr0);
     write_control(machine, UC_X86_REG_CR3, physical(ROOT));
     write_control(machine, UC_X86_REG_CR4, CR4_PAE_AND_SSE);
     write_control(machine, UC_X86_REG_CR0, cr0 | CR0_PAGING);
-    uc_context_save(machine->uc, machine->clean);
+    UNICORN(uc_context_save)(machine->uc, machine->clean);
     return true;
 }
 
 void machine_close(struct machine *machine)
 {
     if (machine->clean)
-        uc_context_free(machine->clean);
+        UNICORN(uc_context_free)(machine->clean);
     if (machine->uc)
-        uc_close(machine->uc);
+        UNICORN(uc_close)(machine->uc);
     if (machine->tables)
         munmap(machine->tables, TABLES_BYTES);
 }
@@ -122,7 +131,7 @@ void machine_forget_code(struct machine *machine, guest_addr page)
     uint64_t saved[] = {*directory, machine->tables[page >> PAGE_BITS]};
     machine_set_page(machine, page, ACCESS_READ);
     machine_refresh_tlb(machine);
-    uc_ctl_remove_cache(machine->uc, page, page + PAGE_BYTES);
+    UNICORN(uc_ctl)(machine->uc, UC_CTL_WRITE(UC_CTL_TB_REMOVE_CACHE, 2), page, page + PAGE_BYTES);
     *directory = saved[0];
     machine->tables[page >> PAGE_BITS] = saved[1];
     machine->stale_tlb = true;
@@ -162,7 +171,7 @@ void machine_read_registers(const struct machine *machine, struct registers *reg
     struct batch batch;
     uint64_t rflags = 0;
     list(&batch, registers, set, &rflags);
-    uc_reg_read_batch(machine->uc, batch.names, batch.values, batch.count);
+    UNICORN(uc_reg_read_batch)(machine->uc, batch.names, batch.values, batch.count);
     registers_set_rflags(registers, rflags);
 }
 
@@ -177,5 +186,5 @@ void machine_write_registers(const struct machine *machine, struct registers *re
         add(&batch, UC_X86_REG_FS_BASE, &registers->fs_base);
         add(&batch, UC_X86_REG_GS_BASE, &registers->gs_base);
     }
-    uc_reg_write_batch(machine->uc, batch.names, batch.values, batch.count);
+    UNICORN(uc_reg_write_batch)(machine->uc, batch.names, batch.values, batch.count);
 }

@@ -8,10 +8,13 @@
 #ifndef ASCVM_VM_ENGINE_UNICORN_MACHINE_H
 #define ASCVM_VM_ENGINE_UNICORN_MACHINE_H
 
+#include "state/lazy.h"
 #include "state/registers.h"
 
 #include <glib.h>
 #include <unicorn/unicorn.h>
+
+#define UNICORN(function) LAZY("libunicorn.so." G_STRINGIFY(UC_API_MAJOR), function)
 
 enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE, ACCESS_DEVICE };
 
@@ -31,8 +34,10 @@ struct machine {
     bool stale_tlb;
 };
 
-bool machine_open(struct machine *machine, const void *memory, struct device device,
-                  GError **error);
+/* The tables can be used before Unicorn is started. */
+bool machine_reserve(struct machine *machine, GError **error);
+bool machine_start(struct machine *machine, const void *memory, struct device device,
+                   GError **error);
 void machine_close(struct machine *machine);
 
 void machine_set_page(struct machine *machine, guest_addr page, enum page_access access);

@@ -90,7 +90,7 @@ static void stop_at(struct unicorn *unicorn, guest_addr address)
 {
     unicorn->engine->state->registers.rip = address;
     unicorn->stopped_by_hook = true;
-    uc_emu_stop(unicorn->machine.uc);
+    UNICORN(uc_emu_stop)(unicorn->machine.uc);
 }
 
 static void adopt_mxcsr(struct unicorn *unicorn)
@@ -129,7 +129,7 @@ static void step_in_hook(struct unicorn *unicorn, const struct span *span)
     if (engine->stopped || is_behind(engine) || unicorn->machine.stale_tlb)
         stop_at(unicorn, registers->rip);
     else
-        uc_reg_write(unicorn->machine.uc, UC_X86_REG_RIP, &registers->rip);
+        UNICORN(uc_reg_write)(unicorn->machine.uc, UC_X86_REG_RIP, &registers->rip);
 }
 
 /* Adds the span to the segment. False if the stepper must run it. */
@@ -209,7 +209,7 @@ static void on_tracked_block(uc_engine *uc, uint64_t address, uint32_t size, voi
 static void on_exception(uc_engine *uc, uint32_t number, void *context)
 {
     ((struct unicorn *)context)->exception = (int)number;
-    uc_emu_stop(uc);
+    UNICORN(uc_emu_stop)(uc);
 }
 
 static uint64_t on_private_read(uc_engine *uc, uint64_t address, unsigned size, void *context)
@@ -295,10 +295,10 @@ static void recover(struct unicorn *unicorn, uc_err status)
     guest_addr *rip = &engine->state->registers.rip;
     guest_addr address = UINT64_MAX;
 
-    uc_reg_read(unicorn->machine.uc, UC_X86_REG_RIP, rip);
+    UNICORN(uc_reg_read)(unicorn->machine.uc, UC_X86_REG_RIP, rip);
     if (unicorn->exception == PAGE_FAULT)
-        uc_reg_read(unicorn->machine.uc, UC_X86_REG_CR2, &address);
-    uc_context_restore(unicorn->machine.uc, unicorn->machine.clean);
+        UNICORN(uc_reg_read)(unicorn->machine.uc, UC_X86_REG_CR2, &address);
+    UNICORN(uc_context_restore)(unicorn->machine.uc, unicorn->machine.clean);
 
     uint32_t rest = take_back(unicorn, *rip);
     if (engine->tracker && rest == 0 &&
@@ -319,12 +319,33 @@ static void recover(struct unicorn *unicorn, uc_err status)
     engine->step_next = rest == 0;
 }
 
+static bool start(struct unicorn *unicorn, GError **error)
+{
+    const struct engine *engine = unicorn->engine;
+    const uint8_t *memory =
+        engine->tracker ? engine->tracker->view->source : memory_host(engine->state->memory, 0);
+    uc_hook hook = 0;
+    if (!machine_start(&unicorn->machine, memory,
+                       (struct device){on_private_read, on_private_write, unicorn}, error))
+        return false;
+    UNICORN(uc_hook_add)
+    (unicorn->machine.uc, &hook, UC_HOOK_BLOCK, engine->tracker ? on_tracked_block : on_block,
+     unicorn, 1, 0);
+    UNICORN(uc_hook_add)(unicorn->machine.uc, &hook, UC_HOOK_INTR, on_exception, unicorn, 1, 0);
+    return true;
+}
+
 static void run(void *self)
 {
     struct unicorn *unicorn = self;
     struct engine *engine = unicorn->engine;
     struct registers *registers = &engine->state->registers;
 
+    /* Without Unicorn the run is slower, and still right. */
+    if (!unicorn->machine.uc && !start(unicorn, NULL)) {
+        engine->warm_up = INT64_MAX;
+        return;
+    }
     if (engine->tracker) {
         map_around(unicorn, unicorn->last_fault);
         unicorn->last_fault = UINT64_MAX;
@@ -344,7 +365,7 @@ static void run(void *self)
     machine_refresh_tlb(&unicorn->machine);
     machine_write_registers(&unicorn->machine, registers, all_registers);
 
-    uc_err status = uc_emu_start(unicorn->machine.uc, registers->rip, 0, 0, 0);
+    uc_err status = UNICORN(uc_emu_start)(unicorn->machine.uc, registers->rip, 0, 0, 0);
 
     machine_read_registers(&unicorn->machine, registers, all_registers);
     unicorn->until_flush -= allowed - unicorn->budget;
@@ -423,23 +444,15 @@ static void destroy(void *self)
 static void *create(struct engine *engine, GError **error)
 {
     struct unicorn *unicorn = g_new0(struct unicorn, 1);
-    const uint8_t *memory =
-        engine->tracker ? engine->tracker->view->source : memory_host(engine->state->memory, 0);
-    uc_hook hook = 0;
-
     unicorn->engine = engine;
     unicorn->spans = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     unicorn->pages = g_hash_table_new(NULL, NULL);
     unicorn->last_fault = UINT64_MAX;
-    if (!machine_open(&unicorn->machine, memory,
-                      (struct device){on_private_read, on_private_write, unicorn}, error)) {
-        destroy(unicorn);
-        return NULL;
-    }
-    uc_hook_add(unicorn->machine.uc, &hook, UC_HOOK_BLOCK,
-                engine->tracker ? on_tracked_block : on_block, unicorn, 1, 0);
-    uc_hook_add(unicorn->machine.uc, &hook, UC_HOOK_INTR, on_exception, unicorn, 1, 0);
-    return unicorn;
+    /* A worker cannot load a library later, once it has given up its system calls. */
+    if (machine_reserve(&unicorn->machine, error) && (!engine->tracker || start(unicorn, error)))
+        return unicorn;
+    destroy(unicorn);
+    return NULL;
 }
 
 const struct backend unicorn_backend = {

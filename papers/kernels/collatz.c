@@ -1,0 +1,16 @@
+/* Tests the Collatz conjecture on a range of numbers. */
+#include "kernel.h"
+
+int main(int argc, char **argv)
+{
+    long count = start(argc, argv, 100000);
+    uint64_t first = 1 + (uint64_t)rand() % 1000;
+    uint64_t total_steps = 0;
+
+    for (uint64_t number = first; number < first + (uint64_t)count; number++) {
+        for (uint64_t n = number; n != 1; total_steps++)
+            n = n % 2 == 0 ? n / 2 : 3 * n + 1;
+    }
+    printf("%ld numbers reach 1, in %llu steps\n", count, (unsigned long long)total_steps);
+    return 0;
+}

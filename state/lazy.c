@@ -1,0 +1,18 @@
+#include "state/lazy.h"
+
+#include "state/failure.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <unistd.h>
+
+void *lazy_function(const char *library, const char *name)
+{
+    void *handle = dlopen(library, RTLD_LAZY);
+    void *function = handle ? dlsym(handle, name) : NULL;
+    if (!function) {
+        (void)fprintf(stderr, "ascvm: %s; install the packages that `make` asks for\n", dlerror());
+        _exit(STATUS_FAILED);
+    }
+    return function;
+}

@@ -12,7 +12,7 @@ void matrix_multiply(struct factor left, struct factor right, int rows, int term
     /* The cores belong to the workers, and a threaded OpenBLAS starts its threads as it loads. */
     if (!configured)
         configured = setenv("OPENBLAS_NUM_THREADS", "1", true) == 0;
-    LAZY("libopenblas.so.0", cblas_dgemm)
+    LAZY("libopenblas.so.0", 0, cblas_dgemm)
     (CblasRowMajor, left.transposed ? CblasTrans : CblasNoTrans,
      right.transposed ? CblasTrans : CblasNoTrans, rows, width, terms, 1, left.values, width,
      right.values, width, 0, product, width);

@@ -5,13 +5,17 @@
 #ifndef ASCVM_STATE_LAZY_H
 #define ASCVM_STATE_LAZY_H
 
-/* Ends the process, with a message, if the library or the function is missing. */
-void *lazy_function(const char *library, const char *name);
+#include <dlfcn.h>
 
-#define LAZY(library, function)                                                                    \
+/* `flags` are for dlopen. Ends the process, with a message, if the library or the function is
+ * missing. */
+void *lazy_function(const char *library, int flags, const char *name);
+
+#define LAZY(library, flags, function)                                                             \
     ({                                                                                             \
         static __typeof__(function) *found;                                                        \
-        found ? found : (found = (__typeof__(function) *)lazy_function(library, #function));       \
+        found ? found                                                                              \
+              : (found = (__typeof__(function) *)lazy_function(library, flags, #function));        \
     })
 
 #endif

@@ -6,7 +6,7 @@
 #include <capstone/capstone.h>
 #include <glib.h>
 
-#define CAPSTONE(function) LAZY("libcapstone.so." G_STRINGIFY(CS_API_MAJOR), function)
+#define CAPSTONE(function) LAZY("libcapstone.so." G_STRINGIFY(CS_API_MAJOR), 0, function)
 
 char *listing_of(const struct instruction *instruction)
 {

@@ -44,7 +44,6 @@ call_handler sys_clock_gettime, sys_clock_getres, sys_gettimeofday, sys_time, sy
 
 /* memory.c */
 #define STACK_TOP (GUEST_LIMIT - GIB(1))
-#define LIBRARY_BASE GIB(1)
 /* The first gap of `size` bytes where such a mapping belongs, or 0. */
 guest_addr process_find_room(const struct process *process, uint64_t size, bool from_file);
 void process_place_heap(struct process *process, guest_addr program_end);

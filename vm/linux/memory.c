@@ -13,11 +13,16 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+/* Round bases would put the first pages of every area in the same slots of Unicorn's TLB. */
+#define LIBRARY_BASE (GIB(1) + 0xb50000)
+#define HEAP_BASE (GIB(16) + 0x2a35000)
+#define MAPPING_BASE (GIB(64) + 0x5aa3000)
+
 #define LARGEST_LOW_FILE MIB(256)
 #define LARGEST_STACK GIB(1)
 
 static const struct range low_files = {LIBRARY_BASE, GIB(2) - MIB(1)};
-static const struct range anywhere = {GIB(64), STACK_TOP - 2 * LARGEST_STACK};
+static const struct range anywhere = {MAPPING_BASE, STACK_TOP - 2 * LARGEST_STACK};
 
 static bool is_free(const struct memory *memory, struct range range)
 {
@@ -49,7 +54,7 @@ guest_addr process_find_room(const struct process *process, uint64_t size, bool 
 
 void process_place_heap(struct process *process, guest_addr program_end)
 {
-    guest_addr start = MAX(GIB(16), program_end);
+    guest_addr start = MAX(HEAP_BASE, program_end);
     process->heap = (struct range){start, start};
 }
 

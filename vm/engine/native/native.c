@@ -1,7 +1,7 @@
 /* vm/engine/native/native.c - the native engine's dispatcher: what happens at each exit. */
 #include "state/failure.h"
 #include "vm/engine/native/translator.h"
-#include "vm/engine/native/windows.h"
+#include "vm/engine/tracking/windows.h"
 
 #include <asm/hwcap2.h>
 #include <errno.h>
@@ -363,7 +363,7 @@ static bool prepare_tracking(struct native *native)
                      PROT_READ | PROT_WRITE, MAP_PRIVATE);
     __asm__ volatile("rdfsbase %0" : "=r"(native->translations.context->host_fs));
     set_gs(native, PRIVATE_BASE);
-    return native->read_log && windows_open(&native->windows, native->engine->tracker->view);
+    return native->read_log && windows_open(&native->windows, native->engine->tracker->view, true);
 }
 
 static void *create(struct engine *engine, GError **error)

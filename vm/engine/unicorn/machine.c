@@ -7,16 +7,17 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Physical addresses: guest memory, the device, then the tables. Unicorn looks up a region by
+/* Physical addresses: guest memory, then the tables. Unicorn looks up a region by
  * virtual address before it translates, so a last region covers every address that is left. */
-#define DEVICE_BASE GUEST_LIMIT
-#define TABLES_BASE (2 * GUEST_LIMIT)
+#define TABLES_BASE GUEST_LIMIT
 
 /* The tables lie flat, lowest level first. These are indices of 8-byte entries. */
 #define DIRECTORIES GUEST_PAGES
 #define POINTERS (DIRECTORIES + GUEST_LIMIT / TABLE_SPAN)
 #define ROOT (POINTERS + 512)
 #define TABLES_BYTES ((ROOT + 512) * sizeof(uint64_t))
+
+#define SWITCH_PAGE (TABLES_BASE + TABLES_BYTES) /* see `machine_refresh_tlb` */
 
 enum { ENTRY_READ = 0x61 /* present, accessed, dirty */, ENTRY_WRITE = ENTRY_READ | 0x2 };
 #define CR0_PAGING UINT64_C(0x80010001) /* with protection and write protection */
@@ -32,20 +33,35 @@ static void write_control(const struct machine *machine, int name, uint64_t valu
     UNICORN(uc_reg_write)(machine->uc, name, &value);
 }
 
-static uc_err map_regions(struct machine *machine, const void *memory, struct device device)
+/* No page table leads to the last region, so these only give it its permissions. */
+static uint64_t never_read(uc_engine *uc, uint64_t offset, unsigned size, void *context)
 {
-    const uint64_t rest = TABLES_BASE + TABLES_BYTES;
+    (void)uc, (void)offset, (void)size, (void)context;
+    return 0;
+}
+
+static void never_written(uc_engine *uc, uint64_t offset, unsigned size, uint64_t value,
+                          void *context)
+{
+    (void)uc, (void)offset, (void)size, (void)value, (void)context;
+}
+
+static uc_err map_regions(struct machine *machine, void *memory, bool writable)
+{
+    const uint64_t rest = SWITCH_PAGE + PAGE_BYTES;
     uc_engine *uc = machine->uc;
-    uc_err status = UNICORN(uc_mem_map_ptr)(uc, 0, GUEST_LIMIT, UC_PROT_ALL, (void *)memory);
-    if (status == UC_ERR_OK)
-        status = UNICORN(uc_mmio_map)(uc, DEVICE_BASE, GUEST_LIMIT, device.read, device.context,
-                                      device.write, device.context);
+    uc_err status = UNICORN(uc_mem_map_ptr)(uc, 0, GUEST_LIMIT, UC_PROT_ALL, memory);
+    /* Only protecting it afterwards makes Unicorn drop the stores. */
+    if (status == UC_ERR_OK && !writable)
+        status = UNICORN(uc_mem_protect)(uc, 0, GUEST_LIMIT, UC_PROT_READ | UC_PROT_EXEC);
     if (status == UC_ERR_OK)
         status =
             UNICORN(uc_mem_map_ptr)(uc, TABLES_BASE, TABLES_BYTES, UC_PROT_ALL, machine->tables);
     if (status == UC_ERR_OK)
-        status = UNICORN(uc_mmio_map)(uc, rest, -rest, device.read, device.context, device.write,
-                                      device.context);
+        status = UNICORN(uc_mem_map_ptr)(uc, SWITCH_PAGE, PAGE_BYTES, UC_PROT_ALL, machine->tables);
+    machine->switch_writable = true;
+    if (status == UC_ERR_OK)
+        status = UNICORN(uc_mmio_map)(uc, rest, -rest, never_read, NULL, never_written, NULL);
     return status;
 }
 
@@ -57,12 +73,11 @@ bool machine_reserve(struct machine *machine, GError **error)
            fail(error, STATUS_FAILED, "cannot get memory for Unicorn: %s", g_strerror(errno));
 }
 
-bool machine_start(struct machine *machine, const void *memory, struct device device,
-                   GError **error)
+bool machine_start(struct machine *machine, void *memory, bool writable, GError **error)
 {
     uc_err status = UNICORN(uc_open)(UC_ARCH_X86, UC_MODE_64, &machine->uc);
     if (status == UC_ERR_OK)
-        status = map_regions(machine, memory, device);
+        status = map_regions(machine, memory, writable);
     /* With no exit addresses listed, no address of the guest's ends a run. */
     if (status == UC_ERR_OK)
         status = UNICORN(uc_ctl)(machine->uc, UC_CTL_WRITE(UC_CTL_UC_USE_EXITS, 1), 1);
@@ -83,19 +98,24 @@ bool machine_start(struct machine *machine, const void *memory, struct device de
     return true;
 }
 
-void machine_close(struct machine *machine)
+void machine_stop(struct machine *machine)
 {
     if (machine->clean)
-        UNICORN(uc_context_free)(machine->clean);
+        UNICORN(uc_context_free)(g_steal_pointer(&machine->clean));
     if (machine->uc)
-        UNICORN(uc_close)(machine->uc);
+        UNICORN(uc_close)(g_steal_pointer(&machine->uc));
+}
+
+void machine_close(struct machine *machine)
+{
+    machine_stop(machine);
     if (machine->tables)
         munmap(machine->tables, TABLES_BYTES);
 }
 
 void machine_set_page(struct machine *machine, guest_addr page, enum page_access access)
 {
-    static const uint64_t bits[] = {0, ENTRY_READ, ENTRY_WRITE, DEVICE_BASE | ENTRY_WRITE};
+    static const uint64_t bits[] = {0, ENTRY_READ, ENTRY_WRITE};
     uint64_t *entry = &machine->tables[page >> PAGE_BITS];
     uint64_t value = access == ACCESS_NONE ? 0 : page | bits[access];
     machine->stale_tlb |= *entry != 0 && *entry != value;
@@ -117,10 +137,14 @@ void machine_drop_tables(struct machine *machine, struct range range)
     machine->stale_tlb = true;
 }
 
+/* Unicorn 2.0.1 has no call for this, and writing CR3 does not do it. Changing a region does. */
 void machine_refresh_tlb(struct machine *machine)
 {
-    if (machine->stale_tlb)
-        write_control(machine, UC_X86_REG_CR3, physical(ROOT));
+    if (!machine->stale_tlb)
+        return;
+    machine->switch_writable = !machine->switch_writable;
+    UNICORN(uc_mem_protect)
+    (machine->uc, SWITCH_PAGE, PAGE_BYTES, machine->switch_writable ? UC_PROT_ALL : UC_PROT_READ);
     machine->stale_tlb = false;
 }
 

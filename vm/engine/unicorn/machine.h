@@ -2,8 +2,8 @@
  *
  * Unicorn's own memory faults are imprecise and its regions are slow to change. Page faults of the
  * emulated processor are precise, and a page-table entry is cheap. So Unicorn sees all of guest
- * memory as one region, and page tables say what may be touched. A worker's private pages map to a
- * device region, whose callbacks track them; its stable pages need no hook at all.
+ * memory as one region, and page tables say what may be touched. Unicorn takes only the
+ * permissions from them: a physical address always equals the virtual one.
  */
 #ifndef ASCVM_VM_ENGINE_UNICORN_MACHINE_H
 #define ASCVM_VM_ENGINE_UNICORN_MACHINE_H
@@ -14,30 +14,28 @@
 #include <glib.h>
 #include <unicorn/unicorn.h>
 
-#define UNICORN(function) LAZY("libunicorn.so." G_STRINGIFY(UC_API_MAJOR), function)
+/* Unicorn has functions of its own with GLib's names, and must keep using those. */
+#define UNICORN(function) LAZY("libunicorn.so." G_STRINGIFY(UC_API_MAJOR), RTLD_DEEPBIND, function)
 
-enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE, ACCESS_DEVICE };
+enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE };
 
 /* What one page table maps. */
 #define TABLE_SPAN MIB(2)
-
-struct device {
-    uc_cb_mmio_read_t read;
-    uc_cb_mmio_write_t write;
-    void *context;
-};
 
 struct machine {
     uc_engine *uc;
     uc_context *clean; /* exceptions escalate unless this is restored after each */
     uint64_t *tables;
     bool stale_tlb;
+    bool switch_writable;
 };
 
 /* The tables can be used before Unicorn is started. */
 bool machine_reserve(struct machine *machine, GError **error);
-bool machine_start(struct machine *machine, const void *memory, struct device device,
-                   GError **error);
+/* If `memory` is not `writable`, stores go to a UC_HOOK_MEM_WRITE_PROT hook and no further. */
+bool machine_start(struct machine *machine, void *memory, bool writable, GError **error);
+/* Drops the instance with its hooks and translations, and keeps the tables. */
+void machine_stop(struct machine *machine);
 void machine_close(struct machine *machine);
 
 void machine_set_page(struct machine *machine, guest_addr page, enum page_access access);

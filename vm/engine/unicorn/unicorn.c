@@ -3,46 +3,20 @@
  * The hook counts instructions, decides stops, and gives the stepper every span that Unicorn must
  * not run. Its common case is one lookup in a table of spans that need nothing but counting.
  */
-#include "vm/engine/unicorn/spans.h"
+#include "vm/engine/unicorn/unicorn.h"
+
 #include "vm/engine/unicorn/suspects.h"
 
 #include <string.h>
 
 enum {
-    SLOT_COUNT = 4096,
     PAGE_FAULT = 14,
     NO_EXCEPTION = -1,
     /* Unicorn resizes its TLB only when it is flushed, and starts with a small one. */
-    INSTRUCTIONS_PER_FLUSH = 1 << 21,
+    INSTRUCTIONS_PER_FLUSH = 1 << 22,
 };
 
 static const struct register_set all_registers = {UINT16_MAX, UINT16_MAX, true};
-
-struct slot {
-    uint64_t quick_key; /* set if the span needs only counting */
-    int64_t count;
-    const struct flow_state *flow_before;
-    const struct flow_state *flow_after;
-    uint64_t key;
-    struct span *span;
-    bool stepped; /* for reasons of flow */
-};
-
-struct unicorn {
-    int64_t budget;
-    const struct slot *running;    /* the span that Unicorn last began, if it may not be done */
-    const struct flow_state *flow; /* NULL in the main run */
-    struct engine *engine;
-    struct machine machine;
-    GHashTable *spans; /* key -> span */
-    GHashTable *pages; /* that Unicorn has translated code from */
-    int64_t until_flush;
-    bool stopped_by_hook;
-    int exception;
-    bool steps_vectors;
-    guest_addr last_fault; /* a worker maps it once the stepper has opened it */
-    struct slot slots[SLOT_COUNT];
-};
 
 static uint64_t key_of(uint64_t address, uint32_t size)
 {
@@ -58,6 +32,7 @@ static struct slot *slot_of(struct unicorn *unicorn, uint64_t address,
 static void clear_slots(struct unicorn *unicorn)
 {
     memset(unicorn->slots, 0, sizeof unicorn->slots);
+    unicorn->running = NULL;
 }
 
 static struct span *find_span(struct unicorn *unicorn, guest_addr address, uint32_t size)
@@ -136,7 +111,9 @@ static void step_in_hook(struct unicorn *unicorn, const struct span *span)
 static bool track(struct unicorn *unicorn, struct slot *slot)
 {
     struct tracker *tracker = unicorn->engine->tracker;
-    if (slot->stepped || slot->span->loads_tags)
+    bool unreachable = slot->span->touches_private && !unicorn->hooks_memory;
+    unicorn->private_uses += unreachable;
+    if (slot->stepped || slot->span->loads_tags || unreachable)
         return false;
     if (slot->flow_after)
         return true;
@@ -181,7 +158,7 @@ static __attribute__((noinline)) void attend_to(struct unicorn *unicorn, guest_a
 static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *context)
 {
     struct unicorn *unicorn = context;
-    const struct slot *slot = slot_of(unicorn, address, NULL);
+    struct slot *slot = slot_of(unicorn, address, NULL);
     (void)uc;
     if (slot->quick_key != key_of(address, size) || unicorn->budget <= 0) {
         attend_to(unicorn, address, size);
@@ -194,7 +171,7 @@ static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *conte
 static void on_tracked_block(uc_engine *uc, uint64_t address, uint32_t size, void *context)
 {
     struct unicorn *unicorn = context;
-    const struct slot *slot = slot_of(unicorn, address, unicorn->flow);
+    struct slot *slot = slot_of(unicorn, address, unicorn->flow);
     (void)uc;
     if (slot->quick_key != key_of(address, size) || slot->flow_before != unicorn->flow ||
         unicorn->budget <= 0) {
@@ -203,7 +180,9 @@ static void on_tracked_block(uc_engine *uc, uint64_t address, uint32_t size, voi
     }
     unicorn->budget -= slot->count;
     unicorn->running = slot;
-    unicorn->flow = slot->flow_after;
+    /* As a branch, this keeps one span's lookup from waiting for the last one's. */
+    if (__builtin_expect(slot->flow_after != slot->flow_before, false))
+        *(const struct flow_state *volatile *)&unicorn->flow = slot->flow_after;
 }
 
 static void on_exception(uc_engine *uc, uint32_t number, void *context)
@@ -212,52 +191,11 @@ static void on_exception(uc_engine *uc, uint32_t number, void *context)
     UNICORN(uc_emu_stop)(uc);
 }
 
-static uint64_t on_private_read(uc_engine *uc, uint64_t address, unsigned size, void *context)
-{
-    struct unicorn *unicorn = context;
-    struct tracker *tracker = unicorn->engine->tracker;
-    uint64_t shadow = UINT64_MAX;
-    uint64_t value = 0;
-    (void)uc;
-    memcpy(&shadow, view_shadow(address), size);
-    if (shadow == UINT64_MAX) {
-        memcpy(&value, view_data(address), size);
-        return value;
-    }
-    if (unicorn->running && tags_present(tracker_peek_tags(tracker, address, size))) {
-        unicorn->running->span->loads_tags = true;
-        tracker->missed_tags = true;
-    }
-    tracker_read(tracker, 0, address, &value, size, NULL);
-    return value;
-}
-
-static void on_private_write(uc_engine *uc, uint64_t address, unsigned size, uint64_t value,
-                             void *context)
-{
-    (void)uc;
-    (void)context;
-    memcpy(view_data(address), &value, size);
-    memset(view_shadow(address), SHADOW_TOUCHED, size);
-}
-
-/* Maps what a page fault at `address` was missing. False if nothing was. */
+/* For the main run: maps what a page fault at `address` was missing. False if nothing was. */
 static bool map_around(struct unicorn *unicorn, guest_addr address)
 {
     struct machine *machine = &unicorn->machine;
-    const struct tracker *tracker = unicorn->engine->tracker;
-    if (address >= GUEST_LIMIT)
-        return false;
-    if (tracker) {
-        enum openness openness = view_openness(tracker->view, address);
-        struct range range = openness == VIEW_STABLE ? view_stable_range(tracker->view, address)
-                                                     : page_range(address);
-        for (guest_addr page = range.start; page < range.end && openness != VIEW_CLOSED;
-             page += PAGE_BYTES)
-            machine_set_page(machine, page, openness == VIEW_STABLE ? ACCESS_READ : ACCESS_DEVICE);
-        return false;
-    }
-    if (machine_has_table(machine, address))
+    if (address >= GUEST_LIMIT || machine_has_table(machine, address))
         return false;
     guest_addr start = address - address % TABLE_SPAN;
     for (guest_addr page = start; page < start + TABLE_SPAN; page += PAGE_BYTES) {
@@ -306,7 +244,7 @@ static void recover(struct unicorn *unicorn, uc_err status)
         view_open_for_reading(engine->tracker->view, address, 0);
     if (rest > 0 && status == UC_ERR_INSN_INVALID) {
         unicorn->running->span->suspect = true;
-        clear_slots(unicorn);
+        unicorn->running->quick_key = 0;
     }
     if (!engine->tracker && map_around(unicorn, address)) {
         engine->arrivals_left +=
@@ -322,17 +260,37 @@ static void recover(struct unicorn *unicorn, uc_err status)
 static bool start(struct unicorn *unicorn, GError **error)
 {
     const struct engine *engine = unicorn->engine;
-    const uint8_t *memory =
-        engine->tracker ? engine->tracker->view->source : memory_host(engine->state->memory, 0);
+    uint8_t *memory = engine->tracker ? view_data(0) : memory_host(engine->state->memory, 0);
     uc_hook hook = 0;
-    if (!machine_start(&unicorn->machine, memory,
-                       (struct device){on_private_read, on_private_write, unicorn}, error))
+    if (!machine_start(&unicorn->machine, memory, !engine->tracker, error))
         return false;
     UNICORN(uc_hook_add)
     (unicorn->machine.uc, &hook, UC_HOOK_BLOCK, engine->tracker ? on_tracked_block : on_block,
      unicorn, 1, 0);
     UNICORN(uc_hook_add)(unicorn->machine.uc, &hook, UC_HOOK_INTR, on_exception, unicorn, 1, 0);
+    if (engine->tracker)
+        private_pages_hook(unicorn);
     return true;
+}
+
+/* Catches up with what the stepper has done in a worker since the last run. */
+static void prepare_tracking(struct unicorn *unicorn)
+{
+    struct engine *engine = unicorn->engine;
+    if (unicorn->running &&
+        view_openness(engine->tracker->view, unicorn->last_fault) == VIEW_PRIVATE) {
+        unicorn->running->span->touches_private = true;
+        unicorn->running->quick_key = 0;
+    }
+    if (private_pages_reconsider(unicorn)) {
+        machine_stop(&unicorn->machine);
+        g_hash_table_remove_all(unicorn->pages);
+        g_hash_table_remove_all(unicorn->spans);
+        clear_slots(unicorn);
+    }
+    private_pages_map(unicorn, unicorn->last_fault);
+    unicorn->last_fault = UINT64_MAX;
+    unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
 }
 
 static void run(void *self)
@@ -341,15 +299,12 @@ static void run(void *self)
     struct engine *engine = unicorn->engine;
     struct registers *registers = &engine->state->registers;
 
+    if (engine->tracker)
+        prepare_tracking(unicorn);
     /* Without Unicorn the run is slower, and still right. */
     if (!unicorn->machine.uc && !start(unicorn, NULL)) {
         engine->warm_up = INT64_MAX;
         return;
-    }
-    if (engine->tracker) {
-        map_around(unicorn, unicorn->last_fault);
-        unicorn->last_fault = UINT64_MAX;
-        unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
     }
     if (unicorn->until_flush <= 0) {
         unicorn->machine.stale_tlb = true;
@@ -369,6 +324,7 @@ static void run(void *self)
 
     machine_read_registers(&unicorn->machine, registers, all_registers);
     unicorn->until_flush -= allowed - unicorn->budget;
+    unicorn->instructions += (uint64_t)(allowed - unicorn->budget);
     engine->budget = held_back + unicorn->budget;
     if (engine->tracker)
         engine->tracker->flow = *unicorn->flow;
@@ -410,25 +366,19 @@ static void remapped(void *self, struct range range)
     machine_drop_tables(&((struct unicorn *)self)->machine, range);
 }
 
-static void closed(void *self, struct range range, enum openness was)
-{
-    (void)was;
-    for (guest_addr page = range.start; page < range.end; page += PAGE_BYTES)
-        machine_set_page(&((struct unicorn *)self)->machine, page, ACCESS_NONE);
-}
-
-static void forget_tag_loads(gpointer key, gpointer span, gpointer unused)
+static void forget_habits_of(gpointer key, gpointer span, gpointer unused)
 {
     (void)key;
     (void)unused;
     ((struct span *)span)->loads_tags = false;
+    ((struct span *)span)->touches_private = false;
 }
 
 static void begin_segment(void *self, bool plan_changed, bool forget_habits)
 {
     struct unicorn *unicorn = self;
     if (plan_changed || forget_habits)
-        g_hash_table_foreach(unicorn->spans, forget_tag_loads, NULL);
+        g_hash_table_foreach(unicorn->spans, forget_habits_of, NULL);
     clear_slots(unicorn);
 }
 
@@ -438,18 +388,20 @@ static void destroy(void *self)
     machine_close(&unicorn->machine);
     g_hash_table_unref(unicorn->spans);
     g_hash_table_unref(unicorn->pages);
-    g_free(unicorn);
+    g_aligned_free(unicorn);
 }
 
 static void *create(struct engine *engine, GError **error)
 {
-    struct unicorn *unicorn = g_new0(struct unicorn, 1);
+    struct unicorn *unicorn = g_aligned_alloc0(1, sizeof *unicorn, _Alignof(struct unicorn));
     unicorn->engine = engine;
     unicorn->spans = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     unicorn->pages = g_hash_table_new(NULL, NULL);
     unicorn->last_fault = UINT64_MAX;
     /* A worker cannot load a library later, once it has given up its system calls. */
-    if (machine_reserve(&unicorn->machine, error) && (!engine->tracker || start(unicorn, error)))
+    if (machine_reserve(&unicorn->machine, error) &&
+        (!engine->tracker ||
+         (windows_open(&unicorn->windows, engine->tracker->view, false) && start(unicorn, error))))
         return unicorn;
     destroy(unicorn);
     return NULL;
@@ -462,6 +414,6 @@ const struct backend unicorn_backend = {
     .forget_code = forget_code,
     .attend = attend,
     .remapped = remapped,
-    .closed = closed,
+    .closed = private_pages_closed,
     .begin_segment = begin_segment,
 };

@@ -1,4 +1,4 @@
-#include "vm/engine/native/windows.h"
+#include "vm/engine/tracking/windows.h"
 
 #include "state/ranges.h"
 
@@ -17,7 +17,7 @@ static void require(bool succeeded)
         _exit(EXIT_FAILURE);
 }
 
-bool windows_open(struct windows *windows, const struct view *view)
+bool windows_open(struct windows *windows, const struct view *view, bool exposing)
 {
     g_autofree void *touched =
         memset(g_malloc(TOUCHED_FILE_BYTES), SHADOW_TOUCHED, TOUCHED_FILE_BYTES);
@@ -25,9 +25,9 @@ bool windows_open(struct windows *windows, const struct view *view)
                                 ranges_create()};
     return write(windows->touched_file, touched, TOUCHED_FILE_BYTES) ==
                (ssize_t)TOUCHED_FILE_BYTES &&
-           mmap((void *)GUEST_FLOOR, GUEST_LIMIT - GUEST_FLOOR, PROT_NONE,
-                MAP_SHARED | MAP_FIXED | MAP_NORESERVE, view->memory->file,
-                GUEST_FLOOR) != MAP_FAILED;
+           (!exposing || mmap((void *)GUEST_FLOOR, GUEST_LIMIT - GUEST_FLOOR, PROT_NONE,
+                              MAP_SHARED | MAP_FIXED | MAP_NORESERVE, view->memory->file,
+                              GUEST_FLOOR) != MAP_FAILED);
 }
 
 void windows_expose(struct windows *windows, guest_addr address)
@@ -47,10 +47,12 @@ static void map_over(uint8_t *host, uint64_t size, int file, uint64_t offset)
 
 void windows_mirror(struct windows *windows, guest_addr address)
 {
-    if (ranges_intersect(ranges_items(windows->mirrored), windows->mirrored->len,
-                         page_range(address)))
-        return;
     struct range range = view_stable_range(windows->view, address);
+    const struct range *mirrored = ranges_items(windows->mirrored);
+    size_t index = ranges_search(mirrored, windows->mirrored->len, range.start);
+    if (index < windows->mirrored->len && mirrored[index].start <= range.start &&
+        mirrored[index].end >= range.end)
+        return;
     map_over(view_data(range.start), range.end - range.start, windows->view->memory->file,
              range.start);
     for (guest_addr at = range.start; at < range.end; at += TOUCHED_FILE_BYTES)

@@ -15,13 +15,14 @@ LINK_LIBRARIES = $(shell pkg-config --libs $(LINKED)) -lZydis -lm
 
 LIBRARY_SOURCES := $(shell find state cache learners loader vm -name '*.c' | sort)
 TOOL_SOURCES := $(wildcard tools/*.c)
-OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
 .PHONY: all check-packages demo test bench lint clean
 all: $(BUILD)/ascvm
 
-$(BUILD)/ascvm: $(OBJECTS)
-	$(CC) -pie $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LINK_LIBRARIES)
+$(BUILD)/ascvm: $(call objects,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
+	@echo "link $@"
+	@$(CC) -pie $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 $(BUILD)/objects/%.o: %.c | check-packages
 	@mkdir -p $(@D)
@@ -34,4 +35,6 @@ check-packages:
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d)
+include tests/tests.mk
+
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -44,7 +44,7 @@ bool bits_gather(const struct examples *examples, struct bit_layout *layout,
 uint32_t bits_inputs(const struct bit_layout *layout, const struct row *row)
 {
     uint32_t inputs = 0;
-    for (unsigned i = 0; i < layout->input_count; i++)
+    for (unsigned i = 0; i < layout->input_count && i < MAX_INPUT_BITS; i++)
         inputs |= (uint32_t)(row->words[layout->inputs[i] / 64] >> layout->inputs[i] % 64 & 1) << i;
     return inputs;
 }

@@ -143,12 +143,17 @@ static bool foresees(const struct learner *learner, const void *model,
            field_of(row, question->field);
 }
 
+static unsigned recent_errors(const struct series *series)
+{
+    return (unsigned)__builtin_popcountll(~series->record &
+                                          low_bits(MIN(series->verdicts, RECORD_LENGTH)));
+}
+
 /* Right at least three times in four, and not wrong twice just now. */
 static bool is_trusted(const struct series *series)
 {
     unsigned count = MIN(series->verdicts, RECORD_LENGTH);
-    return count > 0 && (series->record & 3) != 0 &&
-           4 * (unsigned)__builtin_popcountll(series->record & low_bits(count)) >= 3 * count;
+    return count > 0 && (series->record & 3) != 0 && 4 * recent_errors(series) <= count;
 }
 
 static struct examples examples_for(const struct predictor *predictor, struct field field)
@@ -218,8 +223,8 @@ static bool judge(const struct predictor *predictor, struct series *series,
         return true;
     bool right = series->champion && foresees(series->champion, series->model, question, row);
     /* One surprise may be a new visit to the loop, after which the same formula holds again. */
-    bool forgiven = trusted && (series->record & 1) && series->champion &&
-                    !series->champion->stepwise && series->verdicts >= FIRST_VERDICT;
+    bool forgiven = trusted && !series->champion->stepwise && series->verdicts >= FIRST_VERDICT &&
+                    (~series->record & low_bits(MIN(series->verdicts, 32))) == 0;
     series->record = series->record << 1 | right;
     series->verdicts++;
     if (!right && !forgiven && question->distance == 1)
@@ -237,7 +242,8 @@ static bool observe_word(struct predictor *predictor, unsigned index, uint64_t p
 
     word->changed_bits |= newest(predictor)->words[index] ^ row->words[index];
     bool as_expected = judge(predictor, &word->series[WHOLE], &question, row);
-    if (whole_trusted && as_expected && word->observations > RECORD_LENGTH)
+    if (whole_trusted && recent_errors(&word->series[WHOLE]) == 0 &&
+        word->observations > RECORD_LENGTH)
         return true;
     for (unsigned half = LOW_HALF; half <= HIGH_HALF; half++) {
         question.field = field_for(index, half);
@@ -269,7 +275,11 @@ uint64_t predictor_observe(struct predictor *predictor, uint64_t position, const
 /* The series that speaks for a half of the word. */
 static unsigned speaker(const struct word *word, unsigned half)
 {
-    return is_trusted(&word->series[WHOLE]) ? WHOLE : half;
+    const struct series *series = word->series;
+    bool halves_are_better = is_trusted(&series[LOW_HALF]) && is_trusted(&series[HIGH_HALF]) &&
+                             MAX(recent_errors(&series[LOW_HALF]),
+                                 recent_errors(&series[HIGH_HALF])) < recent_errors(&series[WHOLE]);
+    return is_trusted(&series[WHOLE]) && !halves_are_better ? WHOLE : half;
 }
 
 bool predictor_is_stepwise(const struct predictor *predictor)

@@ -75,7 +75,8 @@ static const char *read_headers(Elf *elf, struct elf_file *file)
     size_t count = 0;
     file->segments = elf64_getphdr(elf);
     if (!file->segments || elf_getphdrnum(elf, &count) != 0 || count != file->header->e_phnum ||
-        file->header->e_phentsize != sizeof(Elf64_Phdr))
+        file->header->e_phentsize != sizeof(Elf64_Phdr) ||
+        file->header->e_phoff % sizeof(uint64_t) != 0)
         return "its ELF program headers are truncated or malformed; copy or build it again";
     for (size_t i = 0; i < count && !problem; i++)
         problem = check_segment(file, &file->segments[i]);
@@ -125,8 +126,8 @@ static bool place(const struct memory *memory, const struct elf_file *file, gues
     if (total_bytes == 0 || file->header->e_entry == 0)
         return refuse(file, "it has no code to start; is it a library?", error);
     if (total_bytes > limit_bytes)
-        return fail(error, STATUS_LIMIT, "%s needs more memory than --memory-limit allows; raise it",
-                    file->path);
+        return fail(error, STATUS_LIMIT,
+                    "%s needs more memory than --memory-limit allows; raise it", file->path);
     image->bias = file->header->e_type == ET_DYN ? base - extent.start : 0;
     image->extent = (struct range){extent.start + image->bias, extent.end + image->bias};
     if (image->extent.start < GUEST_FLOOR || image->extent.end > GUEST_LIMIT ||

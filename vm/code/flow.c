@@ -81,6 +81,14 @@ static bool as_sum(struct tags tags, unsigned width, struct tags *result)
     return are_halves(tags) && (relation == RELATION_EXACT || relation == RELATION_SUM64);
 }
 
+static bool cell_as_sum(uint8_t *tag)
+{
+    struct tags result = {NO_TAG, NO_TAG};
+    bool is_sum = *tag == NO_TAG || as_sum((struct tags){*tag, NO_TAG}, CELL_BYTES, &result);
+    *tag = result.low;
+    return is_sum;
+}
+
 static bool as_xor(uint8_t *tag)
 {
     if (*tag == NO_TAG)
@@ -102,6 +110,11 @@ static bool fold(const struct instruction *instruction, struct tags left, struct
         return false;
     bool scaled = instruction->kind == KIND_LEA && instruction->memory.scale != 0;
     struct tags input = tags_present(left) ? left : right;
+    if (instruction->halves_apart) {
+        *result = input;
+        return (instruction->operation == OPERATION_ADD || tags_present(left)) &&
+               cell_as_sum(&result->low) && cell_as_sum(&result->high);
+    }
     switch (instruction->operation) {
     case OPERATION_ADD:
         return !(scaled && tags_present(right)) && as_sum(input, instruction->width, result);
@@ -126,7 +139,7 @@ static bool defer(const struct instruction *instruction, struct tags left, struc
     int64_t displacement = instruction->kind == KIND_LEA ? instruction->memory.displacement : 0;
     if ((tags_present(left) && !holds_handle(left, instruction->width)) ||
         (tags_present(right) && !holds_handle(right, instruction->width)) ||
-        instruction->uses_carry || displacement != (int16_t)displacement)
+        instruction->uses_carry || instruction->packed || displacement != (int16_t)displacement)
         return false;
     /* A VEX scalar takes the rest of its result from the left operand. */
     if (instruction->vex && instruction->vectors && instruction->width == 4 &&

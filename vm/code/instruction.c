@@ -68,6 +68,8 @@ static void decode_encoding(struct instruction *instruction, const ZydisDecodedI
     instruction->extension = (uint8_t)info->meta.isa_ext;
     instruction->width = info->operand_width / 8;
     instruction->prefix_count = info->raw.prefix_count;
+    for (size_t i = 0; i < info->raw.prefix_count; i++)
+        instruction->idle_prefix |= info->raw.prefixes[i].type == ZYDIS_PREFIX_TYPE_IGNORED;
     instruction->vex = info->encoding == ZYDIS_INSTRUCTION_ENCODING_VEX;
     instruction->locked = info->attributes & ZYDIS_ATTRIB_HAS_LOCK;
     instruction->repeat_while_different = info->attributes & ZYDIS_ATTRIB_HAS_REPNE;

@@ -79,9 +79,12 @@ struct instruction {
     bool rip_relative : 1;
     bool vex : 1;
     bool locked : 1;
+    bool idle_prefix : 1; /* it has one that means nothing here */
     bool repeated : 1;
     bool repeat_while_different : 1;
-    bool uses_carry : 1; /* adc, sbb: `operation` holds only up to an added flag */
+    bool uses_carry : 1;   /* adc, sbb: `operation` holds only up to an added flag */
+    bool packed : 1;       /* integer vector arithmetic; `width` covers its low 8 bytes */
+    bool halves_apart : 1; /* and treats them as two 4-byte values */
     bool needs_alignment : 1;
     bool unsupported : 1; /* a fault of ascvm's making: some real processor would run it */
     uint8_t extension;    /* ZydisISAExt */

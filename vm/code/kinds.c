@@ -212,6 +212,8 @@ static bool needs_alignment(const struct instruction *instruction)
     case M(PCMPISTRM):
         return false;
     default:
+        if (instruction->extension == ZYDIS_ISA_EXT_SHA)
+            return __builtin_cpu_is("intel");
         return !instruction->vex && instruction->access_bytes == 16;
     }
 }

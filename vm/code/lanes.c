@@ -78,6 +78,28 @@ static bool is_scalar(ZydisMnemonic mnemonic)
     }
 }
 
+/* Zydis says that these read their target, because they keep its upper part. */
+static bool only_writes_low_part(ZydisMnemonic mnemonic)
+{
+    switch (mnemonic) {
+    case M(CVTSI2SD):
+    case M(CVTSI2SS):
+    case M(CVTSD2SS):
+    case M(CVTSS2SD):
+    case M(SQRTSD):
+    case M(SQRTSS):
+    case M(ROUNDSD):
+    case M(ROUNDSS):
+    case M(MOVSD):
+    case M(MOVSS):
+    case M(MOVLPS):
+    case M(MOVLPD):
+        return true;
+    default:
+        return false;
+    }
+}
+
 /* True if the result is the same whatever the two source registers hold, when they are one. */
 static bool ignores_equal_sources(const struct decoding *decoding)
 {
@@ -280,7 +302,9 @@ void decode_lanes(struct instruction *instruction, const struct decoding *decodi
     for (size_t i = 0; i < decoding->info.operand_count; i++) {
         const ZydisDecodedOperand *operand = &decoding->operands[i];
         if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER) {
-            add_register(instruction, operand, operand->actions & allowed);
+            bool overwritten = i == 0 && only_writes_low_part(instruction->mnemonic);
+            add_register(instruction, operand,
+                         overwritten ? ZYDIS_OPERAND_ACTION_WRITE : operand->actions & allowed);
         } else if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
             add_address_register(instruction, operand->mem.base);
             add_address_register(instruction, operand->mem.index);

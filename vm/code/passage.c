@@ -123,6 +123,17 @@ static bool decode_float(struct instruction *instruction)
     return false;
 }
 
+static void set_packed(struct instruction *instruction, enum operation operation, bool halves_apart)
+{
+    /* pxor of a register with itself reads nothing. */
+    if (instruction->use.read.vector == 0)
+        return;
+    instruction->width = 8;
+    instruction->packed = true;
+    instruction->halves_apart = halves_apart;
+    set_binary(instruction, PASSAGE_COMPUTE, operation);
+}
+
 static void decode_vector(struct instruction *instruction, const struct decoding *decoding)
 {
     if (instruction_uses_x87(instruction) || decode_float(instruction))
@@ -135,6 +146,26 @@ static void decode_vector(struct instruction *instruction, const struct decoding
     case M(VMOVSS):
         if (!merging)
             set_move(instruction, 4);
+        break;
+    case M(PADDD):
+    case M(VPADDD):
+        set_packed(instruction, OPERATION_ADD, true);
+        break;
+    case M(PADDQ):
+    case M(VPADDQ):
+        set_packed(instruction, OPERATION_ADD, false);
+        break;
+    case M(PSUBD):
+    case M(VPSUBD):
+        set_packed(instruction, OPERATION_SUBTRACT, true);
+        break;
+    case M(PSUBQ):
+    case M(VPSUBQ):
+        set_packed(instruction, OPERATION_SUBTRACT, false);
+        break;
+    case M(PXOR):
+    case M(VPXOR):
+        set_packed(instruction, OPERATION_XOR, false);
         break;
     case M(VMOVSD):
         if (merging)

@@ -30,6 +30,8 @@ static bool is_miscomputed(const struct instruction *instruction)
     case M(DPPS):
     case M(DPPD):
     case M(STMXCSR):
+    case M(LAHF):
+    case M(SAHF):
     /* These choose between NaNs, and are rare enough to leave to the processor. */
     case M(HADDPS):
     case M(HADDPD):
@@ -38,6 +40,14 @@ static bool is_miscomputed(const struct instruction *instruction)
     case M(ADDSUBPS):
     case M(ADDSUBPD):
         return true;
+    /* Wrong when both operands are one register. */
+    case M(PHADDW):
+    case M(PHADDD):
+    case M(PHADDSW):
+    case M(PHSUBW):
+    case M(PHSUBD):
+    case M(PHSUBSW):
+        return !in_memory;
     case M(PCMPISTRI):
         return (instruction->immediate & 0xc) == 0xc; /* equal ordered */
     case M(BSF):
@@ -77,7 +87,9 @@ bool unicorn_cannot_run(const struct instruction *instruction)
     case KIND_NOP:
         return instruction->mnemonic != M(NOP) && instruction->extension != ZYDIS_ISA_EXT_SSE;
     default:
-        return instruction->vex || instruction_uses_x87(instruction) ||
+        /* Compilers put idle prefixes only on branches and no-ops, and Unicorn misreads others. */
+        return (instruction->idle_prefix && !instruction_ends_block(instruction)) ||
+               instruction->vex || instruction_uses_x87(instruction) ||
                !extension_is_trusted(instruction->extension) || is_miscomputed(instruction);
     }
 }

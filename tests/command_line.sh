@@ -1,0 +1,184 @@
+#!/usr/bin/env bash
+# The command line: refusals, limits, the guest's world, and what becomes of workers.
+source "$(dirname "$0")/common.sh"
+
+gcc -O2 -o collatz "$root/papers/kernels/collatz.c"
+gcc -O2 -o world "$root/tests/guest/world.c"
+gcc -O2 -o divide "$root/tests/guest/fault_divide.c"
+echo 'int main(void) { for (;;) ; }' | gcc -O2 -o forever -x c -
+
+# refuses STATUS WORDS ARGUMENTS...
+refuses() {
+    local status=$1 words=$2
+    shift 2
+    timeout 20 "$ascvm" "$@" >out 2>err
+    [[ $? == "$status" && ! -s out && $(wc -l <err) == 1 ]] || fail "wrong status or output: $(cat err)"
+    grep -q "^ascvm: .*$words" err || fail "unclear: $(cat err)"
+}
+
+printf '#!/bin/sh\r\n' >script
+head -c 3000 collatz >truncated
+{ head -c 18 collatz; printf '\267\0'; tail -c +21 collatz; } >foreign
+{ head -c 4 collatz; printf '\1'; tail -c +6 collatz; } >narrow
+: >empty
+cp collatz unexecutable
+chmod +x script truncated foreign narrow empty
+chmod -x unexecutable
+gcc -O2 -Wl,--dynamic-linker=/no/such/ld.so -o orphan "$root/papers/kernels/collatz.c"
+mkfifo fifo
+
+check "refuses a missing file" refuses 127 "No such file" ./missing
+check "refuses a name that is not on PATH" refuses 127 "write ./collatz" collatz
+check "refuses a script" refuses 126 "script" ./script
+check "refuses a truncated ELF file" refuses 126 "truncated" ./truncated
+check "refuses a foreign ELF file" refuses 126 "another processor" ./foreign
+check "refuses a 32-bit ELF file" refuses 126 "64-bit" ./narrow
+check "refuses an empty file" refuses 126 "not an ELF" ./empty
+check "refuses a directory" refuses 126 "not a regular file" /tmp
+check "refuses a FIFO" refuses 126 "not a regular file" ./fifo
+check "refuses a file without execute permission" refuses 126 "chmod" ./unexecutable
+check "refuses a missing interpreter" refuses 126 "/no/such/ld.so" ./orphan
+check "refuses no program" refuses 125 "no program"
+check "refuses an unknown option" refuses 125 "no option --fast" --fast ./collatz
+check "refuses a missing value" refuses 125 "needs a value" --workers
+check "refuses a bad number" refuses 125 "whole number" --workers -1 ./collatz
+check "refuses a bad size" refuses 125 "not a size" --memory-limit 99999999999T ./collatz
+check "refuses a bad engine" refuses 125 "unicorn or native" --engine qemu ./collatz
+check "refuses a bad learner" refuses 125 "no learner" --learner oracle ./collatz
+check "refuses a bad symbol" refuses 125 "no symbol" --at nowhere ./collatz
+check "refuses an unwritable --stats file" refuses 125 "cannot write" --stats no/such/file ./collatz
+check "refuses to write --stats over a program" refuses 125 "is a program" --stats ./collatz 100
+check "escapes control characters" refuses 127 '\\x1b\[2J\\x0a' $'./\e[2J\n'
+check "stops at --memory-limit" refuses 124 "memory-limit" --memory-limit 20M sort -S 100M /dev/zero
+
+help_and_version() {
+    "$ascvm" --help | grep -q -- --max-instructions && "$ascvm" --version | grep -qE '^ascvm [0-9]'
+}
+
+options_end_at_the_program() {
+    [[ $("$ascvm" run --plain echo --summary -- x 2>&1) == "--summary -- x" ]]
+}
+
+fault_message() {
+    "$ascvm" --engine "$1" ./divide 2>&1 >/dev/null |
+        grep -E 'SIGFPE at 0x[0-9a-f]+ \(main\+0x[0-9a-f]+\) after [0-9]+ instructions: div rdx'
+}
+
+exact_limits() {
+    for limit in 0 1 77777 3000001 9000002 20000003; do
+        run_as plain --engine "$1" --plain --max-instructions $limit ./collatz
+        run_as steady --engine "$1" --lockstep --workers 2 --max-instructions $limit ./collatz
+        expect plain ".run | .instructions == $limit and .exit_status == 124"
+        same_run plain steady
+    done
+    expect steady '.speculation.hits > 0'
+    run_as endless --engine "$1" --max-instructions 5000000 ./forever
+    expect endless '.run.instructions == 5000000'
+}
+
+verifies() {
+    run_as verified --engine "$1" --verify --lockstep --workers 3 ./collatz 20000
+    expect verified '.run.exit_status == 0 and .speculation.hits > 0 and .speculation.stitched > 0'
+}
+
+overrides() {
+    run_as found --lockstep --workers 1 ./collatz 20000
+    for field in address symbol; do
+        run_as told --lockstep --workers 1 --period 50 --learner last,stride \
+            --at "$(jq -r ".speculation.loops[0].$field" found.json)" ./collatz 20000
+        same_run found told
+        expect told '.speculation | .hits > 0 and (.loops | length == 1 and .[0].period == 50)'
+    done
+}
+
+the_world_follows_the_seed() {
+    SECRET=1 run_as first --env A=b=c ./world short
+    run_as again --env A=b=c ./world short
+    run_as seeded --env A=b=c --seed 1 ./world "a much longer argument"
+    same_run first again
+    expect first '.run.unknown_syscalls == {"syscall_999": 1}'
+    grep -qx A=b=c first.out && ! grep -q SECRET first.out || fail "wrong environment"
+    [[ $(head -1 first.out) == "$(head -1 seeded.out)" ]] || fail "the stack moved"
+    [[ $(sed -n 2p first.out) != "$(sed -n 2p seeded.out)" ]] || fail "the seed is ignored"
+    SECRET=1 "$ascvm" --inherit-env ./world | grep -q SECRET
+}
+
+cpu_models() {
+    echo 'int main(void) { return !!__builtin_cpu_supports("avx2"); }' | gcc -O2 -o features -x c -
+    run_as low ./features
+    run_as high --cpu x86-64-v3 ./features
+    expect low '.run.exit_status == 0'
+    expect high '.run.exit_status == 1'
+}
+
+logs_system_calls() {
+    "$ascvm" --strace cat $'a\nb' 2>&1 | grep -F 'openat(-100, "a\nb", 0, 0) = -1 ENOENT'
+}
+
+pipes_read_alike() {
+    printf 'abcdef' | "$ascvm" --stats whole.json cat >whole.out
+    { printf 'abc'; sleep 0.02; printf 'def'; } | "$ascvm" --stats parts.json cat >parts.out
+    { printf 'abc'; sleep 2; printf 'def'; } | "$ascvm" --stats idle.json cat >idle.out
+    # On a busy machine even the short pause can look idle, and then the statistics must say so.
+    jq -e .run.depends_on_timing parts.json >/dev/null || same_run whole parts
+    expect whole '.run.depends_on_timing | not'
+    expect idle '.run.depends_on_timing'
+    cmp whole.out idle.out
+}
+
+a_closed_pipe_ends_the_run() {
+    "$ascvm" yes 2>err | head -1
+    [[ ${PIPESTATUS[0]} == 141 && ! -s err ]]
+}
+
+a_signal_leaves_statistics() {
+    timeout -s TERM -k 10 0.5 "$ascvm" --engine "$1" --stats ended.json ./forever
+    expect ended '.run | .stop == "interrupted" and .exit_status == 143'
+}
+
+wait_for_workers() {
+    for _ in {1..500}; do
+        pgrep -P "$1" && return
+        sleep 0.01
+    done
+}
+
+# Workers are stopped, crashed and killed for as long as the run lasts.
+abused_workers_cost_only_time() {
+    local size=$2 signals=(STOP SEGV KILL) sent=0
+    run_as plain --engine "$1" --plain ./collatz "$size"
+    "$ascvm" --engine "$1" --workers 2 --stats abused.json ./collatz "$size" >abused.out 2>abused.err &
+    local run=$!
+    while kill -0 $run 2>/dev/null; do
+        pkill "-${signals[sent % 3]}" -n -P $run && sent=$((sent + 1))
+        sleep 0.02
+    done
+    wait $run
+    ((sent >= 3)) || fail "only $sent signals reached a worker"
+    same_run plain abused
+}
+
+no_worker_outlives_the_run() {
+    "$ascvm" --workers 2 ./collatz 100000000 &
+    local run=$! workers
+    workers=$(wait_for_workers $run | paste -sd,)
+    kill -KILL $run
+    [[ -n $workers ]] || fail "no worker started"
+    for _ in {1..500}; do
+        ps -o stat= -p "$workers" | grep -qv Z || return 0
+        sleep 0.01
+    done
+    fail "workers $workers are still running"
+}
+
+for name in help_and_version options_end_at_the_program overrides the_world_follows_the_seed cpu_models \
+    logs_system_calls pipes_read_alike a_closed_pipe_ends_the_run no_worker_outlives_the_run; do
+    check "${name//_/ }" $name
+done
+for engine in unicorn native; do
+    for name in fault_message exact_limits verifies a_signal_leaves_statistics; do
+        check "${name//_/ } ($engine)" $name $engine
+    done
+done
+check "abused workers cost only time (unicorn)" abused_workers_cost_only_time unicorn 1000000
+check "abused workers cost only time (native)" abused_workers_cost_only_time native 5000000

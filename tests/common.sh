@@ -1,0 +1,83 @@
+# Shared by the test scripts. Each check prints one line that starts with "ok" or "FAILED".
+# shellcheck shell=bash
+set -u
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${BUILD:-$root/build}
+ascvm=${ASCVM:-$build/ascvm}
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch" || exit 1
+
+# glibc picks its routines by cpuid, and those with FMA round differently.
+oracle_environment=(env -i PATH=/usr/local/bin:/usr/bin:/bin TZ=UTC0
+    GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX,-AVX2,-FMA,-FMA4,-AVX512F)
+
+fail() {
+    echo "$*"
+    exit 1
+}
+
+# check NAME COMMAND...
+check() {
+    local name=$1 output
+    shift
+    if output=$("$@" 2>&1); then
+        echo "ok      $name"
+    else
+        echo "FAILED  $name: $output"
+    fi
+}
+
+# run_as NAME OPTIONS... -- PROGRAM...: leaves NAME.out, NAME.err and NAME.json.
+run_as() {
+    local name=$1
+    shift
+    timeout 120 "$ascvm" --stats "$name.json" "$@" <"${input:-/dev/null}" >"$name.out" 2>"$name.err"
+    local status=$?
+    [[ $status == "$(jq .run.exit_status "$name.json")" ]] || fail "$name: status $status: $(cat "$name.err")"
+}
+
+# same_run A B [FILTER]
+same_run() {
+    local filter=${3:-.run}
+    cmp -s "$1.out" "$2.out" || fail "$2: output differs from $1: $(head -c 300 "$2.out" "$2.err")"
+    [[ $(jq -c "$filter" "$1.json") == "$(jq -c "$filter" "$2.json")" ]] ||
+        fail "$2: $(jq -c .run "$2.json") differs from $1: $(jq -c .run "$1.json") $(cat "$2.err")"
+}
+
+# expect NAME JQ-CONDITION
+expect() {
+    jq -e "$2" "$1.json" >/dev/null || fail "$1: not $2 in $(jq -c . "$1.json")"
+}
+
+# run_plain STATUS PROGRAM...: both engines against each other and, unless $virtual, the hardware.
+run_plain() {
+    local status=$1
+    shift
+    run_as unicorn --engine unicorn --plain -- "$@"
+    run_as native --engine native --plain -- "$@"
+    expect unicorn ".run.exit_status == $status"
+    same_run unicorn native '.run | del(.engine, .state_hash)'
+    [[ -n ${virtual:-} ]] && return
+    ("${oracle_environment[@]}" "$@" <"${input:-/dev/null}" >hardware.out; exit) 2>/dev/null
+    [[ $? == "$status" ]] || fail "the native run has another status"
+    cmp -s hardware.out unicorn.out || fail "output differs from the native run: $(head -c 300 unicorn.out)"
+}
+
+# run_speculating EXPECTATIONS PROGRAM...: after run_plain.
+run_speculating() {
+    local expectations=$1 engine
+    shift
+    for engine in unicorn native; do
+        run_as one --engine $engine --workers 1 -- "$@"
+        run_as three --engine $engine --workers 3 -- "$@"
+        run_as steady --engine $engine --workers 1 --lockstep -- "$@"
+        run_as garbage --engine $engine --workers 3 --lockstep --learner garbage -- "$@"
+        for name in one three steady garbage; do
+            same_run $engine $name
+        done
+        [[ $expectations != *hits* ]] || expect steady '.speculation.instructions_skipped > .run.instructions / 20'
+        [[ $expectations != *hits* ]] || expect garbage '.speculation | .hits > 0 and .misses > 0'
+        [[ $expectations != *misses* ]] || expect steady '.speculation.misses > 0'
+    done
+}

@@ -1,0 +1,41 @@
+/* tests/engine/runners.h - runs the same random sequences in every way that ascvm has. */
+#ifndef ASCVM_TESTS_ENGINE_RUNNERS_H
+#define ASCVM_TESTS_ENGINE_RUNNERS_H
+
+#include "tests/engine/sequences.h"
+
+enum runner {
+    ON_HARDWARE,
+    ON_STEPPER,
+    ON_NATIVE,
+    ON_STEPPER_LIKE_UNICORN,
+    ON_UNICORN,
+    TRACKED_NATIVE,
+    TRACKED_UNICORN,
+    TRACKED_UNICORN_WITH_HOOKS,
+};
+
+struct ending {
+    int signal;
+    uint64_t instructions; /* 0 on hardware */
+    struct registers registers;
+    uint64_t data_hash;
+};
+
+struct outcome {
+    struct ending ending;
+
+    /* A tracked run's entry is applied to a state that was scrambled wherever the entry does not
+     * care. `ending` is what that gives, and `expected` is what executing from there gives. */
+    bool has_entry;
+    struct ending expected;
+    uint64_t read_set_hash;
+    uint64_t write_set_hash;
+    uint64_t flow_count;
+    uint64_t step_count;
+};
+
+/* One outcome for each seed below `count`, from a process of its own. They are never freed. */
+const struct outcome *run_sequences(enum runner runner, uint32_t count);
+
+#endif

@@ -1,0 +1,360 @@
+#include "tests/engine/sequences.h"
+
+#include "tests/unit/suites.h"
+#include "vm/code/listing.h"
+#include "vm/engine/assembler.h"
+
+#include <Zydis/Zydis.h>
+#include <string.h>
+
+#define M(name) ZYDIS_MNEMONIC_##name
+
+enum { COUNTER_OFFSET = 0x800, STACK_OFFSET = 0xe00, ITERATIONS = 6, SLOTS = 6 };
+
+struct generator {
+    GRand *random;
+    struct assembler assembler;
+    const uint8_t *start;
+    uint64_t undefined_flags;
+    int depth; /* of pushes */
+};
+
+static unsigned pick(struct generator *generator, unsigned limit)
+{
+    return random_below(generator->random, limit);
+}
+
+static bool is_comparable(const struct instruction *instruction)
+{
+    switch (instruction->mnemonic) {
+    case M(SHLD):
+    case M(SHRD):
+    case M(BSWAP): /* undefined results at 16 bits */
+        return instruction->width > 2;
+    case M(NOP):
+    case M(PAUSE): /* vendors disagree about 0f 0d, and about prefixes on these */
+        return instruction->prefix_count == 0 && instruction->bytes[1] != 0x0d;
+    case M(CPUID):
+    case M(XGETBV):
+    case M(POPF):
+    case M(POPFQ):
+    case M(LDMXCSR):
+    case M(VLDMXCSR):
+    case M(STD):
+    case M(ENTER):
+    case M(LEAVE):
+    case M(FLDENV):
+    case M(FRSTOR):
+    case M(FLDCW):
+    case M(FNSTENV):
+    case M(FNSAVE):
+    case M(FXRSTOR):
+    case M(FXRSTOR64):
+    case M(CLFLUSH):
+    case M(FXSAVE):
+    case M(FXSAVE64):
+        return false;
+    default:
+        return instruction->extension != ZYDIS_ISA_EXT_XSAVE &&
+               instruction->extension != ZYDIS_ISA_EXT_RDWRFSGS &&
+               instruction->extension != ZYDIS_ISA_EXT_SSE4A &&
+               instruction->extension != ZYDIS_ISA_EXT_GFNI &&
+               instruction->extension != ZYDIS_ISA_EXT_VAES &&
+               instruction->extension != ZYDIS_ISA_EXT_VPCLMULQDQ;
+    }
+}
+
+static bool has_safe_address(const struct instruction *instruction)
+{
+    const struct memory_operand *memory = &instruction->memory;
+    int64_t offset = memory->displacement - (instruction->rip_relative ? (int64_t)DATA_ADDRESS : 0);
+    bool in_data = offset >= 0 && offset < COUNTER_OFFSET / 2;
+    bool in_constants =
+        !instruction->writes_memory && offset >= (int64_t)PAGE_BYTES && offset < 0x1400;
+    return (in_data || in_constants) && memory->segment == SEGMENT_NONE && !memory->short_address &&
+           (memory->base == RBX || instruction->rip_relative) &&
+           (memory->index == NO_GPR || memory->index == RBP ||
+            instruction->extension == ZYDIS_ISA_EXT_AVX2GATHER);
+}
+
+/* Keeps the instruction that was just written at `start`, if it is safe to compare. */
+static bool accept(struct generator *generator, uint8_t *start, bool may_be_skipped)
+{
+    const uint64_t reserved = BIT(RBX) | BIT(RBP) | BIT(RSP);
+    struct instruction instruction;
+    instruction_decode(&instruction, CODE_ADDRESS + (uint64_t)(start - generator->start), start,
+                       MAX_INSTRUCTION_BYTES);
+    const struct lane_use *use = &instruction.use;
+    bool regular =
+        instruction.kind <= KIND_LEA || (instruction.kind == KIND_IRREGULAR && instruction.vex &&
+                                         instruction.mnemonic != M(VMASKMOVDQU));
+
+    generator->assembler.at = start;
+    if (!regular || !is_comparable(&instruction) ||
+        (use->read.other & generator->undefined_flags) ||
+        (lanes_registers(use->written.gpr | use->maybe_written.gpr) & reserved) ||
+        ((instruction.reads_memory || instruction.writes_memory) &&
+         !has_safe_address(&instruction)))
+        return false;
+    generator->assembler.at += instruction.length;
+    generator->undefined_flags &= may_be_skipped ? UINT64_MAX : ~use->written.other;
+    generator->undefined_flags |= use->maybe_written.other & LANE_FLAGS;
+    return true;
+}
+
+static void emit_random_operand(struct generator *generator)
+{
+    struct assembler *out = &generator->assembler;
+    uint8_t field = (uint8_t)(pick(generator, 8) << 3);
+    int32_t offset = (int32_t)(pick(generator, 8) * (pick(generator, 8) ? 32 : 3) +
+                               (pick(generator, 4) ? 0 : PAGE_BYTES));
+    switch (pick(generator, 8)) {
+    case 0:
+        EMIT(out, 0x84 | field, (uint8_t)(pick(generator, 4) << 6 | RBP << 3 | RBX));
+        break;
+    case 1:
+        EMIT(out, 0x05 | field);
+        offset +=
+            (int32_t)(DATA_ADDRESS - CODE_ADDRESS) - (int32_t)(out->at + 4 - generator->start);
+        break;
+    case 2:
+    case 3:
+        EMIT(out, 0x80 | field | RBX);
+        break;
+    default:
+        EMIT(out, (uint8_t)(0xc0 | field | pick(generator, 8)));
+        return;
+    }
+    emit_bytes(out, &offset, sizeof offset);
+}
+
+static void emit_any_instruction(struct generator *generator, bool may_be_skipped)
+{
+    static const uint8_t prefixes[] = {0x66, 0x66, 0xf2, 0xf3, 0xf0};
+    struct assembler *out = &generator->assembler;
+    unsigned family = pick(generator, 8);
+    uint8_t *start = out->at;
+    do {
+        if (family == 0 && __builtin_cpu_supports("avx2")) {
+            EMIT(out, 0xc4, (uint8_t)(pick(generator, 8) << 5 | (1 + pick(generator, 3))),
+                 (uint8_t)(pick(generator, 256) | (pick(generator, 2) ? 0x78 : 0)));
+        } else {
+            if (pick(generator, 2))
+                EMIT(out, prefixes[pick(generator, sizeof prefixes)]);
+            if (pick(generator, 2))
+                EMIT(out, (uint8_t)(0x40 | pick(generator, 16)));
+            if (family >= 4)
+                EMIT(out, 0x0f);
+            if (family == 7)
+                EMIT(out, pick(generator, 2) ? 0x38 : 0x3a);
+        }
+        EMIT(out, (uint8_t)pick(generator, 256));
+        emit_random_operand(generator);
+        random_fill(generator->random, out->at, MAX_INSTRUCTION_BYTES);
+    } while (!accept(generator, start, may_be_skipped));
+}
+
+static const uint8_t flowing_gprs[] = {RAX, RDX, RSI, R8, R11, R12};
+
+/* The moves and arithmetic through which carried values flow. */
+static void emit_flowing_instruction(struct generator *generator)
+{
+    static const unsigned integer[] = {OP_LOAD32,
+                                       OP_STORE32,
+                                       OP_LOAD32,
+                                       OP_STORE32,
+                                       0x01,
+                                       0x03,
+                                       0x29,
+                                       0x2b,
+                                       0x31,
+                                       0x33,
+                                       0x0faf,
+                                       0x0f44,
+                                       0x11,
+                                       IMMEDIATE_8 | 0x83,
+                                       IMMEDIATE_8 | 0xc1};
+    static const unsigned packed_vector[] = {0x0ffe, 0x0fd4, 0x0ffa, 0x0ffb,
+                                             0x0fef, 0x0f28, 0x0f29, 0x0f58};
+    static const unsigned vector[] = {0x0f10, 0x0f11, 0x0f58, 0x0f59, 0x0f5c, 0x0f5f};
+    struct assembler *out = &generator->assembler;
+    struct memory_operand slot =
+        at_register(RBX, (int64_t)(pick(generator, SLOTS) * (pick(generator, 8) ? 8 : 4)));
+    unsigned gpr = flowing_gprs[pick(generator, sizeof flowing_gprs)];
+    unsigned other = flowing_gprs[pick(generator, sizeof flowing_gprs)];
+    unsigned opcode =
+        integer[pick(generator, G_N_ELEMENTS(integer))] | (pick(generator, 4) ? WIDE : 0);
+    uint8_t *start = out->at;
+
+    if (pick(generator, 3) == 0) {
+        bool packed = pick(generator, 4) == 0;
+        opcode = packed ? packed_vector[pick(generator, G_N_ELEMENTS(packed_vector))]
+                        : vector[pick(generator, G_N_ELEMENTS(vector))];
+        EMIT(out, packed ? 0x66 : pick(generator, 6) ? 0xf2 : 0xf3);
+        slot.displacement &= packed ? ~15 : ~0;
+        gpr = pick(generator, 4);
+        other = pick(generator, 4);
+    } else if (pick(generator, 8) == 0) {
+        opcode = OP_LEA;
+        slot = (struct memory_operand){.base = (uint8_t)other, .index = RBP, .displacement = 5};
+    }
+    if (opcode == OP_LEA || pick(generator, 2))
+        emit_memory(out, opcode, gpr, slot, 7);
+    else
+        emit_registers(out, opcode, gpr, other, 7);
+    accept(generator, start, false);
+}
+
+static void emit_stack_instruction(struct generator *generator, bool pushing)
+{
+    unsigned gpr = flowing_gprs[pick(generator, sizeof flowing_gprs)];
+    if (pick(generator, 6) == 0)
+        emit_memory(&generator->assembler, pushing ? 0xff : 0x8f, pushing ? 6 : 0,
+                    at_register(RBX, 64), 0);
+    else
+        EMIT(&generator->assembler, (uint8_t)(0x40 | gpr >> 3),
+             (uint8_t)((pushing ? 0x50 : 0x58) | (gpr & 7)));
+    generator->depth += pushing ? 1 : -1;
+}
+
+/* A string instruction or a bit-string one, with registers that keep it in bounds. */
+static void emit_irregular_instruction(struct generator *generator)
+{
+    static const uint8_t strings[] = {0xa4, 0xa6, 0xaa, 0xac, 0xae};
+    struct assembler *out = &generator->assembler;
+    unsigned opcode = strings[pick(generator, sizeof strings)] | pick(generator, 2);
+    emit_constant(out, RCX, pick(generator, 12));
+    if (pick(generator, 4) == 0) {
+        emit_registers(out, IMMEDIATE_32 | WIDE | 0x69 /* imul */, RCX, RCX,
+                       (int64_t)pick(generator, 200) - 100);
+        emit_memory(out, (0x0fa3 + 8 * pick(generator, 4)) | (pick(generator, 2) ? WIDE : 0), RCX,
+                    at_register(RBX, 0x200), 0);
+        generator->undefined_flags = LANE_FLAGS & ~BIT(FLAG_CF);
+        return;
+    }
+    emit_memory(out, OP_LEA, RSI, at_register(RBX, 0x100 + pick(generator, 32)), 0);
+    emit_memory(out, OP_LEA, RDI, at_register(RBX, 0x100 + pick(generator, 32)), 0);
+    EMIT(out, pick(generator, 4) ? 0xfc : 0xfd); /* cld, std */
+    if (pick(generator, 4))
+        EMIT(out, (opcode & 6) == 6 && pick(generator, 2) ? 0xf2 : 0xf3);
+    EMIT(out, pick(generator, 2) ? 0x48 : 0x40, (uint8_t)opcode, 0xfc);
+}
+
+static void emit_piece(struct generator *generator, bool flowing)
+{
+    struct assembler *out = &generator->assembler;
+    unsigned choice = pick(generator, 20);
+    if (choice == 0) {
+        emit_irregular_instruction(generator);
+    } else if (choice <= 2) {
+        emit_stack_instruction(generator, generator->depth == 0 || pick(generator, 2));
+    } else if (choice == 3 && generator->undefined_flags == 0) {
+        uint8_t *jump = emit_jump(out, pick(generator, 16), NULL);
+        emit_any_instruction(generator, true);
+        retarget_jump(jump, out->at);
+    } else if (choice == 4) {
+        EMIT(out, 0xe8, 2, 0, 0, 0, 0xeb, 1, 0xc3); /* a call to a lone ret */
+    } else if (flowing && choice > 6) {
+        emit_flowing_instruction(generator);
+    } else {
+        emit_any_instruction(generator, false);
+    }
+    /* Short spans, so that one instruction for the stepper does not take the rest from Unicorn. */
+    if (pick(generator, 3) == 0)
+        EMIT(out, 0xeb, 0);
+}
+
+/* Edge cases of integers and floating-point numbers are far likelier than chance would make them.
+ */
+static void fill_values(GRand *random, void *bytes, size_t size)
+{
+    static const uint64_t edges[] = {0,
+                                     1,
+                                     UINT64_MAX,
+                                     INT64_MAX,
+                                     BIT(63),
+                                     UINT32_MAX,
+                                     BIT(31),
+                                     0x7ff0000000000000,
+                                     0x7ff8000000000001,
+                                     0x7fc0000100000003,
+                                     0x3ff0000000000000,
+                                     0x3f80000040490fdb};
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        double number = g_rand_double_range(random, -100, 100);
+        uint64_t value = random_below(random, 4) == 0
+                             ? edges[random_below(random, G_N_ELEMENTS(edges))]
+                             : random_word(random) >> (random_below(random, 3) * 29);
+        memcpy((uint8_t *)bytes + at, random_below(random, 4) == 0 ? (void *)&number : &value,
+               sizeof value);
+    }
+}
+
+static void choose_plan(GRand *random, struct carry_plan *plan)
+{
+    const guest_addr words[] = {REGISTER_ADDRESS(gpr[R12]), REGISTER_ADDRESS(gpr[RDX]),
+                                REGISTER_ADDRESS(vector[1]), DATA_ADDRESS + 8, DATA_ADDRESS + 24};
+    plan->fold_counters = random_below(random, 3) == 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
+        if (random_below(random, 2) == 0)
+            continue;
+        struct carried_word *word = &plan->words[plan->word_count++];
+        word->address = words[i];
+        word->deferred = random_below(random, 4) == 0;
+        word->halves = random_below(random, 5) == 0 ? 1 : 3;
+    }
+}
+
+void sequence_generate(struct sequence *sequence, uint32_t seed)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+    struct generator generator = {random, {sequence->code}, sequence->code, 0, 0};
+    struct registers *registers = &sequence->registers;
+    const uint32_t iterations = ITERATIONS;
+
+    memset(sequence, 0, sizeof *sequence);
+    for (unsigned pieces = 1 + random_below(random, 14); pieces > 0; pieces--)
+        emit_piece(&generator, seed % 2 != 0);
+    while (generator.depth > 0)
+        emit_stack_instruction(&generator, false);
+    /* The flags go where the comparison will see them. */
+    for (unsigned condition = 0; condition < 16 && generator.undefined_flags == 0; condition += 2)
+        if (seed % 4 == 0)
+            emit_memory(&generator.assembler, 0x0f90 | condition, 0,
+                        at_register(RBX, COUNTER_OFFSET + 8 + condition), 0);
+    emit_memory(&generator.assembler, IMMEDIATE_8 | 0x83, FIELD_SUBTRACT,
+                at_register(RBX, COUNTER_OFFSET), 1);
+    emit_jump(&generator.assembler, IF_DIFFERENT, sequence->code);
+    EMIT(&generator.assembler, 0x0f, 0x05);
+    sequence->size = (size_t)(generator.assembler.at - sequence->code);
+
+    registers_reset(registers);
+    fill_values(random, registers->gpr, sizeof registers->gpr);
+    for (size_t i = 0; i < VECTOR_COUNT; i++)
+        fill_values(random, registers->vector[i],
+                    __builtin_cpu_supports("avx2") ? VECTOR_BYTES : VECTOR_BYTES / 2);
+    registers_set_rflags(registers, random_word(random) & 0x8d5);
+    registers->mxcsr |=
+        random_below(random, 4) << 13 | (random_below(random, 4) ? MXCSR_STICKY : 0);
+    registers->rip = CODE_ADDRESS;
+    registers->gpr[RBX] = DATA_ADDRESS;
+    registers->gpr[RBP] = UINT64_C(32) * random_below(random, 3);
+    registers->gpr[RSP] = DATA_ADDRESS + STACK_OFFSET;
+    fill_values(random, sequence->data, sizeof sequence->data);
+    memcpy(sequence->data + COUNTER_OFFSET, &iterations, sizeof iterations);
+    if (seed % 2 != 0)
+        choose_plan(random, &sequence->plan);
+}
+
+char *sequence_listing(const struct sequence *sequence)
+{
+    GString *text = g_string_new(NULL);
+    struct instruction instruction;
+    for (size_t at = 0; at < sequence->size; at += instruction.length) {
+        instruction_decode(&instruction, CODE_ADDRESS + at, sequence->code + at,
+                           MAX_INSTRUCTION_BYTES);
+        g_autofree char *line = listing_of(&instruction);
+        g_string_append_printf(text, "%s; ", line);
+    }
+    return g_string_free(text, false);
+}

@@ -1,0 +1,15 @@
+/* Calls into data.
+ * status: 139 */
+#include "guest.h"
+
+int main(void)
+{
+    uint64_t value = 0;
+    for (uint64_t i = 0; i < 400; i++)
+        value += churn(i);
+    printf("%llu\n", (unsigned long long)value);
+    (void)fflush(stdout);
+    static unsigned char data[] = {0xc3};
+    ((void (*)(void))data)();
+    printf("no fault\n");
+}

@@ -1,0 +1,14 @@
+/* Runs ud2.
+ * status: 132 */
+#include "guest.h"
+
+int main(void)
+{
+    uint64_t value = 0;
+    for (uint64_t i = 0; i < 400; i++)
+        value += churn(i);
+    printf("%llu\n", (unsigned long long)value);
+    (void)fflush(stdout);
+    __asm__ volatile("ud2");
+    printf("no fault\n");
+}

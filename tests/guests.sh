@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Usage: guests.sh [NAME...]
+# Each program in tests/guest: natively, plainly and speculating, on both engines.
+source "$(dirname "$0")/common.sh"
+
+directive() {
+    sed -n "s|^ \* $1:* *\([^*]*\).*|\1 |p" "$2"
+}
+
+test_guest() {
+    local source=$root/tests/guest/$1.c status virtual
+    status=$(directive status "$source")
+    virtual=$(directive virtual "$source")
+    # shellcheck disable=SC2046
+    gcc -O2 $(directive flags "$source") -o guest "$source" -lm || exit 1
+    run_plain $((status)) ./guest
+    run_speculating "$(directive expect "$source")" ./guest
+}
+
+names=("$@")
+((${#names[@]} > 0)) || mapfile -t names < <(basename -s .c "$root"/tests/guest/*.c)
+for name in "${names[@]}"; do
+    check "guest $name" test_guest "$name"
+done

@@ -1,0 +1,20 @@
+# The test programs; tests/run.sh runs them. The engines need guest addresses, and a way of loading
+# Unicorn, that the sanitizers do not allow, so their tests are a program apart.
+CHECK_LIBRARIES = $(shell pkg-config --libs check)
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+UNIT_SOURCES := $(filter state/% cache/% learners/% loader/% vm/code/%,$(LIBRARY_SOURCES)) \
+                $(wildcard tests/unit/*.c)
+ENGINE_TEST_SOURCES := $(LIBRARY_SOURCES) tests/unit/main.c $(wildcard tests/engine/*.c)
+
+$(BUILD)/sanitized/%.o: %.c | check-packages
+	@mkdir -p $(@D)
+	@echo "cc $< (sanitized)"
+	@$(COMPILE) $(SANITIZERS) -c -o $@ $<
+
+$(BUILD)/tests/unit: $(patsubst %.c,$(BUILD)/sanitized/%.o,$(UNIT_SOURCES))
+	@mkdir -p $(@D)
+	@$(CC) -pie $(SANITIZERS) -o $@ $^ $(LINK_LIBRARIES) $(CHECK_LIBRARIES)
+
+$(BUILD)/tests/engine: $(call objects,$(ENGINE_TEST_SOURCES))
+	@mkdir -p $(@D)
+	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES) $(CHECK_LIBRARIES)

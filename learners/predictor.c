@@ -272,6 +272,13 @@ uint64_t predictor_observe(struct predictor *predictor, uint64_t position, const
     return surprises;
 }
 
+void predictor_restart(struct predictor *predictor, uint64_t position, const struct row *row)
+{
+    g_array_set_size(predictor->rows, 0);
+    g_array_append_vals(predictor->rows, row, 1);
+    predictor->position = position;
+}
+
 /* The series that speaks for a half of the word. */
 static unsigned speaker(const struct word *word, unsigned half)
 {
@@ -353,8 +360,13 @@ void predictor_predict(struct predictor *predictor, uint64_t position, struct ro
 unsigned predictor_trusted_halves(const struct predictor *predictor, unsigned word)
 {
     const struct word *known = &predictor->words[word];
-    return (is_trusted(&known->series[speaker(known, LOW_HALF)]) ? 1U : 0U) |
-           (is_trusted(&known->series[speaker(known, HIGH_HALF)]) ? 2U : 0U);
+    unsigned halves = 0;
+    for (unsigned half = LOW_HALF; half <= HIGH_HALF; half++) {
+        bool constant =
+            known->observations > 1 && (uint32_t)(known->changed_bits >> 32 * half) == 0;
+        halves |= (unsigned)(constant || is_trusted(&known->series[speaker(known, half)])) << half;
+    }
+    return halves;
 }
 
 bool predictor_has_verdict(const struct predictor *predictor, unsigned word)

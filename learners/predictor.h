@@ -44,6 +44,10 @@ void predictor_attend(struct predictor *predictor, unsigned word, enum attention
 /* Positions increase. Returns the words whose champions were trusted and wrong. */
 uint64_t predictor_observe(struct predictor *predictor, uint64_t position, const struct row *row);
 
+/* The same for a row that owes nothing to the last, as when a loop starts over. Learners are kept.
+ */
+void predictor_restart(struct predictor *predictor, uint64_t position, const struct row *row);
+
 /* `position` is not before the last one observed. */
 void predictor_predict(struct predictor *predictor, uint64_t position, struct row *row);
 

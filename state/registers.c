@@ -28,32 +28,48 @@ uint16_t lanes_registers(uint64_t lanes)
     return (uint16_t)registers;
 }
 
-static void mark_bytes(uint64_t *masks, size_t start, size_t end)
+/* Adds the bytes [start, end) of the registers, joined to the last range if they follow it. */
+static size_t add_range(struct range *ranges, size_t count, size_t start, size_t end)
 {
-    for (size_t byte = start; byte < end; byte++)
-        masks[byte / 64] |= BIT(byte % 64);
+    if (count == 0 || ranges[count - 1].end != REGISTER_PAGE + start)
+        ranges[count++].start = REGISTER_PAGE + start;
+    ranges[count - 1].end = REGISTER_PAGE + end;
+    return count;
+}
+
+size_t lanes_to_ranges(struct lanes lanes, struct range ranges[MAX_LANE_RANGES])
+{
+    static const size_t gpr_edges[] = {0, 1, 2, 4, 8};
+    static const size_t vector_edges[] = {0, 4, 8, 16, VECTOR_BYTES};
+    const size_t flags = offsetof(struct registers, flags);
+    const size_t x87 = offsetof(struct registers, x87);
+    size_t count = 0;
+
+    FOR_EACH_BIT(lane, lanes.gpr) {
+        size_t start = lane / 4 * sizeof(uint64_t);
+        count =
+            add_range(ranges, count, start + gpr_edges[lane % 4], start + gpr_edges[lane % 4 + 1]);
+    }
+    FOR_EACH_BIT(flag, lanes.other & LANE_FLAGS)
+        count = add_range(ranges, count, flags + flag, flags + flag + 1);
+    FOR_EACH_BIT(lane, lanes.vector) {
+        size_t start = offsetof(struct registers, vector) + lane / 4 * VECTOR_BYTES;
+        count = add_range(ranges, count, start + vector_edges[lane % 4],
+                          start + vector_edges[lane % 4 + 1]);
+    }
+    return lanes.other & LANE_X87 ? add_range(ranges, count, x87, x87 + sizeof(struct x87)) : count;
 }
 
 void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINES])
 {
-    static const uint64_t gpr_bytes[] = {0x01, 0x02, 0x0c, 0xf0};
-    static const uint64_t vector_bytes[] = {0x000f, 0x00f0, 0xff00, 0xffff0000};
-    const size_t flags = offsetof(struct registers, flags);
-    const size_t x87 = offsetof(struct registers, x87);
-
+    struct range ranges[MAX_LANE_RANGES + 1];
+    size_t count = lanes_to_ranges(lanes, ranges);
+    ranges[count++] = (struct range){REGISTER_ADDRESS(rip), REGISTER_ADDRESS(flags)};
     memset(masks, 0, REGISTER_LINES * sizeof *masks);
-    FOR_EACH_BIT(lane, lanes.gpr) {
-        size_t offset = lane / 4 * sizeof(uint64_t);
-        masks[offset / 64] |= gpr_bytes[lane % 4] << offset % 64;
-    }
-    FOR_EACH_BIT(lane, lanes.vector) {
-        size_t offset = offsetof(struct registers, vector) + lane / 4 * VECTOR_BYTES;
-        masks[offset / 64] |= vector_bytes[lane % 4] << offset % 64;
-    }
-    mark_bytes(masks, offsetof(struct registers, rip), flags);
-    masks[flags / 64] |= (lanes.other & LANE_FLAGS) << flags % 64;
-    if (lanes.other & LANE_X87)
-        mark_bytes(masks, x87, x87 + sizeof(struct x87));
+    for (size_t i = 0; i < count; i++)
+        for (size_t byte = ranges[i].start - REGISTER_PAGE; byte < ranges[i].end - REGISTER_PAGE;
+             byte++)
+            masks[byte / 64] |= BIT(byte % 64);
 }
 
 void registers_reset(struct registers *registers)
@@ -95,8 +111,8 @@ void registers_unpack_flags(struct registers *registers, uint16_t packed)
 
 char *registers_name(size_t offset)
 {
-    static const char *const words[] = {"rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi",
-                                        "rdi", "r8",  "r9",  "r10", "r11", "r12", "r13",
+    static const char *const words[] = {"rax", "rcx", "rdx", "rbx", "rsp", "rbp",  "rsi",
+                                        "rdi", "r8",  "r9",  "r10", "r11", "r12",  "r13",
                                         "r14", "r15", "rip", "fs",  "gs",  "mxcsr"};
     const size_t vectors = offsetof(struct registers, vector);
 

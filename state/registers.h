@@ -70,6 +70,11 @@ void lane_use_append(struct lane_use *use, const struct lane_use *next);
 /* One bit for each register with a lane in `lanes`. */
 uint16_t lanes_registers(uint64_t lanes);
 
+enum { MAX_LANE_RANGES = 2 * 64 + FLAG_COUNT + 1 };
+
+/* The addresses of the bytes that `lanes` cover. Returns the number of ranges. */
+size_t lanes_to_ranges(struct lanes lanes, struct range ranges[MAX_LANE_RANGES]);
+
 /* The bytes of `struct registers` that `lanes` and the laneless registers cover. */
 void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINES]);
 

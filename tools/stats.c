@@ -71,6 +71,8 @@ static json_t *loop_object(const struct vm *vm, const struct loop *loop)
     json_t *culprits = json_array();
     for (size_t i = 0; summary.learners[i]; i++)
         json_array_append_new(learners, json_string(summary.learners[i]));
+    if (summary.sliced)
+        json_array_append_new(learners, json_string("slice"));
     for (size_t i = 0; i < summary.culprit_count; i++)
         json_array_append_new(culprits, word_name(vm, summary.culprits[i]));
     return json_pack("{so so sI sI sI sI sI sI so si si so}", "address", address_of(loop->head),

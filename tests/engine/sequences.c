@@ -1,8 +1,8 @@
 #include "tests/engine/sequences.h"
 
 #include "tests/unit/suites.h"
+#include "vm/code/assembler.h"
 #include "vm/code/listing.h"
-#include "vm/engine/assembler.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>

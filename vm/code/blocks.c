@@ -96,9 +96,9 @@ static struct block *decode_block(struct code *code, guest_addr start)
     memcpy(block->instructions, instructions, count * sizeof *instructions);
 
     const struct instruction *last = block_last(block);
-    if (code->source.found_loop && instruction_is_direct_branch(last) && last->kind != KIND_CALL &&
-        (guest_addr)last->immediate <= last->address)
-        code->source.found_loop(code->source.context, (guest_addr)last->immediate);
+    if (code->source.found_branch && instruction_is_direct_branch(last) &&
+        (last->kind == KIND_CALL || (guest_addr)last->immediate <= last->address))
+        code->source.found_branch(code->source.context, last);
     return block;
 }
 

@@ -20,8 +20,8 @@ struct code_source {
     /* The bytes of the page at `page`, or NULL if it may not be executed. They must hold still
      * until `code_forget` is told otherwise. */
     const uint8_t *(*fetch)(void *context, guest_addr page);
-    /* Told of each backward branch that is decoded. May be NULL. */
-    void (*found_loop)(void *context, guest_addr head);
+    /* Told of each direct call and backward branch that is decoded. May be NULL. */
+    void (*found_branch)(void *context, const struct instruction *branch);
 };
 
 struct code;

@@ -10,6 +10,7 @@
 /* A backend runs whole blocks quickly and leaves the rest to the stepper. Optional members may be
  * NULL. */
 struct backend {
+    bool runs_lent_code;
     void *(*create)(struct engine *engine, GError **error);
     void (*destroy)(void *self);
     /* Runs until `engine_should_stop`, or until the stepper is needed. It then sets `step_next`,
@@ -43,8 +44,11 @@ struct engine {
     int64_t warm_up; /* instructions left to the stepper before the backend first runs */
     guest_addr watch;
     GHashTable *probes;
-    void (*found_loop)(void *context, guest_addr head);
-    void *found_loop_context;
+    void (*found_branch)(void *context, const struct instruction *branch);
+    void *found_branch_context;
+    void (*observe)(void *context, const struct execution *execution);
+    void *observe_context;
+    uint8_t *lent_code; /* SLICE_CODE_BYTES of it, or NULL */
     const _Atomic uint32_t *request;
     volatile sig_atomic_t interrupted;
     volatile guest_addr bus_error;
@@ -61,6 +65,8 @@ struct engine {
 
     /* The current segment. */
     struct entry_header segment;
+    struct carry_plan plan;
+    bool runs_slice;
     bool segment_failed;
     bool forget_habits;
 };
@@ -69,6 +75,12 @@ bool engine_has_probe(const struct engine *engine, guest_addr address);
 
 /* True if a block may not start at `address` without the engine's attention. */
 bool engine_should_stop(const struct engine *engine, guest_addr address);
+
+/* Notes that a block runs. A guest that jumps to where a slice lies would really have faulted. */
+static inline void engine_note_block(struct engine *engine, guest_addr address)
+{
+    engine->segment_failed |= address < GUEST_FLOOR && !engine->runs_slice;
+}
 
 /* Steps at most `most` instructions of the block at rip, and charges them. Arrivals are the
  * caller's to count. */

@@ -1,6 +1,7 @@
 #include "vm/engine/backend.h"
 
 #include "state/failure.h"
+#include "vm/code/slice.h"
 
 #include <errno.h>
 #include <string.h>
@@ -18,6 +19,8 @@ static const uint8_t *fetch(void *context, guest_addr page)
 {
     struct engine *engine = context;
     struct memory *memory = engine->state->memory;
+    if (engine->runs_slice && page - SLICE_ADDRESS < SLICE_CODE_BYTES)
+        return engine->lent_code + (page - SLICE_ADDRESS);
     if (engine->tracker)
         return view_fetch(engine->tracker->view, page);
     if (!(memory_page_flags(memory, page) & PAGE_EXECUTE))
@@ -26,11 +29,11 @@ static const uint8_t *fetch(void *context, guest_addr page)
     return memory_host(memory, page);
 }
 
-static void found_loop(void *context, guest_addr head)
+static void found_branch(void *context, const struct instruction *branch)
 {
     struct engine *engine = context;
-    if (engine->found_loop)
-        engine->found_loop(engine->found_loop_context, head);
+    if (engine->found_branch)
+        engine->found_branch(engine->found_branch_context, branch);
 }
 
 static void view_closed(void *context, struct range range, enum openness was)
@@ -68,7 +71,7 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
 
     engine->backend = config.kind == ENGINE_NATIVE ? &native_backend : &unicorn_backend;
     engine->state = state;
-    engine->code = code_create((struct code_source){engine, fetch, found_loop});
+    engine->code = code_create((struct code_source){engine, fetch, found_branch});
     engine->tracker = view ? tracker_create(view) : NULL;
     engine->stepper = (struct stepper){.state = state,
                                        .tracker = engine->tracker,
@@ -108,6 +111,7 @@ void engine_destroy(struct engine *engine)
     code_destroy(engine->code);
     g_hash_table_unref(engine->flow_states);
     g_hash_table_unref(engine->probes);
+    g_free(engine->lent_code);
     g_free(engine);
 }
 
@@ -173,11 +177,29 @@ bool engine_has_probe(const struct engine *engine, guest_addr address)
     return g_hash_table_contains(engine->probes, GSIZE_TO_POINTER(address));
 }
 
-void engine_report_loops(struct engine *engine, void (*found)(void *context, guest_addr head),
-                         void *context)
+void engine_report_branches(struct engine *engine,
+                            void (*found)(void *context, const struct instruction *branch),
+                            void *context)
 {
-    engine->found_loop = found;
-    engine->found_loop_context = context;
+    engine->found_branch = found;
+    engine->found_branch_context = context;
+}
+
+void engine_observe(struct engine *engine,
+                    void (*observe)(void *context, const struct execution *execution),
+                    void *context)
+{
+    engine->observe = observe;
+    engine->observe_context = context;
+}
+
+void engine_lend_code(struct engine *engine, const uint8_t *code, size_t size)
+{
+    if (!engine->lent_code)
+        engine->lent_code = g_malloc0(SLICE_CODE_BYTES);
+    if (memcmp(engine->lent_code, code, size) != 0)
+        forget_code(engine, (struct range){0, GUEST_FLOOR});
+    memcpy(engine->lent_code, code, size);
 }
 
 void engine_heed(struct engine *engine, const _Atomic uint32_t *request)
@@ -230,19 +252,31 @@ void engine_step(struct engine *engine, uint32_t most)
         stop_for(engine, STOP_SYSTEM);
         return;
     }
+    engine_note_block(engine, block->range.start);
     for (uint32_t i = 0; i < MIN(block->count, most); i++) {
+        guest_addr rsp = engine->state->registers.gpr[RSP];
         if (!stepper_step(&engine->stepper, block, i)) {
             stop_for(engine, STOP_FAULT);
             engine->stop.signal = engine->stepper.signal;
             engine->stop.fault_address = engine->stepper.fault_address;
             return;
         }
+        if (engine->observe)
+            engine->observe(engine->observe_context,
+                            &(struct execution){&block->instructions[i], rsp, engine->stepper.loads,
+                                                engine->stepper.stores});
         engine->budget--;
         engine->owed -= engine->owed > 0;
         /* The instruction may have rewritten the rest of its block. */
         if (!engine->tracker && memory_epoch(memory) != epoch)
             return;
     }
+}
+
+static bool must_step(const struct engine *engine)
+{
+    return engine->step_next || engine->leaving_probe || engine->warm_up > 0 || engine->observe ||
+           (engine->runs_slice && !engine->backend->runs_lent_code);
 }
 
 /* Does one piece of a run. `exact_left` instructions may still run. */
@@ -256,8 +290,7 @@ static void advance(struct engine *engine, uint64_t exact_left)
         stop_for(engine, reason);
     } else if (engine->owed > 0) {
         engine_step(engine, MIN(engine->owed, most));
-    } else if (engine->step_next || engine->leaving_probe || engine->warm_up > 0 ||
-               exact_left <= EXACT_MARGIN) {
+    } else if (must_step(engine) || exact_left <= EXACT_MARGIN) {
         int64_t before = engine->budget;
         engine->step_next = engine->leaving_probe = false;
         engine_step(engine, most);
@@ -319,7 +352,7 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
 {
     struct tracker *tracker = engine->tracker;
     struct registers *registers = &engine->state->registers;
-    bool plan_changed = memcmp(&tracker->plan, start->plan, sizeof tracker->plan) != 0 ||
+    bool plan_changed = memcmp(&engine->plan, start->plan, sizeof engine->plan) != 0 ||
                         tracker->entry != start->entry;
 
     engine->segment = (struct entry_header){
@@ -328,6 +361,8 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
         .quiet_exceptions =
             engine->stepper.like_unicorn ? MXCSR_STICKY : registers->mxcsr & MXCSR_STICKY,
     };
+    engine->plan = *start->plan;
+    engine->runs_slice = engine->lent_code && registers->rip == SLICE_ADDRESS;
     follow_changes(engine);
     view_begin_segment(tracker->view);
     if (engine->forget_habits)

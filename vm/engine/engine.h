@@ -7,6 +7,7 @@
 #define ASCVM_VM_ENGINE_ENGINE_H
 
 #include "vm/code/blocks.h"
+#include "vm/code/dependences.h"
 #include "vm/engine/cpu_model.h"
 #include "vm/engine/segment.h"
 
@@ -72,9 +73,17 @@ void engine_watch(struct engine *engine, guest_addr address);
 /* Stops a run, once, when a block next starts at `address`, other than the run's first. */
 void engine_probe(struct engine *engine, guest_addr address);
 void engine_remove_probe(struct engine *engine, guest_addr address);
-/* `found` is told the target of each backward branch, as the code is first reached. */
-void engine_report_loops(struct engine *engine, void (*found)(void *context, guest_addr head),
-                         void *context);
+/* `found` is told of each direct call and backward branch, as the code is first reached. */
+void engine_report_branches(struct engine *engine,
+                            void (*found)(void *context, const struct instruction *branch),
+                            void *context);
+
+/* Steps every instruction, and tells `observe` of each; NULL ends that. */
+void engine_observe(struct engine *engine,
+                    void (*observe)(void *context, const struct execution *execution),
+                    void *context);
+/* Lets a tracked engine run a slice: a copy of `code`, at SLICE_ADDRESS. */
+void engine_lend_code(struct engine *engine, const uint8_t *code, size_t size);
 
 /* The decoded code, valid until the next run. */
 struct code *engine_code(struct engine *engine);

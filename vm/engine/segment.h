@@ -24,6 +24,7 @@ struct carry_plan {
 struct segment_start {
     struct sparse guesses; /* memory that is to differ from the main run's */
     const struct carry_plan *plan;
+    bool carries_words;  /* false for a segment whose values are wanted, not its entry */
     struct entry *entry; /* where the entry goes */
     size_t entry_capacity;
 };

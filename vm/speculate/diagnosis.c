@@ -16,7 +16,9 @@ static uint8_t cells_of(guest_addr address, unsigned width)
 
 static void need(struct model *model, struct watched *word, unsigned cells)
 {
-    word->needed |= (uint8_t)cells;
+    FOR_EACH_BIT(cell, cells)
+        if (!model_slice_computes(model, word->address + cell * CELL_BYTES))
+            word->needed |= (uint8_t)BIT(cell);
     if (word->needed)
         predictor_attend(model->predictor, word_index(model, word), ATTENTION_FULL);
 }
@@ -38,15 +40,32 @@ static void note_needs(struct model *model, const struct entry *entry)
     }
 }
 
+/* An entry that read few lines by value shows where the loop keeps its own books, as malloc does.
+ */
+static void note_restless(struct model *model, const struct entry *entry)
+{
+    struct sparse equal = entry_parts(entry).equal;
+    GArray *restless = model->restless;
+    for (size_t i = 0; i < equal.count && equal.count <= MAX_RESTLESS_LINES; i++) {
+        guest_addr address = equal.lines[i].address;
+        guint known = 0;
+        while (known < restless->len && g_array_index(restless, guest_addr, known) != address)
+            known++;
+        if (is_register_address(address) || snapshot_word(&model->latest, address, &(uint64_t){0}))
+            continue;
+        if (known < restless->len || restless->len == MAX_RESTLESS_LINES)
+            g_array_remove_index(restless, known < restless->len ? known : 0);
+        g_array_append_val(restless, address);
+    }
+}
+
 /* Most words that change are scratch, written before they are read. */
 static void settle(struct model *model)
 {
     model->settled = true;
     for (unsigned i = 0; i < ROW_WORDS; i++) {
-        if (!model->words[i].needed) {
-            model->words[i] = (struct watched){0};
-            predictor_attend(model->predictor, i, ATTENTION_NONE);
-        }
+        if (!model->words[i].needed)
+            model_drop_word(model, &model->words[i]);
     }
 }
 
@@ -76,8 +95,10 @@ bool model_learn_from_result(struct model *model, const struct carry_plan *plan,
                              struct segment_result result, const struct entry *entry)
 {
     bool changed = false;
-    if (entry)
+    if (entry) {
         note_needs(model, entry);
+        note_restless(model, entry);
+    }
     for (unsigned i = 0; i < plan->word_count && (entry || result.outcome == SEGMENT_RUINED); i++)
         changed |= learn_escape(model, &plan->words[i], result.escaped >> 2 * i & BOTH_CELLS);
     if (entry && !model->settled &&
@@ -116,10 +137,8 @@ static bool try_counters(struct model *model)
     model->fold_counters = true;
     for (unsigned i = 0; i < ROW_WORDS; i++) {
         if (model->words[i].address != 0 && !is_register_address(model->words[i].address) &&
-            !snapshot_word(&model->latest, model->words[i].address, &(uint64_t){0})) {
-            model->words[i] = (struct watched){0};
-            predictor_attend(model->predictor, i, ATTENTION_NONE);
-        }
+            !snapshot_word(&model->latest, model->words[i].address, &(uint64_t){0}))
+            model_drop_word(model, &model->words[i]);
     }
     return true;
 }
@@ -132,6 +151,10 @@ bool model_learn_from_miss(struct model *model, const struct entry *entry,
     size_t new_in_memory = 0;
     bool changed = false;
 
+    /* A slice that went wrong spoils the rest, which then says nothing. */
+    for (size_t i = 0; i < count; i++)
+        if (model_slice_computes(model, cells[i]))
+            return false;
     for (size_t i = 0; i < count; i++)
         new_in_memory +=
             !is_register_address(cells[i]) && !model_find_word(model, word_of(cells[i]));
@@ -142,6 +165,7 @@ bool model_learn_from_miss(struct model *model, const struct entry *entry,
         return true;
     if (count > MAX_WRONG_CELLS) {
         model->stray_culprit = cells[MAX_WRONG_CELLS];
+        model->strays_in_a_row++;
         return false;
     }
     for (size_t i = 0; i < count; i++) {

@@ -1,9 +1,14 @@
 #include "vm/speculate/job.h"
 
+#include <string.h>
+
 enum {
-    SLICE_INSTRUCTIONS = 32768, /* between looks at the request */
+    STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
     MAX_ATTEMPTS = 32,
     MAX_RUN_IN_LINES = 4096,
+    MOST_STUDIED_INSTRUCTIONS = 1 << 22,
+    STUDIED_ITERATIONS = 4,
+    MAX_STUDIED_NODES = 1 << 15,
 };
 
 struct attempt {
@@ -15,64 +20,149 @@ struct attempt {
     struct job_result result;
 };
 
+static void start_from(struct attempt *attempt, const struct guess *guess, bool with_plan)
+{
+    attempt->state->registers = guess->registers;
+    attempt->start.guesses = (struct sparse){guess->lines, guess->line_count};
+    attempt->start.carries_words = with_plan;
+}
+
+/* A recursive function may come back to its return address from deeper down. */
+static bool is_deeper_call(const struct attempt *attempt, const struct stop *stop)
+{
+    return attempt->job->kind == JOB_CALL && stop->reason == STOP_ARRIVAL &&
+           attempt->state->registers.gpr[RSP] <= attempt->job->start.registers.gpr[RSP];
+}
+
 /* True if the segment is complete and made all its arrivals. */
-static bool run_segment(struct attempt *attempt, uint64_t arrivals)
+static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arrivals)
 {
     struct stop stop = {.reason = STOP_FAULT};
     uint64_t instructions = 0;
-    bool going = engine_begin_segment(attempt->engine, &attempt->start);
 
-    while (going) {
+    engine_watch(attempt->engine, watch);
+    for (bool going = engine_begin_segment(attempt->engine, &attempt->start); going;) {
         stop = engine_run(attempt->engine,
-                          (struct run_limits){SLICE_INSTRUCTIONS, UNLIMITED, arrivals});
-        arrivals -= stop.arrivals;
+                          (struct run_limits){STRETCH_INSTRUCTIONS, UNLIMITED, arrivals});
+        arrivals += is_deeper_call(attempt, &stop) - stop.arrivals;
         instructions += stop.instructions;
-        going = stop.reason == STOP_BUDGET && *attempt->request == JOB_CONTINUE &&
-                instructions < attempt->job->budget && !engine_segment_is_full(attempt->engine);
+        going = (stop.reason == STOP_BUDGET || is_deeper_call(attempt, &stop)) &&
+                *attempt->request == JOB_CONTINUE && instructions < attempt->job->budget &&
+                !engine_segment_is_full(attempt->engine);
     }
     attempt->result.instructions += instructions;
-    attempt->result.cut_short = stop.reason != STOP_ARRIVAL && *attempt->request == JOB_CONTINUE;
+    attempt->result.cut_short = stop.reason != STOP_ARRIVAL && stop.reason != STOP_PROBE &&
+                                *attempt->request == JOB_CONTINUE;
     attempt->result.segment = *attempt->request == JOB_CANCEL
                                   ? (struct segment_result){SEGMENT_REFUSED, 0}
                                   : engine_end_segment(attempt->engine);
     return stop.reason == STOP_ARRIVAL && attempt->result.segment.outcome == SEGMENT_COMPLETE;
 }
 
-/* Takes what the run-in wrote as better guesses. Carried words keep the old ones. */
-static GArray *adopt_run_in(struct attempt *attempt)
+/* Starts from the job's guess, improved by `better`. The caller owns the result. */
+static GArray *improve_guess(struct attempt *attempt, struct sparse better)
 {
-    struct sparse written = entry_parts(attempt->start.entry).write;
-    attempt->state->registers = attempt->job->registers;
-    for (; written.count > 0 && is_register_address(written.lines[written.count - 1].address);
-         written.count--) {
-        const struct line *line = &written.lines[written.count - 1];
+    start_from(attempt, &attempt->job->start, true);
+    for (; better.count > 0 && is_register_address(better.lines[better.count - 1].address);
+         better.count--) {
+        const struct line *line = &better.lines[better.count - 1];
         line_apply(line, state_writable(attempt->state, line->address, LINE_BYTES));
     }
-    if (written.count > MAX_RUN_IN_LINES)
-        written.count = 0;
-    return sparse_overlay(attempt->start.guesses, written);
+    if (better.count > MAX_RUN_IN_LINES)
+        better.count = 0;
+    return sparse_overlay(attempt->start.guesses, better);
+}
+
+static GArray *run_in(struct attempt *attempt)
+{
+    start_from(attempt, &attempt->job->start, false);
+    return run_segment(attempt, attempt->job->start.registers.rip, attempt->job->run_in)
+               ? improve_guess(attempt, entry_parts(attempt->start.entry).write)
+               : NULL;
+}
+
+static GArray *run_slice(struct attempt *attempt)
+{
+    const struct job *job = attempt->job;
+    engine_lend_code(attempt->engine, job->slice.code, job->slice.code_size);
+    start_from(attempt, &job->known, false);
+    attempt->state->registers.rip = SLICE_ADDRESS;
+    bool complete = run_segment(attempt, SLICE_ADDRESS, job->slice_arrivals);
+    attempt->result.instructions = 0; /* they are not the guest's */
+    if (!complete)
+        return NULL;
+
+    /* What it left alone has the known values; what it used as scratch is of no use. */
+    g_autoptr(GArray) results =
+        sparse_overlay(attempt->start.guesses, entry_parts(attempt->start.entry).write);
+    for (guint i = 0; i < results->len; i++) {
+        struct line *line = &g_array_index(results, struct line, i);
+        line->mask &= slice_mask(&job->slice, line->address);
+    }
+    g_autoptr(GArray) computed = sparse_subtract(sparse_of(results), (struct sparse){NULL, 0});
+    return improve_guess(attempt, sparse_of(computed));
 }
 
 static void run_attempt(struct attempt *attempt)
 {
     const struct job *job = attempt->job;
-    g_autoptr(GArray) guesses = NULL;
+    bool improves = job->slice_arrivals > 0 || job->run_in > 0;
+    g_autoptr(GArray) guesses = !improves                 ? NULL
+                                : job->slice_arrivals > 0 ? run_slice(attempt)
+                                                          : run_in(attempt);
 
-    attempt->state->registers = job->registers;
-    attempt->start.guesses = (struct sparse){job->guesses, job->guess_count};
-    if (job->run_in > 0) {
-        if (!run_segment(attempt, job->run_in)) {
-            if (attempt->result.segment.outcome == SEGMENT_COMPLETE)
-                attempt->result.segment.outcome = SEGMENT_REFUSED;
-            return;
-        }
-        guesses = adopt_run_in(attempt);
-        attempt->start.guesses = sparse_of(guesses);
+    if (improves && !guesses) {
+        attempt->result.segment = (struct segment_result){SEGMENT_REFUSED, 0};
+        return;
     }
-    run_segment(attempt, job->arrivals);
+    if (guesses)
+        attempt->start.guesses = sparse_of(guesses);
+    else
+        start_from(attempt, &job->start, true);
+    if (job->kind == JOB_CALL) {
+        run_segment(attempt, job->exit, 0);
+        return;
+    }
+    /* What follows the loop may need what the main run has yet to write, and spoil the entry. */
+    if (job->exit != 0)
+        engine_probe(attempt->engine, job->exit);
+    run_segment(attempt, job->start.registers.rip, job->arrivals);
+    engine_remove_probe(attempt->engine, job->exit);
 }
 
-struct job_result job_run(const struct job *job, struct engine *engine, struct state *state,
+static void on_execution(void *dependences, const struct execution *execution)
+{
+    dependences_add(dependences, execution);
+}
+
+static bool has_seen_enough(const struct dependences *dependences, uint64_t least_instructions)
+{
+    return (dependences->trace->len >= least_instructions &&
+            dependences->iterations > STUDIED_ITERATIONS) ||
+           dependences->trace->len >= MOST_STUDIED_INSTRUCTIONS ||
+           dependences->nodes->len > MAX_STUDIED_NODES;
+}
+
+static void study(struct attempt *attempt, struct slice *slice)
+{
+    struct dependences *dependences = dependences_create();
+    start_from(attempt, &attempt->job->start, false);
+    engine_observe(attempt->engine, on_execution, dependences);
+    for (bool going = engine_begin_segment(attempt->engine, &attempt->start); going;) {
+        struct stop stop = engine_run(
+            attempt->engine, (struct run_limits){STRETCH_INSTRUCTIONS, UNLIMITED, UNLIMITED});
+        attempt->result.instructions += stop.instructions;
+        going = stop.reason == STOP_BUDGET && *attempt->request == JOB_CONTINUE &&
+                !has_seen_enough(dependences, attempt->job->budget);
+    }
+    engine_observe(attempt->engine, NULL, NULL);
+    slice->code_size = 0;
+    if (*attempt->request == JOB_CONTINUE && dependences->iterations >= STUDIED_ITERATIONS - 1)
+        slice_build(slice, dependences);
+    dependences_destroy(dependences);
+}
+
+struct job_result job_run(struct job *job, struct engine *engine, struct state *state,
                           const _Atomic uint32_t *request, struct entry *entry, size_t capacity)
 {
     struct attempt attempt = {
@@ -81,13 +171,14 @@ struct job_result job_run(const struct job *job, struct engine *engine, struct s
         .state = state,
         .request = request,
         .start = {.plan = &job->plan, .entry = entry, .entry_capacity = capacity},
+        .result.segment.outcome = job->kind == JOB_STUDY ? SEGMENT_REFUSED : SEGMENT_RETRY,
     };
     if (job->forget_habits)
         engine_forget_habits(engine);
     engine_heed(engine, request);
-    engine_watch(engine, job->registers.rip);
-    for (int i = 0; i < MAX_ATTEMPTS && (i == 0 || attempt.result.segment.outcome == SEGMENT_RETRY);
-         i++)
+    if (job->kind == JOB_STUDY)
+        study(&attempt, &job->slice);
+    for (int i = 0; i < MAX_ATTEMPTS && attempt.result.segment.outcome == SEGMENT_RETRY; i++)
         run_attempt(&attempt);
     return attempt.result;
 }

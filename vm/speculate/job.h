@@ -2,21 +2,40 @@
 #ifndef ASCVM_VM_SPECULATE_JOB_H
 #define ASCVM_VM_SPECULATE_JOB_H
 
+#include "vm/code/slice.h"
 #include "vm/engine/engine.h"
 
-enum { MAX_GUESS_LINES = 96 };
+enum { MAX_GUESS_LINES = MAX_SLICE_LINES + 128 };
+
+/* A state: the main run's memory, except for these lines. */
+struct guess {
+    struct registers registers;
+    uint32_t line_count;
+    struct line lines[MAX_GUESS_LINES];
+};
+
+enum job_kind {
+    JOB_SEGMENT, /* from the head of a loop, for some arrivals */
+    JOB_CALL,    /* from the start of a function until it returns */
+    JOB_STUDY,   /* no entry: follow some iterations of a loop, and build `slice` */
+};
 
 struct job {
-    struct registers registers; /* rip is the loop's head */
+    enum job_kind kind;
+    struct guess start;
     struct carry_plan plan;
-    /* Arrivals to run first and throw away, for values that each iteration leaves to the next but
-     * does not derive from the one before. */
-    uint64_t run_in;
     uint64_t arrivals;
-    uint64_t budget; /* instructions */
+    uint64_t budget; /* instructions: at most, or for a study at least */
+    guest_addr exit; /* where the function returns to, or the loop ends; 0 if unknown */
     bool forget_habits;
-    uint32_t guess_count;
-    struct line guesses[MAX_GUESS_LINES];
+
+    /* Two ways to improve the guess first. A *run-in* is some arrivals of the loop itself, for
+     * values that an iteration leaves to the next but does not derive from the one before. A slice
+     * runs all the way from `known`, a state that the main run was really in. */
+    uint64_t run_in;
+    uint64_t slice_arrivals;
+    struct guess known;
+    struct slice slice;
 };
 
 struct job_result {
@@ -30,7 +49,7 @@ struct job_result {
 enum job_request { JOB_CONTINUE, JOB_YIELD, JOB_CANCEL };
 
 /* Runs a job on a tracked engine, looking at `request` now and then. */
-struct job_result job_run(const struct job *job, struct engine *engine, struct state *state,
+struct job_result job_run(struct job *job, struct engine *engine, struct state *state,
                           const _Atomic uint32_t *request, struct entry *entry, size_t capacity);
 
 #endif

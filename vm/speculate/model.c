@@ -2,19 +2,24 @@
 
 #include <string.h>
 
-/* A word that is carried some other way may still turn out predictable within this many. */
-enum { PATIENT_UNITS = 48 };
+/* How many units in a row the learners get: enough for an affine recurrence, or for xorshift. */
+enum { BRIEF_UNITS = 16, PATIENT_UNITS = 200, MAX_DEFIANT_WORDS = 6 };
 
 struct model *model_create(struct learner_set learners, enum effort effort)
 {
     struct model *model = g_new0(struct model, 1);
     model->predictor = predictor_create(learners, effort);
+    model->kept_lines = sparse_create();
+    model->restless = g_array_new(false, false, sizeof(guest_addr));
     return model;
 }
 
 void model_destroy(struct model *model)
 {
     predictor_destroy(model->predictor);
+    g_array_unref(model->kept_lines);
+    g_array_unref(model->restless);
+    g_free(model->slice);
     g_free(model);
 }
 
@@ -31,9 +36,16 @@ struct watched *model_add_word(struct model *model, guest_addr address)
     struct watched *word = model_find_word(model, 0);
     if (word) {
         *word = (struct watched){.address = address};
+        model->units_since_news = 0;
         predictor_add_word(model->predictor, word_index(model, word));
     }
     return word;
+}
+
+void model_drop_word(struct model *model, struct watched *word)
+{
+    *word = (struct watched){0};
+    predictor_attend(model->predictor, word_index(model, word), ATTENTION_NONE);
 }
 
 static void add_if_changed(struct model *model, guest_addr address)
@@ -76,7 +88,11 @@ static uint64_t feed(struct model *model, uint64_t unit, const struct snapshot *
         if (address != 0 && !snapshot_word(snapshot, address, &row.words[i]))
             row.words[i] = state_value(state, address, sizeof(uint64_t));
     }
-    return predictor_observe(model->predictor, unit, &row);
+    if (!model->restarting)
+        return predictor_observe(model->predictor, unit, &row);
+    predictor_restart(model->predictor, unit, &row);
+    model->restarting = false;
+    return 0;
 }
 
 static bool moves_predictably(const struct model *model, unsigned index)
@@ -85,14 +101,61 @@ static bool moves_predictably(const struct model *model, unsigned index)
     return champion && champion != &last_learner && champion != &mean_learner;
 }
 
+bool model_uses_slice(const struct model *model)
+{
+    return model->slice && model->slice->code_size > 0;
+}
+
+bool model_slice_computes(const struct model *model, guest_addr cell)
+{
+    return model->slice && (slice_mask(model->slice, cell) >> cell % LINE_BYTES & 0xf);
+}
+
+static void keep_line(struct model *model, const struct state *state, guest_addr address)
+{
+    const unsigned kind = PAGE_WRITE | PAGE_EXECUTE | PAGE_SHARED;
+    if ((memory_page_flags(state->memory, address) & kind) != PAGE_WRITE)
+        return;
+    sparse_set(model->kept_lines, address, 1, 0);
+    struct line *line = (struct line *)sparse_find(sparse_of(model->kept_lines), address);
+    line->mask = UINT64_MAX;
+    memcpy(line->bytes, memory_host(state->memory, address), LINE_BYTES);
+}
+
+static void keep_lines(struct model *model, const struct state *state)
+{
+    g_array_set_size(model->kept_lines, 0);
+    for (size_t i = 0; model->slice && i < model->slice->line_count; i++)
+        keep_line(model, state, model->slice->lines[i].address);
+    for (guint i = 0; i < model->restless->len; i++)
+        if (!(memory_page_flags(state->memory, g_array_index(model->restless, guest_addr, i)) &
+              PAGE_FROZEN))
+            keep_line(model, state, g_array_index(model->restless, guest_addr, i));
+}
+
+void model_restart(struct model *model)
+{
+    model->restarting = true;
+}
+
+void model_note_hit(struct model *model)
+{
+    model->strays_in_a_row = 0;
+    model->misses_on_new_memory = 0;
+}
+
 bool model_observe(struct model *model, uint64_t unit, const struct snapshot *snapshot,
                    const struct state *state)
 {
-    if (model->first_count < FIRST_SNAPSHOTS && unit != model->latest_unit + 1)
+    if (model->first_count < FIRST_SNAPSHOTS &&
+        (unit != model->latest_unit + 1 || model->restarting)) {
         model->first_count = 0;
+        model->restarting = false;
+    }
     model->latest = *snapshot;
     model->latest_unit = unit;
-    model->units_seen++;
+    model->units_since_news++;
+    keep_lines(model, state);
     if (model->first_count < G_N_ELEMENTS(model->first)) {
         model->first[model->first_count++] = *snapshot;
         return false;
@@ -128,7 +191,9 @@ static bool can_be_carried(guest_addr address)
 
 void model_escalate(struct model *model, struct watched *word)
 {
-    word->treatment = MIN(word->treatment + 1, TREAT_NOTHING_LEFT);
+    word->treatment += word->treatment < TREAT_NOTHING_LEFT;
+    if (word->treatment <= TREAT_RUN_IN)
+        model->units_since_news = 0;
     if (word->treatment == TREAT_FOLD)
         word->folded = BOTH_CELLS;
     if (word->treatment == TREAT_DEFER)
@@ -137,11 +202,12 @@ void model_escalate(struct model *model, struct watched *word)
         word->treatment = TREAT_RUN_IN;
 }
 
-enum readiness model_readiness(struct model *model)
+enum readiness model_readiness(struct model *model, bool units_are_short)
 {
     bool learning = model->first_count < FIRST_SNAPSHOTS;
     bool stuck = false;
-    bool moves = false;
+    bool moves = model_uses_slice(model);
+    unsigned defiant = 0; /* words that would not fold */
 
     for (unsigned i = 0; i < ROW_WORDS; i++) {
         struct watched *word = &model->words[i];
@@ -155,10 +221,17 @@ enum readiness model_readiness(struct model *model)
                                                  : word->treatment == TREAT_PREDICT_AGAIN)
                 model_escalate(model, word);
             stuck |= word->treatment == TREAT_NOTHING_LEFT;
+            defiant += word->treatment > TREAT_FOLD;
         }
     }
     /* A first job is worth trying even if nothing here counts: its miss will show what does. */
     stuck |= model->settled && !moves;
+    /* The algebraic learners get their chance first, since they cost a worker nothing. */
+    model->hopeless |= model->strays_in_a_row >= 2;
+    if (!model->slice &&
+        (model->hopeless || defiant > MAX_DEFIANT_WORDS ||
+         (stuck && model->units_since_news > (units_are_short ? PATIENT_UNITS : FIRST_SNAPSHOTS))))
+        return MODEL_NEEDS_STUDY;
     return model->hopeless ? MODEL_HOPELESS
            : learning      ? MODEL_LEARNING
            : stuck         ? MODEL_STUCK
@@ -173,7 +246,7 @@ static bool is_treated(const struct model *model, const struct watched *word,
 
 bool model_needs_run_in(const struct model *model)
 {
-    for (size_t i = 0; i < ROW_WORDS; i++)
+    for (size_t i = 0; i < ROW_WORDS && !model_uses_slice(model); i++)
         if (is_treated(model, &model->words[i], TREAT_RUN_IN))
             return true;
     return false;
@@ -181,10 +254,13 @@ bool model_needs_run_in(const struct model *model)
 
 bool model_has_doubts(const struct model *model)
 {
-    for (size_t i = 0; i < ROW_WORDS; i++)
-        if (model->words[i].treatment != TREAT_FOLD &&
-            model_untrusted_cells(model, &model->words[i]) != 0)
-            return model->settled && model->units_seen < PATIENT_UNITS;
+    for (size_t i = 0; i < ROW_WORDS && model->settled; i++) {
+        const struct watched *word = &model->words[i];
+        uint64_t patience = word->treatment >= TREAT_RUN_IN ? PATIENT_UNITS : BRIEF_UNITS;
+        if (word->treatment != TREAT_FOLD && model_untrusted_cells(model, word) != 0 &&
+            model->units_since_news < patience)
+            return true;
+    }
     return false;
 }
 
@@ -231,32 +307,82 @@ static void fill_plan(const struct model *model, struct carry_plan *plan)
     }
 }
 
-void model_fill_job(struct model *model, uint64_t unit, struct job *job)
+static void set_lines(struct guess *guess, const GArray *lines)
 {
-    g_autoptr(GArray) guesses = sparse_create();
+    G_STATIC_ASSERT(SNAPSHOT_LINES + MAX_RESTLESS_LINES + MAX_SLICE_LINES + ROW_WORDS <=
+                    MAX_GUESS_LINES);
+    guess->line_count = lines->len;
+    if (lines->len > 0)
+        memcpy(guess->lines, lines->data, lines->len * sizeof(struct line));
+}
+
+static void fill_guess(const struct model *model, uint64_t unit, struct guess *guess)
+{
+    const struct snapshot *latest = &model->latest;
+    g_autoptr(GArray) lines = sparse_overlay((struct sparse){latest->lines, latest->line_count},
+                                             sparse_of(model->kept_lines));
     struct row row;
 
-    job->registers = model->latest.registers;
-    g_array_append_vals(guesses, model->latest.lines, (guint)model->latest.line_count);
+    guess->registers = latest->registers;
     predictor_predict(model->predictor, unit, &row);
     for (size_t i = 0; i < ROW_WORDS; i++) {
         guest_addr address = model->words[i].address;
         if (is_register_address(address))
-            memcpy((uint8_t *)&job->registers + (address - REGISTER_PAGE), &row.words[i],
+            memcpy((uint8_t *)&guess->registers + (address - REGISTER_PAGE), &row.words[i],
                    sizeof(uint64_t));
         else if (address != 0)
-            sparse_set(guesses, address, sizeof(uint64_t), row.words[i]);
+            sparse_set(lines, address, sizeof(uint64_t), row.words[i]);
     }
     /* Whatever was predicted, these must be values that a processor can hold. */
-    job->registers.rip = model->latest.registers.rip;
-    job->registers.mxcsr &= UINT16_MAX;
-    registers_set_rflags(&job->registers, registers_rflags(&job->registers));
+    guess->registers.rip = latest->registers.rip;
+    guess->registers.mxcsr &= UINT16_MAX;
+    registers_set_rflags(&guess->registers, registers_rflags(&guess->registers));
+    set_lines(guess, lines);
+}
 
-    G_STATIC_ASSERT(SNAPSHOT_LINES + ROW_WORDS <= MAX_GUESS_LINES);
-    job->guess_count = guesses->len;
-    if (guesses->len > 0)
-        memcpy(job->guesses, guesses->data, guesses->len * sizeof(struct line));
+void model_fill_job(struct model *model, uint64_t unit, uint64_t period, struct job *job)
+{
+    bool run_in = model_needs_run_in(model);
+    job->kind = JOB_SEGMENT;
+    job->run_in = run_in ? period : 0;
+    job->slice_arrivals = model_uses_slice(model) ? (unit - model->latest_unit) * period : 0;
+    fill_guess(model, unit - run_in, &job->start);
     fill_plan(model, &job->plan);
+    if (job->slice_arrivals > 0) {
+        fill_guess(model, model->latest_unit, &job->known);
+        memcpy(&job->slice, model->slice, offsetof(struct slice, code) + model->slice->code_size);
+    }
+}
+
+void model_fill_study(const struct model *model, struct job *job)
+{
+    job->kind = JOB_STUDY;
+    fill_guess(model, model->latest_unit, &job->start);
+    memset(&job->plan, 0, sizeof job->plan);
+}
+
+/* Words that it computes are settled. The others start over, now that the plan has room. */
+void model_adopt_slice(struct model *model, const struct slice *slice)
+{
+    model->slice = slice ? g_memdup2(slice, sizeof *slice) : g_new0(struct slice, 1);
+    if (!model_uses_slice(model)) {
+        model->slice->line_count = 0;
+        return;
+    }
+    model->hopeless = model->fold_counters = false;
+    model->stray_culprit = 0;
+    model_note_hit(model);
+    for (unsigned i = 0; i < ROW_WORDS; i++) {
+        struct watched *word = &model->words[i];
+        bool low = word->address != 0 && model_slice_computes(model, word->address);
+        bool high = word->address != 0 && model_slice_computes(model, word->address + CELL_BYTES);
+        word->mispredicted = false;
+        word->needed &= (uint8_t) ~((low ? LOW_CELL : 0) | (high ? HIGH_CELL : 0));
+        if ((low || high) && !word->needed)
+            model_drop_word(model, word);
+        else if (word->treatment > TREAT_DEFER_OTHER_WIDTH)
+            word->treatment = TREAT_PREDICT;
+    }
 }
 
 size_t model_key_cells(const struct model *model, guest_addr *cells)
@@ -279,7 +405,7 @@ static void list_learner(struct model_summary *summary, const char *name)
 
 struct model_summary model_summarize(const struct model *model)
 {
-    struct model_summary summary = {0};
+    struct model_summary summary = {.sliced = model_uses_slice(model)};
     if (model->stray_culprit != 0)
         summary.culprits[summary.culprit_count++] = model->stray_culprit;
     for (unsigned i = 0; i < ROW_WORDS; i++) {

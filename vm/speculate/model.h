@@ -3,7 +3,7 @@
  *
  * It starts from the words that differ between three snapshots, and learns the rest from entries:
  * which words they read, and where they were wrong. A word that cannot be predicted is tried as a
- * fold, then as a replay, then left to a run-in.
+ * fold, then as a replay, then left to a run-in. What remains may be computed by a slice.
  */
 #ifndef ASCVM_VM_SPECULATE_MODEL_H
 #define ASCVM_VM_SPECULATE_MODEL_H
@@ -24,22 +24,33 @@ void model_destroy(struct model *model);
 bool model_observe(struct model *model, uint64_t unit, const struct snapshot *snapshot,
                    const struct state *state);
 
+/* The next observation begins a new visit. */
+void model_restart(struct model *model);
+void model_note_hit(struct model *model);
+
 enum readiness {
     MODEL_LEARNING, /* it needs more units in a row */
     MODEL_STUCK,    /* some word has defeated everything so far, though more units may help */
+    MODEL_NEEDS_STUDY,
     MODEL_HOPELESS,
     MODEL_READY,
 };
 
-enum readiness model_readiness(struct model *model);
+enum readiness model_readiness(struct model *model, bool units_are_short);
 bool model_needs_run_in(const struct model *model);
 /* True if some word that matters has no trusted learner, and more units in a row may find one. */
 bool model_has_doubts(const struct model *model);
 /* True if it has to see every unit, and can look only a short way ahead. */
 bool model_is_stepwise(const struct model *model);
 
-/* Sets the job's registers, guesses and plan for the start of `unit`. */
-void model_fill_job(struct model *model, uint64_t unit, struct job *job);
+/* True if each job runs a slice, all the way from the latest unit. */
+bool model_uses_slice(const struct model *model);
+
+/* Tells the job how to start at `unit`, which has `period` arrivals. */
+void model_fill_job(struct model *model, uint64_t unit, uint64_t period, struct job *job);
+void model_fill_study(const struct model *model, struct job *job);
+/* NULL if there will be none. */
+void model_adopt_slice(struct model *model, const struct slice *slice);
 
 /* Each returns true if the model changed in a way that may help. `entry` may be NULL. */
 bool model_learn_from_result(struct model *model, const struct carry_plan *plan,
@@ -55,6 +66,7 @@ struct model_summary {
     uint64_t bits_predicted;
     uint32_t words_folded;
     uint32_t words_replayed;
+    bool sliced;
     uint32_t culprit_count;
     guest_addr culprits[MAX_CULPRITS]; /* words that were mispredicted, and still may be */
     const char *learners[ROW_WORDS];   /* the champions of changing words, each once; then NULL */

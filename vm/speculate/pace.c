@@ -5,6 +5,7 @@
 #include <glib.h>
 
 #define SHORTEST_STINT MICROSECONDS(250)
+#define LONGEST_WARM_UP MILLISECONDS(4)
 #define LONGEST_STINT MILLISECONDS(24)
 #define LEAST_MEASURED_TIME MICROSECONDS(100)
 
@@ -16,6 +17,7 @@ struct pace pace_start(uint64_t gap, double main_speed)
     return (struct pace){.instructions_per_arrival = (double)MAX(gap, 1),
                          .main_speed = main_speed,
                          .stint = SHORTEST_STINT,
+                         .shortest_stint = SHORTEST_STINT,
                          .longest_stint = LONGEST_STINT};
 }
 
@@ -49,30 +51,37 @@ void pace_worker_ran(struct pace *pace, uint64_t instructions, uint64_t nanoseco
     pace->longest_stint = CLAMP(pace->longest_stint, SHORTEST_STINT, LONGEST_STINT);
 }
 
+void pace_worker_progress(struct pace *pace, bool got_going)
+{
+    pace->shortest_stint = got_going ? MAX(pace->shortest_stint / 2, SHORTEST_STINT)
+                                     : MIN(pace->shortest_stint * 2, LONGEST_WARM_UP);
+}
+
 void pace_after_hit(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time)
 {
     uint64_t longest = MIN(pace->longest_stint, time_in_loop / STINTS_PER_LIFE);
     if (visit_time != 0)
         longest = MIN(longest, visit_time / STINTS_PER_VISIT);
-    pace->stint = MAX(MIN(2 * pace->stint, longest), SHORTEST_STINT);
+    pace->stint = MAX(MIN(2 * pace->stint, longest), pace->shortest_stint);
+}
+
+void pace_resume(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time)
+{
+    pace->stint = LONGEST_STINT;
+    pace_after_hit(pace, time_in_loop, visit_time);
 }
 
 void pace_after_miss(struct pace *pace)
 {
-    pace->stint = MAX(pace->stint / 4, SHORTEST_STINT);
-}
-
-static uint64_t arrivals_at(const struct pace *pace, double speed)
-{
-    return (uint64_t)((double)pace->stint * speed / pace->instructions_per_arrival);
+    pace->stint = MAX(pace->stint / 4, pace->shortest_stint);
 }
 
 uint64_t pace_main_arrivals(const struct pace *pace)
 {
-    return arrivals_at(pace, pace->main_speed);
+    return (uint64_t)((double)pace->stint * pace->main_speed / pace->instructions_per_arrival);
 }
 
-uint64_t pace_worker_arrivals(const struct pace *pace)
+double pace_efficiency(const struct pace *pace)
 {
-    return arrivals_at(pace, pace->worker_speed == 0 ? pace->main_speed / 2 : pace->worker_speed);
+    return pace->worker_speed == 0 ? 0.75 : pace->worker_speed / pace->main_speed;
 }

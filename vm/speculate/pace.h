@@ -13,6 +13,7 @@ struct pace {
     double main_speed;   /* instructions per nanosecond */
     double worker_speed; /* 0 until a job has been done */
     uint64_t stint;      /* nanoseconds */
+    uint64_t shortest_stint;
     uint64_t longest_stint;
     /* The main run's work since the estimates were last renewed. */
     uint64_t instructions;
@@ -26,12 +27,17 @@ void pace_main_ran(struct pace *pace, uint64_t instructions, uint64_t arrivals,
                    uint64_t nanoseconds);
 void pace_worker_ran(struct pace *pace, uint64_t instructions, uint64_t nanoseconds,
                      bool cut_short);
+/* A worker that has to translate and open everything first needs a longer stint to show anything.
+ */
+void pace_worker_progress(struct pace *pace, bool got_going);
 /* `time_in_loop` counts all visits; `visit_time` is 0 while the first one lasts. */
 void pace_after_hit(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time);
+void pace_resume(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time);
 void pace_after_miss(struct pace *pace);
 
-/* How many arrivals the main run, or a worker, makes in a stint. */
+/* How many arrivals the main run makes in a stint. */
 uint64_t pace_main_arrivals(const struct pace *pace);
-uint64_t pace_worker_arrivals(const struct pace *pace);
+/* A worker's speed over the main run's. */
+double pace_efficiency(const struct pace *pace);
 
 #endif

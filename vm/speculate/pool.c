@@ -31,8 +31,9 @@ struct pool {
 
 struct pool *pool_create(unsigned workers, struct memory *memory, struct engine_config config)
 {
-    struct pool *pool = g_malloc0(sizeof *pool + workers * sizeof(struct worker));
-    *pool = (struct pool){memory, config, workers < usable_cores() ? MILLISECONDS(2) : 0, workers};
+    struct pool *pool = g_malloc0(sizeof *pool + (workers + 1) * sizeof(struct worker));
+    *pool =
+        (struct pool){memory, config, workers < usable_cores() ? MILLISECONDS(2) : 0, workers + 1};
     return pool;
 }
 
@@ -66,6 +67,12 @@ void pool_destroy(struct pool *pool)
     g_free(pool);
 }
 
+/* The extra worker takes turns with the main run, which must leave it the core. */
+static uint64_t spin_for(const struct pool *pool, const struct worker *worker)
+{
+    return worker == &pool->workers[pool->count - 1] ? 0 : pool->spin_nanoseconds;
+}
+
 static bool spawn(const struct pool *pool, struct worker *worker)
 {
     if (!worker->mailbox)
@@ -77,7 +84,7 @@ static bool spawn(const struct pool *pool, struct worker *worker)
         mailbox->submitted = mailbox->started = mailbox->finished = 0;
         worker->pid = fork();
         if (worker->pid == 0)
-            worker_main(mailbox, pool->memory, pool->config, parent, pool->spin_nanoseconds);
+            worker_main(mailbox, pool->memory, pool->config, parent, spin_for(pool, worker));
     }
     if (worker->pid <= 0)
         note_death(worker);
@@ -123,6 +130,12 @@ void pool_request(struct pool *pool, unsigned index, enum job_request request)
     worker->mailbox->request = request;
 }
 
+bool pool_is_alive(struct pool *pool, unsigned index)
+{
+    check_health(&pool->workers[index]);
+    return pool->workers[index].pid != 0;
+}
+
 bool pool_has_started(const struct pool *pool, unsigned index)
 {
     const struct mailbox *mailbox = pool->workers[index].mailbox;
@@ -136,7 +149,7 @@ const struct job_result *pool_result(struct pool *pool, unsigned index,
     struct mailbox *mailbox = worker->mailbox;
     for (uint64_t left = timeout_nanoseconds; left > 0 && worker->pid != 0;
          left -= MIN(left, WAIT_SLICE)) {
-        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1, pool->spin_nanoseconds,
+        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1, spin_for(pool, worker),
                          MIN(left, WAIT_SLICE)))
             break;
         check_health(worker);
@@ -150,4 +163,9 @@ const struct job_result *pool_result(struct pool *pool, unsigned index,
 const struct entry *pool_entry(const struct pool *pool, unsigned index)
 {
     return (const struct entry *)pool->workers[index].mailbox->entry;
+}
+
+const struct slice *pool_slice(const struct pool *pool, unsigned index)
+{
+    return &pool->workers[index].mailbox->job.slice;
 }

@@ -7,6 +7,7 @@
 
 struct pool;
 
+/* There is one more, numbered `workers`, for jobs that the main run waits for. */
 struct pool *pool_create(unsigned workers, struct memory *memory, struct engine_config config);
 void pool_destroy(struct pool *pool);
 
@@ -15,12 +16,14 @@ struct job *pool_claim(struct pool *pool, unsigned worker);
 void pool_submit(struct pool *pool, unsigned worker);
 
 void pool_request(struct pool *pool, unsigned worker, enum job_request request);
+bool pool_is_alive(struct pool *pool, unsigned worker);
 bool pool_has_started(const struct pool *pool, unsigned worker);
 
 /* The result of the last job, or NULL if it is not done within the timeout, which may be 0. Both it
  * and the entry last until the worker's next job. */
 const struct job_result *pool_result(struct pool *pool, unsigned worker,
                                      uint64_t timeout_nanoseconds);
+const struct slice *pool_slice(const struct pool *pool, unsigned worker);
 const struct entry *pool_entry(const struct pool *pool, unsigned worker);
 
 #endif

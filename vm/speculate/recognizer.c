@@ -36,9 +36,13 @@ struct loop *recognizer_loop(struct recognizer *recognizer, guest_addr head)
     return loop;
 }
 
-static void on_loop_found(void *recognizer, guest_addr head)
+void recognizer_note_branch(struct recognizer *recognizer, const struct instruction *branch)
 {
-    recognizer_loop(recognizer, head);
+    struct loop *loop = recognizer_loop(recognizer, (guest_addr)branch->immediate);
+    if (branch->address >= loop->last_branch) {
+        loop->last_branch = branch->address;
+        loop->exit = branch->kind == KIND_JUMP ? 0 : instruction_end(branch);
+    }
 }
 
 static void free_loop(gpointer pointer)
@@ -59,13 +63,11 @@ struct recognizer *recognizer_create(struct engine *engine)
                                       g_ptr_array_new(),
                                       0,
                                       false};
-    engine_report_loops(engine, on_loop_found, recognizer);
     return recognizer;
 }
 
 void recognizer_destroy(struct recognizer *recognizer)
 {
-    engine_report_loops(recognizer->engine, NULL, NULL);
     g_hash_table_unref(recognizer->by_head);
     g_ptr_array_unref(recognizer->candidates);
     g_ptr_array_unref(recognizer->loops);
@@ -109,7 +111,10 @@ static void take_snapshot(const struct recognizer *recognizer, struct loop *loop
 struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
                                uint64_t now)
 {
-    struct loop *loop = recognizer_loop(recognizer, state->registers.rip);
+    struct loop *loop =
+        g_hash_table_lookup(recognizer->by_head, GSIZE_TO_POINTER(state->registers.rip));
+    if (!loop || !loop->probed)
+        return NULL;
     loop->probed = false;
     if (!loop->proven) {
         /* The smaller gap, since the other may span the time between two visits. */
@@ -119,6 +124,7 @@ struct loop *recognizer_report(struct recognizer *recognizer, const struct state
         loop->reports++;
     }
     loop->last_report = now;
+    loop->stack = state->registers.gpr[RSP];
     if (!loop->proven && loop->reports < FIRST_SNAPSHOTS) {
         probe(recognizer, loop);
         return NULL;
@@ -133,6 +139,11 @@ void recognizer_note_skip(struct recognizer *recognizer, uint64_t now)
     recognizer->last_skip = now;
 }
 
+bool loop_outranks(const struct loop *loop, const struct loop *other)
+{
+    return loop->stack != other->stack ? loop->stack > other->stack : loop->gap > other->gap;
+}
+
 struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap)
 {
     struct loop *best = NULL;
@@ -141,7 +152,8 @@ struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64
         if (now - loop->last_report > MAX(2 * loop->gap, FRESH_INSTRUCTIONS)) {
             g_free(g_steal_pointer(&loop->snapshots));
             g_ptr_array_remove_index_fast(recognizer->candidates, i);
-        } else if ((loop->proven || loop->gap <= largest_gap) && (!best || loop->gap > best->gap)) {
+        } else if ((loop->proven || loop->gap <= largest_gap) &&
+                   (!best || loop_outranks(loop, best))) {
             best = loop;
         }
     }

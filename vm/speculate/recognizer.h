@@ -13,8 +13,11 @@
 /* Times are instruction counts. */
 struct loop {
     guest_addr head;
-    uint64_t gap; /* between arrivals */
+    guest_addr last_branch; /* the furthest one back to the head */
+    guest_addr exit;        /* where that falls through; 0 if that does not end a visit */
+    uint64_t gap;           /* between arrivals */
     uint64_t last_report;
+    guest_addr stack;           /* rsp at that report */
     unsigned reports;           /* in this survey */
     struct snapshot *snapshots; /* taken at those reports, if they were far apart */
     bool probed;
@@ -26,18 +29,25 @@ struct loop {
     struct model *model;
     uint64_t period;
     uint64_t next_unit;
-    uint64_t time_spent; /* nanoseconds */
-    uint64_t visit_time; /* of the last whole visit; 0 if unknown */
+    uint64_t time_spent;        /* nanoseconds */
+    uint64_t visit_time;        /* of the last whole visit; 0 if unknown */
+    uint64_t visit_arrivals[2]; /* of the last two visits that ended at `exit`, latest first */
+    unsigned false_exits;
     uint64_t hits;
     uint64_t misses;
     uint64_t instructions_skipped;
 };
+
+/* True if it is the likelier of the two to enclose the other. A backward branch on a rare path has
+ * a large gap too, but one in a callee cannot enclose its caller. */
+bool loop_outranks(const struct loop *loop, const struct loop *other);
 
 struct recognizer;
 
 struct recognizer *recognizer_create(struct engine *engine);
 void recognizer_destroy(struct recognizer *recognizer);
 
+void recognizer_note_branch(struct recognizer *recognizer, const struct instruction *branch);
 /* The record for `head`, made if need be. */
 struct loop *recognizer_loop(struct recognizer *recognizer, guest_addr head);
 /* All of them, as a borrowed array. */
@@ -52,7 +62,7 @@ struct loop *recognizer_report(struct recognizer *recognizer, const struct state
                                uint64_t now);
 /* The main run has just been fast-forwarded to `now`. */
 void recognizer_note_skip(struct recognizer *recognizer, uint64_t now);
-/* Of the candidates that seem to be running, the one with the largest gap up to `largest_gap`. */
+/* Of the candidates that seem to be running, the outermost with a gap up to `largest_gap`. */
 struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap);
 
 void recognizer_adopt(struct recognizer *recognizer, struct loop *loop);

@@ -5,18 +5,23 @@
 
 enum {
     LOCKSTEP_UNITS = 4,
-    UNITS_PER_RUN_IN = 6,    /* a run-in is thrown away, so it must be a small part of a job */
-    MAX_STEPWISE_UNITS = 64, /* each one costs the main run a prediction */
-    OPEN_END = 4,            /* how many stints the last job may cover */
-    LARGE_UNIT = 1 << 18,    /* instructions; too many to track without frozen pages */
+    UNITS_PER_RUN_IN = 6,     /* a run-in is thrown away, so it must be a small part of a job */
+    MAX_STEPWISE_UNITS = 64,  /* each one costs the main run a prediction */
+    SHORTEST_ROUND = 1 << 16, /* instructions */
+    OPEN_END = 4,             /* how many stints the last job may cover */
+    LARGE_UNIT = 1 << 18,     /* instructions; too many to track without frozen pages */
     MANY_LINES_ONLY_READ = 1024,
+    STUDY_NANOSECONDS_PER_INSTRUCTION = 1000, /* of one iteration; it follows several */
+    LONGEST_STUDIED_ITERATION = 1 << 20,
+    STUDIED_INSTRUCTIONS = 1 << 16,
+    SHORTEST_KEPT_ENTRY = 2048, /* instructions; a lookup that finds a shorter one does not pay */
 };
 
 /* Copying costs the main run time, and few large entries are ever used twice. */
 #define LARGEST_KEPT_ENTRY KIB(64)
 #define LARGEST_STITCHED_ENTRY KIB(512)
 #define LOCKSTEP_PATIENCE SECONDS(20)
-#define YIELD_PATIENCE MILLISECONDS(10)
+#define YIELD_PATIENCE MILLISECONDS(4)
 
 void rounds_close(struct assignment *assignment)
 {
@@ -74,11 +79,13 @@ static void receive(struct scheduler *scheduler, unsigned worker, const struct j
     assignment->entry = entry;
     assignment->taught_something =
         model_learn_from_result(trial->loop->model, &assignment->plan, result->segment, entry);
+    pace_worker_progress(&trial->pace,
+                         result->cut_short || result->instructions >= UNIT_INSTRUCTIONS);
     if (!entry)
         return;
     pace_worker_ran(&trial->pace, result->instructions, result->nanoseconds, result->cut_short);
     trial->wants_refreeze = entry->equal_count > entry->write_count + MANY_LINES_ONLY_READ;
-    if (entry->step_count == 0 &&
+    if (entry->step_count == 0 && entry->header.instructions >= SHORTEST_KEPT_ENTRY &&
         entry_size(entry) <=
             (scheduler->options.workers > 1 ? LARGEST_STITCHED_ENTRY : LARGEST_KEPT_ENTRY)) {
         struct entry_parts parts = entry_parts(entry);
@@ -143,9 +150,7 @@ struct assignment *rounds_finish_here(struct scheduler *scheduler)
 static void freeze_if_due(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
-    bool promising =
-        trial->loop->hits > 0 ||
-        trial->pace.instructions_per_arrival * (double)trial->loop->period >= LARGE_UNIT;
+    bool promising = trial->loop->hits > 0 || unit_instructions(trial) >= LARGE_UNIT;
     if (trial->frozen ? !trial->wants_refreeze || trial->rounds < trial->refreeze_round
                       : !promising)
         return;
@@ -158,21 +163,42 @@ static void freeze_if_due(struct scheduler *scheduler)
 }
 
 /* The main run's stint and each worker's, in units. */
-static void size_round(const struct scheduler *scheduler, uint64_t *lead, uint64_t *length)
+/* Visits are taken to grow or shrink as the last two did. UNLIMITED if the end is not in sight. */
+static uint64_t arrivals_left_in_visit(const struct trial *trial)
+{
+    const uint64_t *earlier = trial->loop->visit_arrivals;
+    bool steady = earlier[1] != 0 && earlier[1] < 2 * earlier[0];
+    uint64_t expected = steady ? 2 * earlier[0] - earlier[1] : earlier[0];
+    uint64_t done = trial->position - trial->visit_position;
+    bool overdue = done > expected + expected / 8;
+    return trial->visit_position == UNLIMITED || trial->loop->exit == 0 || expected == 0 || overdue
+               ? UNLIMITED
+               : expected - MIN(done, expected);
+}
+
+/* The main run's stint and each worker's, in units. False if the visit is too near its end. */
+static bool size_round(const struct scheduler *scheduler, uint64_t *lead, uint64_t *length)
 {
     const struct trial *trial = &scheduler->trial;
     const struct model *model = trial->loop->model;
+    const unsigned workers = scheduler->options.workers;
     uint64_t least = model_needs_run_in(model) ? UNITS_PER_RUN_IN : 1;
-    uint64_t most = model_is_stepwise(model)
-                        ? MAX(MAX_STEPWISE_UNITS / scheduler->options.workers, least)
-                        : UINT32_MAX;
-    uint64_t main_arrivals = pace_main_arrivals(&trial->pace);
+    uint64_t most =
+        model_is_stepwise(model) ? MAX(MAX_STEPWISE_UNITS / workers, least) : UINT32_MAX;
+    double efficiency = pace_efficiency(&trial->pace);
+    double stint = (double)pace_main_arrivals(&trial->pace);
+    double last_stint = (double)arrivals_left_in_visit(trial) / (1 + efficiency * workers);
 
-    *lead = CLAMP(main_arrivals / trial->loop->period, least, most);
-    /* A little short, so that all but the last job are done and stitched in time. */
-    *length = MAX(*lead * pace_worker_arrivals(&trial->pace) / MAX(main_arrivals, 1) * 7 / 8, 1);
-    if (scheduler->options.lockstep)
+    if (scheduler->options.lockstep) {
         *lead = *length = LOCKSTEP_UNITS;
+        return true;
+    }
+    /* The last round of a visit takes all that is left, and ends for everyone at once. */
+    *lead = (uint64_t)(last_stint < 1.5 * stint ? last_stint : stint) / trial->loop->period;
+    *lead = CLAMP(*lead, least, most);
+    /* A little short, so that all but the last job are done and stitched in time. */
+    *length = MAX((uint64_t)((double)*lead * efficiency * 7 / 8), 1);
+    return last_stint * trial->pace.instructions_per_arrival >= SHORTEST_ROUND;
 }
 
 static void assign(struct scheduler *scheduler, unsigned worker, struct job *job, uint64_t unit,
@@ -181,11 +207,10 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
     const struct trial *trial = &scheduler->trial;
     const struct loop *loop = trial->loop;
     struct assignment *assignment = &scheduler->assignments[worker];
-    bool run_in = model_needs_run_in(loop->model);
 
     count_result(scheduler, worker, pool_result(scheduler->pool, worker, 0));
-    model_fill_job(loop->model, unit - run_in, job);
-    job->run_in = run_in ? loop->period : 0;
+    model_fill_job(loop->model, unit, loop->period, job);
+    job->exit = loop->exit;
     job->arrivals = length * loop->period;
     job->budget =
         (uint64_t)(trial->pace.instructions_per_arrival * (double)job->arrivals) * OPEN_END +
@@ -198,6 +223,44 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
     pool_submit(scheduler->pool, worker);
 }
 
+/* Nothing is skipped during a study, so it must be short beside the run so far. */
+static bool can_afford_study(const struct scheduler *scheduler)
+{
+    double time =
+        scheduler->trial.pace.instructions_per_arrival * STUDY_NANOSECONDS_PER_INSTRUCTION;
+    return scheduler->trial.pace.instructions_per_arrival < LONGEST_STUDIED_ITERATION &&
+           time < (double)MAX(scheduler->tally.main_nanoseconds, MILLISECONDS(100));
+}
+
+bool rounds_study(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    uint64_t patience = scheduler->options.lockstep ? LOCKSTEP_PATIENCE : 0;
+    if (!trial->studying && !can_afford_study(scheduler)) {
+        model_adopt_slice(trial->loop->model, NULL);
+        return true;
+    }
+    if (!trial->studying && scheduler->assignments[0].result_uncounted)
+        pool_result(scheduler->pool, 0, patience);
+    struct job *job = trial->studying ? NULL : pool_claim(scheduler->pool, 0);
+    if (job) {
+        count_result(scheduler, 0, pool_result(scheduler->pool, 0, 0));
+        model_fill_study(trial->loop->model, job);
+        /* A slice that failed may have missed a rare path, so the next study is longer. */
+        job->budget = (uint64_t)STUDIED_INSTRUCTIONS << MIN(2 * trial->loop->failures, 4);
+        job->forget_habits = false;
+        pool_submit(scheduler->pool, 0);
+        trial->studying = true;
+    }
+    if (!trial->studying || !pool_result(scheduler->pool, 0, patience)) {
+        trial->failed |= trial->studying && !pool_is_alive(scheduler->pool, 0);
+        return false;
+    }
+    model_adopt_slice(trial->loop->model, pool_slice(scheduler->pool, 0));
+    trial->studying = false;
+    return true;
+}
+
 bool rounds_dispatch(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
@@ -206,8 +269,9 @@ bool rounds_dispatch(struct scheduler *scheduler)
     uint64_t lead = 0;
     uint64_t length = 0;
 
+    if (!size_round(scheduler, &lead, &length))
+        return false;
     freeze_if_due(scheduler);
-    size_round(scheduler, &lead, &length);
     uint64_t unit = (trial->position + period - 1) / period + lead;
     for (unsigned i = 0; i < workers; i++) {
         if (scheduler->options.lockstep && scheduler->assignments[i].result_uncounted)

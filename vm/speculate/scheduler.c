@@ -3,9 +3,10 @@
 #include "vm/speculate/clock.h"
 
 enum {
-    UNIT_INSTRUCTIONS = 1 << 15, /* enough that stopping once a unit costs little */
-    LEAST_ABSENCE = 1 << 18,     /* instructions without an arrival that end a loop */
+
+    LEAST_ABSENCE = 1 << 18, /* instructions without an arrival that end a loop */
     ABSENT_GAPS = 8,
+    MAX_FALSE_EXITS = 3,
     LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
     MAX_FAILED_ROUNDS = 20,
     MAX_BARREN_ROUNDS = 5,
@@ -16,6 +17,7 @@ enum {
 };
 
 #define FIRST_BALANCE MILLISECONDS(3)
+#define LESSON_WORTH MICROSECONDS(100)
 #define LARGEST_BALANCE MILLISECONDS(50)
 
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
@@ -62,6 +64,12 @@ static enum effort effort_for(const struct loop *loop, const struct tally *tally
                                                                               : EFFORT_ALGEBRA;
 }
 
+/* The length of a visit whose end cannot be foreseen, or 0. */
+static uint64_t blind_visit_time(const struct loop *loop)
+{
+    return loop->exit != 0 && loop->visit_arrivals[0] != 0 ? 0 : loop->visit_time;
+}
+
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
 {
     const struct tally *tally = &scheduler->tally;
@@ -84,11 +92,16 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         .position = loop->next_unit * loop->period,
         .observed_position = UNLIMITED,
         .visit_start = loop->time_spent,
+        .visit_position = loop->proven ? loop->next_unit * loop->period : UNLIMITED,
         .balance = (int64_t)(FIRST_BALANCE << MIN(loop->failures, 3)),
         .needs_every_unit = true,
     };
-    if (loop->proven)
-        pace_after_hit(&scheduler->trial.pace, loop->time_spent, loop->visit_time);
+    if (loop->proven) {
+        model_restart(loop->model);
+        pace_resume(&scheduler->trial.pace, loop->time_spent, blind_visit_time(loop));
+    }
+    if (loop->exit != 0)
+        engine_probe(scheduler->committer.engine, loop->exit);
     for (unsigned i = 0; i < scheduler->options.workers; i++)
         scheduler->assignments[i].has_stale_habits = true;
     engine_watch(scheduler->committer.engine, loop->head);
@@ -102,11 +115,38 @@ static void end_visit(struct trial *trial)
     trial->visit_start = trial->loop->time_spent;
 }
 
+/* The next arrival begins a visit, and a unit. */
+static void leave_by_exit(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    struct loop *loop = trial->loop;
+    uint64_t arrivals =
+        trial->visit_position == UNLIMITED ? 0 : trial->position - trial->visit_position;
+    /* Visits this short are no use, so it may be no exit at all. */
+    bool brief = trial->visit_position != UNLIMITED && arrivals < FIRST_SNAPSHOTS * loop->period;
+    loop->false_exits = brief ? loop->false_exits + 1 : 0;
+    if (loop->false_exits == MAX_FALSE_EXITS)
+        loop->exit = 0;
+    else
+        engine_probe(scheduler->committer.engine, loop->exit);
+
+    rounds_drop(scheduler, UNLIMITED);
+    end_visit(trial);
+    model_restart(loop->model);
+    loop->visit_arrivals[1] = loop->visit_arrivals[0];
+    loop->visit_arrivals[0] = arrivals;
+    trial->position = trial->visit_position = (trial->position / loop->period + 2) * loop->period;
+    trial->observed_position = UNLIMITED;
+}
+
 void scheduler_release(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
     rounds_drop(scheduler, UNLIMITED);
-    end_visit(trial);
+    if (trial->studying)
+        pool_request(scheduler->pool, 0, JOB_CANCEL);
+    if (trial->position != trial->visit_position)
+        end_visit(trial);
     trial->loop->next_unit = trial->position / trial->loop->period + 2;
     trial->loop->gap = (uint64_t)trial->pace.instructions_per_arrival;
     trial->loop->proven = trial->instructions_skipped > trial->instructions / 8;
@@ -126,10 +166,11 @@ struct run_limits scheduler_limits(const struct scheduler *scheduler)
     uint64_t job_start = rounds_next_start(scheduler);
     uint64_t next_unit =
         (trial->position + (trial->position == trial->observed_position) + period - 1) / period;
-    uint64_t units_between_looks = pace_main_arrivals(&trial->pace) / period / LOOKS_PER_STINT;
+    uint64_t units_between_looks =
+        pace_main_arrivals(&trial->pace) / period / (trial->studying ? 1 : LOOKS_PER_STINT);
 
-    if (!trial->needs_every_unit)
-        next_unit += units_between_looks;
+    if (!trial->needs_every_unit && trial->observed_position != UNLIMITED)
+        next_unit = MAX(next_unit, trial->observed_position / period + units_between_looks);
     return (struct run_limits){
         .budget = absence_limit(trial),
         .exact = UNLIMITED,
@@ -147,6 +188,7 @@ static void observe(struct scheduler *scheduler)
                       scheduler->state)) {
         rounds_drop(scheduler, UNLIMITED);
         end_visit(trial);
+        trial->visit_position = UNLIMITED;
     }
 }
 
@@ -164,8 +206,10 @@ static void note_hit(struct scheduler *scheduler, const struct entry_header *hea
     trial->balance =
         MIN(trial->balance + (int64_t)((double)header->instructions / trial->pace.main_speed),
             (int64_t)LARGEST_BALANCE);
-    trial->failed_rounds = trial->barren_rounds = 0;
-    pace_after_hit(&trial->pace, loop->time_spent, loop->visit_time);
+    if (header->arrivals > 1 || header->instructions >= UNIT_INSTRUCTIONS / 2)
+        trial->failed_rounds = trial->barren_rounds = 0;
+    model_note_hit(loop->model);
+    pace_after_hit(&trial->pace, loop->time_spent, blind_visit_time(loop));
 }
 
 static void note_miss(struct scheduler *scheduler, const struct assignment *assignment,
@@ -179,6 +223,7 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
     trial->loop->misses++;
     trial->failed_rounds++;
     trial->barren_rounds = learnt ? 0 : trial->barren_rounds + 1;
+    trial->balance += learnt ? (int64_t)LESSON_WORTH : 0;
     pace_after_miss(&trial->pace);
     /* The later jobs were made with the same mistake. */
     if (learnt)
@@ -198,10 +243,14 @@ static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
         verdict = entry_check(assignment->entry, scheduler->state, horizon, &where);
         entry = verdict == VERDICT_VALID ? assignment->entry : entry;
     }
+    /* A shorter entry from the cache must not hide what the job has to teach. */
+    bool missed = entry && verdict == VERDICT_VALUE_DIFFERS;
+    if (missed)
+        note_miss(scheduler, assignment, verdict);
     bool hit = entry && commit(&scheduler->committer, entry);
     if (hit)
         note_hit(scheduler, &entry->header);
-    else if (assignment)
+    else if (assignment && !missed)
         note_miss(scheduler, assignment, verdict);
     if (assignment)
         rounds_close(assignment);
@@ -212,7 +261,7 @@ static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
 static uint64_t learning_limit(const struct scheduler *scheduler)
 {
     const struct trial *trial = &scheduler->trial;
-    double unit = trial->pace.instructions_per_arrival * (double)trial->loop->period;
+    double unit = unit_instructions(trial);
     double patience = (double)((uint64_t)LEARNING_INSTRUCTIONS << MIN(trial->loop->failures, 4));
     return (uint64_t)CLAMP(patience, unit * LEAST_LEARNING_UNITS, unit * MOST_LEARNING_UNITS);
 }
@@ -224,23 +273,41 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
     unsigned tolerance = options->learners.garbage ? 4 : 1;
     bool time_matters = !options->lockstep && !options->verify &&
                         options->learners.members == learner_set_default().members;
-    trial->failed |=
-        readiness == MODEL_HOPELESS || trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
-        trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
-        (readiness != MODEL_READY && trial->instructions_without_job > learning_limit(scheduler)) ||
-        (trial->balance < 0 && time_matters);
+    trial->failed |= readiness == MODEL_HOPELESS ||
+                     trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
+                     trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
+                     (readiness != MODEL_READY && readiness != MODEL_NEEDS_STUDY &&
+                      trial->instructions_without_job > learning_limit(scheduler)) ||
+                     (trial->balance < 0 && time_matters);
 }
 
 static void plan_ahead(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
-    if (rounds_next_start(scheduler) != UNLIMITED || trial->observed_position == UNLIMITED)
+    struct model *model = trial->loop->model;
+    /* A slice has to cover every unit since the last observation, so it waits for a fresh one. */
+    if (rounds_next_start(scheduler) != UNLIMITED || trial->observed_position == UNLIMITED ||
+        (model_uses_slice(model) && trial->observed_position != trial->position)) {
+        trial->needs_every_unit |= rounds_next_start(scheduler) == UNLIMITED;
         return;
-    enum readiness readiness = model_readiness(trial->loop->model);
+    }
+    enum readiness readiness =
+        trial->studying ? MODEL_NEEDS_STUDY
+                        : model_readiness(model, unit_instructions(trial) < 2 * UNIT_INSTRUCTIONS);
     judge(scheduler, readiness);
-    trial->needs_every_unit = readiness != MODEL_READY || model_has_doubts(trial->loop->model) ||
-                              model_is_stepwise(trial->loop->model);
-    if (readiness != MODEL_READY || trial->failed)
+    if (trial->failed)
+        return;
+    if (readiness == MODEL_NEEDS_STUDY) {
+        trial->needs_every_unit = rounds_study(scheduler);
+        if (model_uses_slice(model)) {
+            trial->instructions_without_job = trial->failed_rounds = trial->barren_rounds = 0;
+            trial->balance = MAX(trial->balance, (int64_t)FIRST_BALANCE);
+        }
+        return;
+    }
+    trial->needs_every_unit =
+        readiness != MODEL_READY || model_has_doubts(model) || model_is_stepwise(model);
+    if (readiness != MODEL_READY)
         return;
     if (rounds_dispatch(scheduler))
         trial->instructions_without_job = 0;
@@ -270,6 +337,8 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
         stop->arrivals > 0 ? 0 : trial->instructions_since_arrival + stop->instructions;
 
     scheduler->skipped = 0;
+    if (stop->reason == STOP_PROBE && stop->address == trial->loop->exit)
+        leave_by_exit(scheduler);
     if (!is_at_unit(scheduler))
         return 0;
     do {
@@ -277,6 +346,8 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
         rounds_collect(scheduler);
     } while (fast_forward(scheduler, horizon - scheduler->skipped) &&
              !scheduler->committer.failure && is_at_unit(scheduler));
+    if (scheduler->state->registers.rip == trial->loop->exit)
+        leave_by_exit(scheduler);
     plan_ahead(scheduler);
     return scheduler->skipped;
 }
@@ -284,7 +355,9 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
 void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds)
 {
     scheduler->trial.loop->time_spent += nanoseconds;
-    scheduler->trial.balance -= (int64_t)nanoseconds;
+    /* One long wait may be the host's doing, and should not end a trial by itself. */
+    int64_t most = MAX(scheduler->trial.balance, (int64_t)FIRST_BALANCE) * 2 / 3;
+    scheduler->trial.balance -= MIN((int64_t)nanoseconds, most);
 }
 
 enum progress scheduler_progress(const struct scheduler *scheduler)

@@ -16,6 +16,9 @@
 #include "vm/speculate/pool.h"
 #include "vm/speculate/recognizer.h"
 
+/* The size of a unit: enough that stopping once in each costs little. */
+enum { UNIT_INSTRUCTIONS = 1 << 15 };
+
 /* A worker's part in the current round. */
 struct assignment {
     enum { UNASSIGNED, RUNNING, DONE } status;
@@ -41,18 +44,25 @@ struct trial {
     uint64_t instructions_skipped;
     uint64_t instructions_since_arrival;
     uint64_t instructions_without_job;
-    uint64_t visit_start; /* on the loop's own clock */
+    uint64_t visit_start;    /* on the loop's own clock */
+    uint64_t visit_position; /* where this visit began; UNLIMITED if that was not seen */
     unsigned visits;
     unsigned failed_rounds; /* since the last hit */
     unsigned barren_rounds; /* since the last hit or lesson */
     int64_t balance;        /* nanoseconds that it may still lose */
     uint64_t rounds;
     uint64_t refreeze_round;
+    bool studying; /* worker 0 is */
     bool frozen;
     bool wants_refreeze;
     bool needs_every_unit;
     bool failed;
 };
+
+static inline double unit_instructions(const struct trial *trial)
+{
+    return trial->pace.instructions_per_arrival * (double)trial->loop->period;
+}
 
 struct scheduler {
     struct speculation_options options;
@@ -89,6 +99,8 @@ enum progress scheduler_progress(const struct scheduler *scheduler);
 /* rounds.c, for the scheduler's own use. */
 /* False if no worker was free. */
 bool rounds_dispatch(struct scheduler *scheduler);
+/* Has a worker study the loop, or takes its slice. True once the model has that. */
+bool rounds_study(struct scheduler *scheduler);
 void rounds_collect(struct scheduler *scheduler);
 /* Drops the jobs that start before `position`. */
 void rounds_drop(struct scheduler *scheduler, uint64_t position);

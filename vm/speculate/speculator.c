@@ -1,7 +1,7 @@
 #include "vm/speculate/speculator.h"
 
 #include "vm/speculate/clock.h"
-#include "vm/speculate/scheduler.h"
+#include "vm/speculate/memoizer.h"
 
 enum {
     FIRST_SURVEY = 1 << 20,  /* instructions; shorter programs pay nothing */
@@ -9,8 +9,12 @@ enum {
     LONGEST_SURVEY_INTERVAL = 1 << 28,
     OVERHEAD_PERCENT = 2,
     GAPS_BEFORE_A_GAMBLE = 64,
-    PRODUCTIVE_PERCENT = 30,
+    GAMBLE_PENALTY = 16,
+    PRODUCTIVE_YIELD = 55,
+    EXCELLENT_YIELD = 84,
+    MISSES_IN_A_GAMBLE = 4,
     LONG_ITERATION = 1 << 14,
+    GAMBLING_GAP = 1 << 20, /* trying a loop with shorter iterations risks little */
 };
 
 #define FIRST_ALLOWANCE MILLISECONDS(6)
@@ -31,6 +35,8 @@ struct checkpoint {
 struct speculator {
     struct scheduler scheduler;
     struct recognizer *recognizer;
+    struct memoizer *memoizer;
+    bool gambling;      /* the current loop displaced speculation that was paying */
     uint64_t run_start; /* nanoseconds */
     int64_t credit;     /* nanoseconds that looking and trying may still cost */
     uint64_t thaws_seen;
@@ -40,12 +46,23 @@ struct speculator {
     struct checkpoint checkpoints[2]; /* older first */
 };
 
+static void on_branch(void *context, const struct instruction *branch)
+{
+    struct speculator *speculator = context;
+    if (branch->kind == KIND_CALL)
+        memoizer_note_call(speculator->memoizer, (guest_addr)branch->immediate);
+    else
+        recognizer_note_branch(speculator->recognizer, branch);
+}
+
 struct speculator *speculator_create(const struct speculation_options *options, struct state *state,
                                      struct engine *engine)
 {
     struct speculator *speculator = g_new0(struct speculator, 1);
     scheduler_open(&speculator->scheduler, options, state, engine);
     speculator->recognizer = recognizer_create(engine);
+    speculator->memoizer = memoizer_create(&speculator->scheduler);
+    engine_report_branches(engine, on_branch, speculator);
     speculator->credit = FIRST_ALLOWANCE;
     speculator->next_survey = options->at ? 0 : FIRST_SURVEY;
     speculator->survey_interval = FIRST_SURVEY;
@@ -55,6 +72,8 @@ struct speculator *speculator_create(const struct speculation_options *options, 
 
 void speculator_destroy(struct speculator *speculator)
 {
+    engine_report_branches(speculator->scheduler.committer.engine, NULL, NULL);
+    memoizer_destroy(speculator->memoizer);
     scheduler_close(&speculator->scheduler);
     recognizer_destroy(speculator->recognizer);
     g_free(speculator);
@@ -87,6 +106,24 @@ static bool can_afford(const struct speculator *speculator, const struct loop *l
            options->at;
 }
 
+/* How much of the recent past was skipped, in percent of what the workers could at best. */
+static double recent_yield(struct speculator *speculator, uint64_t now)
+{
+    const struct scheduler *scheduler = &speculator->scheduler;
+    struct checkpoint *checkpoints = speculator->checkpoints;
+    struct checkpoint current = {now, scheduler->tally.instructions_skipped};
+    if (now > checkpoints[1].instructions + checkpoints[1].instructions / 4) {
+        checkpoints[0] = checkpoints[1];
+        checkpoints[1] = current;
+    }
+    double share = (double)(current.skipped - checkpoints[0].skipped) /
+                   (double)(now - checkpoints[0].instructions + 1);
+    if (scheduler->trial.loop)
+        share = MAX(share, (double)scheduler->trial.instructions_skipped /
+                               (double)(scheduler->trial.instructions + 1));
+    return 100 * share * (1 + 1.0 / MAX(scheduler->options.workers, 1));
+}
+
 static void survey(struct speculator *speculator, uint64_t now)
 {
     const struct scheduler *scheduler = &speculator->scheduler;
@@ -95,6 +132,11 @@ static void survey(struct speculator *speculator, uint64_t now)
         return;
     speculator->survey_interval = MIN(2 * speculator->survey_interval, LONGEST_SURVEY_INTERVAL);
     speculator->next_choice = now + SURVEY_LENGTH;
+    if (!scheduler->options.at && speculator->credit > 0 &&
+        recent_yield(speculator, now) < PRODUCTIVE_YIELD)
+        memoizer_survey(speculator->memoizer, now);
+    if (scheduler->options.workers == 0)
+        return;
     if (scheduler->options.at)
         recognizer_survey_one(speculator->recognizer,
                               recognizer_loop(speculator->recognizer, scheduler->options.at), now,
@@ -110,23 +152,7 @@ static void release(struct speculator *speculator, enum progress progress, uint6
     scheduler_release(&speculator->scheduler);
     recognizer_release(speculator->recognizer, loop,
                        progress == LOOP_FAILED || (progress == LOOP_ENDED && !loop->proven), now,
-                       length);
-}
-
-/* True if much of the recent past was skipped. */
-static bool is_productive(struct speculator *speculator, uint64_t now)
-{
-    struct checkpoint *checkpoints = speculator->checkpoints;
-    struct checkpoint current = {now, speculator->scheduler.tally.instructions_skipped};
-    if (now > checkpoints[1].instructions + checkpoints[1].instructions / 4) {
-        checkpoints[0] = checkpoints[1];
-        checkpoints[1] = current;
-    }
-    const struct trial *trial = &speculator->scheduler.trial;
-    return (current.skipped - checkpoints[0].skipped) * 100 >
-               (now - checkpoints[0].instructions) * PRODUCTIVE_PERCENT ||
-           (trial->loop &&
-            trial->instructions_skipped * 100 > trial->instructions * PRODUCTIVE_PERCENT);
+                       speculator->gambling ? GAMBLE_PENALTY * length : length);
 }
 
 /* Trying a loop wastes several of its iterations. While speculation pays, that is risked only for
@@ -134,20 +160,26 @@ static bool is_productive(struct speculator *speculator, uint64_t now)
 static void choose(struct speculator *speculator, const struct loop *just_reported, uint64_t now)
 {
     const struct trial *trial = &speculator->scheduler.trial;
-    bool productive = is_productive(speculator, now);
-    struct loop *best = recognizer_best(speculator->recognizer, now,
-                                        productive ? now / GAPS_BEFORE_A_GAMBLE : UNLIMITED);
+    double yield = recent_yield(speculator, now);
+    bool productive = yield >= PRODUCTIVE_YIELD;
+    uint64_t largest_gap = yield >= EXCELLENT_YIELD ? (trial->loop ? 0 : GAMBLING_GAP)
+                           : productive             ? now / GAPS_BEFORE_A_GAMBLE
+                                                    : UNLIMITED;
+    struct loop *best = recognizer_best(speculator->recognizer, now, largest_gap);
     if (!best || !(best->proven || can_afford(speculator, best)))
         return;
     if (trial->loop) {
         bool short_visits = trial->loop->visit_time != 0 && trial->loop->visit_time < LONG_VISIT;
-        bool outer = (double)best->gap > 2 * trial->pace.instructions_per_arrival;
-        if (best->proven && trial->instructions_skipped == 0
-                ? best->gap < trial->loop->gap
-                : !outer || (productive && !short_visits))
+        bool outer = loop_outranks(best, trial->loop) &&
+                     (best->stack != trial->loop->stack ||
+                      (double)best->gap > 2 * trial->pace.instructions_per_arrival);
+        bool returning = best->proven && !trial->loop->proven && trial->instructions_skipped == 0 &&
+                         !loop_outranks(trial->loop, best);
+        if (!returning && (!outer || (productive && !short_visits)))
             return;
         release(speculator, LOOP_GOES_ON, now);
     }
+    speculator->gambling = productive && !best->proven && best->gap >= GAMBLING_GAP;
     recognizer_adopt(speculator->recognizer, best);
     scheduler_adopt(&speculator->scheduler, best, best == just_reported);
     speculator->credit -= (int64_t)WATCH_COST;
@@ -163,6 +195,9 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
         speculator->credit -= (int64_t)REPORT_COST;
     }
     enum progress progress = scheduler->trial.loop ? scheduler_progress(scheduler) : LOOP_GOES_ON;
+    if (scheduler->trial.loop && speculator->gambling &&
+        scheduler->trial.failed_rounds >= MISSES_IN_A_GAMBLE)
+        progress = LOOP_FAILED;
     if (progress != LOOP_GOES_ON) {
         release(speculator, progress, now);
         speculator->survey_interval = FIRST_SURVEY;
@@ -210,12 +245,17 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
 
     tally_add(&scheduler->tally, (struct event){EVENT_MAIN_RAN, stop->instructions, ran});
     uint64_t skipped = scheduler->trial.loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
+    if (skipped == 0 && stop->reason == STOP_PROBE)
+        skipped = memoizer_report(speculator->memoizer, now, horizon);
     if (skipped > 0)
         recognizer_note_skip(speculator->recognizer, now + skipped);
-    if (skipped > 0 && stop->reason == STOP_PROBE)
+    /* The state has moved on from a probe, which then waits for the next arrival. */
+    struct stop here = *stop;
+    if (skipped > 0 && stop->reason == STOP_PROBE) {
         engine_probe(scheduler->committer.engine, stop->address);
-    else
-        skipped += attend_to_loops(speculator, stop, now + skipped, horizon - skipped);
+        here.reason = STOP_BUDGET;
+    }
+    skipped += attend_to_loops(speculator, &here, now + skipped, horizon - skipped);
     settle_accounts(speculator, ran, host_nanoseconds() - start, skipped);
     return skipped;
 }

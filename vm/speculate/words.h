@@ -4,6 +4,7 @@
 
 #include "vm/speculate/model.h"
 
+enum { MAX_RESTLESS_LINES = 40 };
 enum { LOW_CELL = 1, HIGH_CELL = 2, BOTH_CELLS = 3 };
 
 /* What has been tried for a word, in order. From TREAT_PREDICT_AGAIN on, a treatment applies only
@@ -34,11 +35,18 @@ struct model {
     unsigned first_count; /* FIRST_SNAPSHOTS once the words have been chosen */
     struct snapshot latest;
     uint64_t latest_unit;
-    uint64_t units_seen;
+    uint64_t units_since_news; /* since a word was added or treated anew */
+    struct slice *slice;       /* NULL until the loop has been studied */
+    /* Memory that changes within an iteration, or that the slice computes. A worker would catch it
+     * in mid-change, so it is copied at each unit. */
+    GArray *kept_lines;
+    GArray *restless; /* the addresses of the first kind */
+    bool restarting;
     bool settled; /* an entry has shown which words are needed */
     bool fold_counters;
     bool hopeless;
     unsigned misses_on_new_memory;
+    unsigned strays_in_a_row; /* misses on more cells than can be watched */
     guest_addr stray_culprit; /* a cell too many to watch */
 };
 
@@ -50,8 +58,10 @@ static inline unsigned word_index(const struct model *model, const struct watche
 struct watched *model_find_word(struct model *model, guest_addr address);
 /* NULL if the model is full. */
 struct watched *model_add_word(struct model *model, guest_addr address);
+void model_drop_word(struct model *model, struct watched *word);
 /* The cells that matter and that the predictor cannot supply. */
 unsigned model_untrusted_cells(const struct model *model, const struct watched *word);
+bool model_slice_computes(const struct model *model, guest_addr cell);
 /* Moves a word on to its next treatment. */
 void model_escalate(struct model *model, struct watched *word);
 

@@ -9,7 +9,7 @@
 #ifndef ASCVM_VM_ENGINE_NATIVE_CONTEXT_H
 #define ASCVM_VM_ENGINE_NATIVE_CONTEXT_H
 
-#include "vm/engine/assembler.h"
+#include "vm/code/assembler.h"
 
 enum { COUNTER_SHIFT = 16, MAX_COUNTED_ARRIVALS = 0xfffe };
 

@@ -3,7 +3,7 @@
 
 enum { LOOKAHEAD_BLOCKS = 12 };
 
-/* Indirect branches borrow rax and rcx. */
+/* Indirect branches and checks borrow rax and rcx. */
 #define CANDIDATES (UINT16_MAX & ~(BIT(RAX) | BIT(RCX) | BIT(RSP)))
 
 unsigned choose_counter(const struct translator *translator)

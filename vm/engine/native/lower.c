@@ -255,7 +255,6 @@ static void lower_transfer(struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
     if (!instruction_is_direct_branch(instruction)) {
-        borrow_register(translator, RAX);
         borrow_register(translator, RCX);
         if (instruction->kind == KIND_RETURN) {
             load_word(translator, RCX, at_register(RSP, 0));
@@ -332,7 +331,7 @@ bool lower_instruction(struct translator *translator)
     case KIND_CALL:
     case KIND_RETURN:
         lower_transfer(translator);
-        kept = BIT(RAX) | BIT(RCX);
+        kept = instruction_is_direct_branch(instruction) ? 0 : BIT(RCX);
         break;
     default:
         break;

@@ -19,6 +19,8 @@ struct native {
     struct windows windows;
     struct logged_read *read_log;
     GHashTable *visited; /* versions that this segment has disarmed, by address */
+    bool folds_counters;
+    const struct entry *entry;
     uint64_t gs_base;
     uint64_t arrivals_not_loaded;
     volatile sig_atomic_t running;
@@ -50,8 +52,7 @@ static void forget(struct native *native, struct range range)
 
 static struct version *version_for(struct native *native, struct place place, enum arrival arrival)
 {
-    struct version *version =
-        translations_find(&native->translations, place, arrival >= BY_BACKWARD_EDGE);
+    struct version *version = translations_find(&native->translations, place, arrival >= BY_GUESS);
     if (!version)
         return translate_trace(&native->translator, place, arrival);
     if (arrival == BY_INDIRECT_BRANCH)
@@ -194,6 +195,7 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
     }
     version_disarm(version);
     if (engine->tracker) {
+        engine_note_block(engine, address);
         lane_use_append(&engine->tracker->use, &version->use);
         engine->tracker->escaped |= version->escaped;
         g_hash_table_add(native->visited, version);
@@ -201,21 +203,27 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
     return version->code;
 }
 
+static enum arrival arrival_by(const struct exit *exit)
+{
+    if (exit->kind == EXIT_INDIRECT)
+        return BY_INDIRECT_BRANCH;
+    if (exit->kind == EXIT_GUESS || exit->indirect)
+        return BY_GUESS;
+    return exit->backward ? BY_BACKWARD_EDGE : BY_FORWARD_EDGE;
+}
+
 static const uint8_t *on_edge(struct native *native, uint32_t index, struct exit exit)
 {
-    struct engine *engine = native->engine;
-    bool indirect = exit.kind == EXIT_INDIRECT;
-    if (indirect)
+    if (exit.kind != EXIT_EDGE)
         exit.place.address = native->translations.context->target;
-    if (engine->interrupted || translations_nearly_full(&native->translations)) {
+    if (native->engine->interrupted || translations_nearly_full(&native->translations)) {
         store_state(native, exit.place, 0);
         return NULL;
     }
-    struct version *version = version_for(native, exit.place,
-                                          indirect        ? BY_INDIRECT_BRANCH
-                                          : exit.backward ? BY_BACKWARD_EDGE
-                                                          : BY_FORWARD_EDGE);
-    if (!indirect)
+    if (exit.kind == EXIT_GUESS)
+        translator_add_guess(&native->translator, index, exit.place.address);
+    struct version *version = version_for(native, exit.place, arrival_by(&exit));
+    if (exit.kind == EXIT_EDGE && exit.place.address != 0)
         translations_link(&native->translations, index, version);
     return version->code;
 }
@@ -239,6 +247,7 @@ static const uint8_t *take_exit(struct native *native)
     switch ((enum exit_kind)exit->kind) {
     case EXIT_EDGE:
     case EXIT_INDIRECT:
+    case EXIT_GUESS:
         return on_edge(native, context->exit, *exit);
     case EXIT_ARMED:
         return on_armed(native, exit);
@@ -338,10 +347,15 @@ static gboolean rearm(gpointer version, gpointer value, gpointer unused)
 static void begin_segment(void *self, bool plan_changed, bool forget_habits)
 {
     struct native *native = self;
+    const struct tracker *tracker = native->engine->tracker;
     if (forget_habits)
         g_hash_table_remove_all(native->translator.checked_loads);
-    if (plan_changed || forget_habits)
+    /* Versions are found by their tags, so only these parts of a plan are built into the code. */
+    if (forget_habits || (plan_changed && (native->folds_counters != tracker->plan.fold_counters ||
+                                           native->entry != tracker->entry)))
         clear(native);
+    native->folds_counters = tracker->plan.fold_counters;
+    native->entry = tracker->entry;
     g_hash_table_foreach_remove(native->visited, rearm, NULL);
 }
 
@@ -392,6 +406,7 @@ static void *create(struct engine *engine, GError **error)
 }
 
 const struct backend native_backend = {
+    .runs_lent_code = true,
     .create = create,
     .destroy = destroy,
     .run = run,

@@ -203,6 +203,7 @@ void translations_emit_lookup(struct translations *translations, const struct fl
 {
     struct assembler *hot = &translations->hot;
     const struct table *table = table_for(translations, flow);
+    emit_memory(hot, OP_STORE, RAX, at_host(&translations->context->scratch[RAX]), 0);
     emit_memory(hot, OP_STORE, RCX, at_host(&translations->context->target), 0);
     if (!table->entries) {
         emit_jump(hot, ALWAYS, table->miss);

@@ -20,6 +20,7 @@ struct place {
 enum exit_kind {
     EXIT_EDGE,     /* a direct branch that is not linked yet */
     EXIT_INDIRECT, /* an indirect one that missed in its table */
+    EXIT_GUESS,    /* an indirect one that has no usual target yet */
     EXIT_ARMED,    /* the start of an armed version */
     EXIT_COUNTER,  /* the budget or the arrivals ran out */
     EXIT_STEP,     /* an instruction for the stepper, or one that faulted */
@@ -28,15 +29,21 @@ enum exit_kind {
 
 struct version;
 
+/* The first targets that an indirect branch takes are compared inline, and reached directly. */
+enum { GUESSES = 2 };
+
 struct exit {
     struct place place;
     struct version *version;
     uint8_t *code;     /* its stub; for a fault site, the instruction's translation */
     uint8_t *jump_end; /* of the jump that linking redirects */
-    uint16_t scratch;  /* registers whose guest values are in `context.scratch` */
-    uint8_t index;     /* of the instruction in its block, for EXIT_STEP and EXIT_CHECK */
+    uint32_t
+        guesses; /* of EXIT_GUESS: how many are set. Their edges are the exits just before it */
+    uint16_t scratch; /* registers whose guest values are in `context.scratch` */
+    uint8_t index;    /* of the instruction in its block, for EXIT_STEP and EXIT_CHECK */
     uint8_t kind;
     bool backward;       /* an edge that may close a cycle */
+    bool indirect;       /* the edge of a guess */
     bool unchecked_load; /* a fault site that relies on the stable view */
 };
 
@@ -107,7 +114,7 @@ static inline struct exit *translations_exit(const struct translations *translat
 const struct exit *translations_site(const struct translations *translations, const uint8_t *code);
 void translations_link(struct translations *translations, uint32_t exit, struct version *target);
 
-/* Jumps to the version for the target in rcx. rax and rcx are in `context.scratch`. */
+/* Jumps to the version for the target in rcx, whose guest value is in `context.scratch`. */
 void translations_emit_lookup(struct translations *translations, const struct flow_state *flow);
 /* Lets such jumps find `version`. */
 void translations_add_landing(struct translations *translations, struct version *version);

@@ -99,9 +99,70 @@ static void emit_edge(struct translator *translator, struct assembler *assembler
     exit.jump_end = emit_jump(assembler, condition, NULL);
     retarget_jump(exit.jump_end, translations->cold.at);
     uint32_t index = translations_add_exit(translations, &translations->cold, exit);
-    struct version *known = translations_find(translations, exit.place, exit.backward);
+    struct version *known =
+        target == 0 ? NULL : translations_find(translations, exit.place, exit.backward);
     if (known)
         translations_link(translations, index, known);
+}
+
+/* One guess is `lea rcx, [rcx + step]; jrcxz its_edge`, and the steps add up to zero. */
+enum { LEA_BYTES = 7, GUESS_BYTES = LEA_BYTES + 2, EDGE_BYTES = 12, JUMP_BYTES = 5 };
+
+static void set_guess_step(uint8_t *guesses, uint32_t index, int64_t step)
+{
+    int32_t narrow = (int32_t)step;
+    memcpy(guesses + (size_t)index * GUESS_BYTES + LEA_BYTES - sizeof narrow, &narrow,
+           sizeof narrow);
+}
+
+/* A guess that is not set yet stands for address 0, where its edge duly leads. */
+static void emit_indirect_jump(struct translator *translator)
+{
+    struct translations *translations = translator->translations;
+    struct assembler *hot = &translations->hot;
+    for (int i = 0; i <= GUESSES; i++) {
+        EMIT(hot, 0x48, 0x8d, 0x89, 0, 0, 0, 0);
+        if (i < GUESSES)
+            EMIT(hot, 0xe3,
+                 (uint8_t)((GUESSES - 1 - i) * GUESS_BYTES + LEA_BYTES + JUMP_BYTES +
+                           i * EDGE_BYTES));
+    }
+    struct exit exit = translator_exit(translator, EXIT_GUESS);
+    exit.scratch = BIT(RCX);
+    exit.jump_end = emit_jump(hot, ALWAYS, NULL);
+    for (int i = 0; i < GUESSES; i++) {
+        emit_memory(hot, OP_LOAD, RCX, at_host(&translations->context->scratch[RCX]), 0);
+        emit_edge(translator, hot, ALWAYS, 0);
+    }
+    retarget_jump(exit.jump_end, translations->cold.at);
+    emit_memory(&translations->cold, OP_STORE, RCX, at_host(&translations->context->target), 0);
+    translations_add_exit(translations, &translations->cold, exit);
+}
+
+void translator_add_guess(struct translator *translator, uint32_t index, guest_addr target)
+{
+    struct translations *translations = translator->translations;
+    struct exit *exit = translations_exit(translations, index);
+    struct exit *edges = exit - GUESSES;
+    uint8_t *guesses = exit->jump_end - JUMP_BYTES - LEA_BYTES - (size_t)GUESSES * GUESS_BYTES;
+    bool fits = target >= GUEST_FLOOR && target <= INT32_MAX;
+
+    if (fits) {
+        edges[exit->guesses].place.address = target;
+        edges[exit->guesses].backward = false;
+        edges[exit->guesses++].indirect = true;
+        for (uint32_t i = 0; i <= GUESSES; i++)
+            set_guess_step(guesses, i,
+                           (int64_t)((i > 0 ? edges[i - 1].place.address : 0) -
+                                     (i < GUESSES ? edges[i].place.address : 0)));
+    }
+    if (fits && exit->guesses < GUESSES)
+        return;
+    /* Every other target goes through the table. */
+    retarget_jump(exit->jump_end, translations->hot.at);
+    translator->place = exit->place;
+    move_counter(translator, USUAL_COUNTER);
+    translations_emit_lookup(translations, translator->place.flow);
 }
 
 /* Returns true if execution can go on to the next address. */
@@ -126,8 +187,7 @@ static bool emit_branch(struct translator *translator)
     if (instruction_is_direct_branch(instruction)) {
         emit_edge(translator, hot, ALWAYS, target);
     } else {
-        move_counter(translator, USUAL_COUNTER);
-        translations_emit_lookup(translator->translations, translator->place.flow);
+        emit_indirect_jump(translator);
     }
     return instruction->kind == KIND_COUNT_BRANCH;
 }
@@ -312,7 +372,7 @@ struct version *translate_trace(struct translator *translator, struct place plac
     struct code *code = translator->engine->code;
     const struct block *block = code_block(code, place.address);
     struct trace *trace = translations_add_trace(translations);
-    bool wants_check = arrival == BY_BACKWARD_EDGE || arrival == BY_INDIRECT_BRANCH;
+    bool wants_check = arrival >= BY_GUESS;
 
     translator->place = place;
     translator->loaded = (struct tags){NO_TAG, NO_TAG};
@@ -326,20 +386,33 @@ struct version *translate_trace(struct translator *translator, struct place plac
     return version;
 }
 
-/* The block has been charged for already, and may not stop. */
+static struct version *add_continuation(struct translator *translator, struct trace *trace,
+                                        const struct exit *from, uint32_t index)
+{
+    struct version *version = add_version(translator, trace, from->version->block, index);
+    version->depth = from->version->depth + 1;
+    version->code = translator->translations->hot.at;
+    EMIT(&translator->translations->hot, 0x0f, 0x1f, 0x44, 0x00, 0x00); /* room for arming */
+    return version;
+}
+
+/* The block has been charged for already, and may not stop. The load has a version to itself, so
+ * that what follows from its tags counts only once they have been found. */
 struct version *translate_continuation(struct translator *translator, const struct exit *exit,
                                        struct tags loaded)
 {
-    struct exit from = *exit;
+    const struct exit from = *exit;
     struct trace *trace = translations_add_trace(translator->translations);
     translator->place = from.place;
     translator->loaded = loaded;
-    struct version *version = add_version(translator, trace, from.version->block, from.index);
-    version->depth = from.version->depth + 1;
-    version->code = translator->translations->hot.at;
-    EMIT(&translator->translations->hot, 0x0f, 0x1f, 0x44, 0x00, 0x00); /* room for arming */
+    translator->instruction = &from.version->block->instructions[from.index];
+    translator->known_count = 0;
+
+    struct version *version = add_continuation(translator, trace, &from, from.index);
     if (from.version->prepaid > 0)
         refund(&translator->translations->hot, from.place.counter, from.version->prepaid);
+    translate_instruction(translator);
+    add_continuation(translator, trace, &from, from.index + 1U);
     extend(translator, trace, false, false);
     return version;
 }

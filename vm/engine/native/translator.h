@@ -33,13 +33,17 @@ struct translator {
     unsigned known_count;
 };
 
-enum arrival { BY_DISPATCH, BY_FORWARD_EDGE, BY_BACKWARD_EDGE, BY_INDIRECT_BRANCH };
+/* From BY_GUESS on, the way there may close a cycle. */
+enum arrival { BY_DISPATCH, BY_FORWARD_EDGE, BY_GUESS, BY_BACKWARD_EDGE, BY_INDIRECT_BRANCH };
 
 /* Each returns the first version of a new trace. */
 struct version *translate_trace(struct translator *translator, struct place place,
                                 enum arrival arrival);
 struct version *translate_continuation(struct translator *translator, const struct exit *exit,
                                        struct tags loaded);
+
+/* For EXIT_GUESS: the branch has gone to `target`, which none of its guesses is. */
+void translator_add_guess(struct translator *translator, uint32_t exit, guest_addr target);
 
 /* The rest is for the translator's own files. */
 

@@ -28,8 +28,17 @@ static bool memory_fault(struct stepper *stepper, guest_addr address, size_t siz
                       address + memory_span(stepper->state->memory, address, size, need));
 }
 
+static void widen(struct range *range, guest_addr address, size_t size)
+{
+    /* A gather's elements may lie far apart, and then the last one has to do. */
+    bool near = range->start < range->end && address - range->start + PAGE_BYTES < 3 * PAGE_BYTES;
+    *range = (struct range){near ? MIN(range->start, address) : address,
+                            near ? MAX(range->end, address + size) : address + size};
+}
+
 bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t size)
 {
+    widen(&stepper->loads, address, size);
     const struct instruction *instruction = stepper->instruction;
     bool loaded = stepper->tracker
                       ? tracker_read(stepper->tracker, instruction->address, address, bytes, size,
@@ -40,6 +49,7 @@ bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t 
 
 bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, size_t size)
 {
+    widen(&stepper->stores, address, size);
     advance_flow(stepper);
     bool stored = stepper->tracker ? tracker_write(stepper->tracker, address, bytes, size,
                                                    stepper->effect.stored)
@@ -266,6 +276,7 @@ bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index)
     stepper->instruction = instruction;
     stepper->loaded = (struct tags){NO_TAG, NO_TAG};
     stepper->effect = (struct flow_effect){0};
+    stepper->loads = stepper->stores = (struct range){0, 0};
     stepper->flow_advanced = false;
     if (!execute(stepper, tracker && stepper_folds_counter(stepper, &tracker->flow, block, index),
                  &next))

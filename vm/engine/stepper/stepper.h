@@ -28,6 +28,8 @@ struct stepper {
 
     /* About the instruction being stepped. */
     struct instruction *instruction;
+    struct range loads; /* roughly what it has accessed, for slicing */
+    struct range stores;
     struct tags loaded;
     struct flow_effect effect;
     bool flow_advanced;

@@ -1,7 +1,7 @@
 #include "vm/engine/stepper/thunks.h"
 
 #include "state/memory.h"
-#include "vm/engine/assembler.h"
+#include "vm/code/assembler.h"
 
 #include <signal.h>
 #include <string.h>

@@ -113,6 +113,8 @@ bool tracker_begin(struct tracker *tracker, struct registers *registers,
         .write = g_array_set_size(tracker->write, 0),
         .flows = g_array_set_size(tracker->flows, 0),
     };
+    if (!start->carries_words)
+        tracker->plan.word_count = 0;
     bool planted = plant_guesses(tracker, start->guesses);
     for (unsigned i = 0; i < tracker->plan.word_count && planted; i++)
         planted = plant_word(tracker, registers, i);

@@ -1,4 +1,4 @@
-#include "vm/engine/assembler.h"
+#include "vm/code/assembler.h"
 
 #include <glib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
-/* vm/engine/assembler.h - writes the few instruction forms that the engines generate.
+/* vm/code/assembler.h - writes the few instruction forms that the engines generate.
  *
  * Zydis's encoder would do, but guest instructions must keep their exact bytes apart from one
  * operand, and translation has to be quick enough for programs that run for milliseconds.
  */
-#ifndef ASCVM_VM_ENGINE_ASSEMBLER_H
-#define ASCVM_VM_ENGINE_ASSEMBLER_H
+#ifndef ASCVM_VM_CODE_ASSEMBLER_H
+#define ASCVM_VM_CODE_ASSEMBLER_H
 
 #include "vm/code/instruction.h"
 

@@ -1,0 +1,24 @@
+/* vm/speculate/memoizer.h - reuses entries where a program repeats a costly call.
+ *
+ * A survey times one call of each function. A costly one is then watched. When its arguments have
+ * been seen before, the call is made tracked, while the main run waits, and its entry serves every
+ * later call that meets its conditions. This needs no spare core.
+ */
+#ifndef ASCVM_VM_SPECULATE_MEMOIZER_H
+#define ASCVM_VM_SPECULATE_MEMOIZER_H
+
+#include "vm/speculate/scheduler.h"
+
+struct memoizer;
+
+/* Shares the scheduler's cache, pool and tally. */
+struct memoizer *memoizer_create(struct scheduler *scheduler);
+void memoizer_destroy(struct memoizer *memoizer);
+
+void memoizer_note_call(struct memoizer *memoizer, guest_addr function);
+/* `now` is the instruction count. */
+void memoizer_survey(struct memoizer *memoizer, uint64_t now);
+/* For STOP_PROBE. Returns the instructions skipped, at most `horizon`. */
+uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horizon);
+
+#endif

@@ -165,6 +165,11 @@ void retarget_jump(uint8_t *jump_end, const uint8_t *target)
     memcpy(jump_end - sizeof distance, &distance, sizeof distance);
 }
 
+void emit_jump_sized_no_op(struct assembler *assembler)
+{
+    EMIT(assembler, 0x0f, 0x1f, 0x44, 0x00, 0x00);
+}
+
 void emit_alignment(struct assembler *assembler, size_t alignment)
 {
     static const uint8_t no_ops[][8] = {

@@ -76,6 +76,9 @@ bool emit_relocated(struct assembler *assembler, const struct instruction *instr
 uint8_t *emit_jump(struct assembler *assembler, unsigned condition, const uint8_t *target);
 void retarget_jump(uint8_t *jump_end, const uint8_t *target);
 
+enum { JUMP_BYTES = 5 };
+void emit_jump_sized_no_op(struct assembler *assembler);
+
 /* Pads with no-ops to a multiple of `alignment`. */
 void emit_alignment(struct assembler *assembler, size_t alignment);
 

@@ -153,7 +153,7 @@ bool code_add_boundary(struct code *code, guest_addr address)
 }
 
 static bool overwritten(struct code *code, const struct block *block, uint32_t index,
-                        uint64_t flags, int depth)
+                        uint64_t flags, int depth, bool hopeful)
 {
     for (; index < block->count; index++) {
         const struct instruction *instruction = &block->instructions[index];
@@ -165,16 +165,20 @@ static bool overwritten(struct code *code, const struct block *block, uint32_t i
     }
     const struct instruction *last = block_last(block);
     bool direct = instruction_is_direct_branch(last);
-    if (depth == 0 || (instruction_ends_block(last) && !direct))
+    if (instruction_ends_block(last) && !direct)
+        return hopeful;
+    if (depth == 0)
         return false;
-    if (direct &&
-        !overwritten(code, code_block(code, (guest_addr)last->immediate), 0, flags, depth - 1))
+    if (direct && !overwritten(code, code_block(code, (guest_addr)last->immediate), 0, flags,
+                               depth - 1, hopeful))
         return false;
     return last->kind == KIND_JUMP || last->kind == KIND_CALL ||
-           overwritten(code, code_block(code, block->range.end), 0, flags, depth - 1);
+           overwritten(code, code_block(code, block->range.end), 0, flags, depth - 1, hopeful);
 }
 
-bool code_flags_dead(struct code *code, const struct block *block, uint32_t index, bool follow)
+bool code_flags_dead(struct code *code, const struct block *block, uint32_t index,
+                     enum lookahead lookahead)
 {
-    return overwritten(code, block, index, LANE_FLAGS, follow ? FLAG_LOOKAHEAD_BLOCKS : 0);
+    return overwritten(code, block, index, LANE_FLAGS,
+                       lookahead == WITHIN_BLOCK ? 0 : FLAG_LOOKAHEAD_BLOCKS, lookahead == HOPEFUL);
 }

@@ -39,9 +39,15 @@ void code_forget_page(struct code *code, guest_addr page);
 /* Makes later blocks end before `address`. True if that is new. */
 bool code_add_boundary(struct code *code, guest_addr address);
 
-/* True if the flags are all overwritten before any is read, starting at `instructions[index]`.
- * With `follow`, it looks past direct branches too. */
-bool code_flags_dead(struct code *code, const struct block *block, uint32_t index, bool follow);
+enum lookahead {
+    WITHIN_BLOCK,
+    PAST_DIRECT_BRANCHES,
+    HOPEFUL, /* the same, and takes the flags to be dead after an indirect branch */
+};
+
+/* True if the flags are all overwritten before any is read, starting at `instructions[index]`. */
+bool code_flags_dead(struct code *code, const struct block *block, uint32_t index,
+                     enum lookahead lookahead);
 
 static inline const struct instruction *block_last(const struct block *block)
 {

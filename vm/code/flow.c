@@ -280,6 +280,14 @@ struct flow_effect flow_step(struct flow_state *state, const struct instruction 
     return effect;
 }
 
+void flow_lose_flags(struct flow_state *state, const struct instruction *instruction)
+{
+    if (instruction_ends_block(instruction) && !instruction_is_direct_branch(instruction)) {
+        state->tagged_flags = LANE_FLAGS;
+        state->flag_sources |= LOST_FLAGS;
+    }
+}
+
 bool flow_can_load(const struct instruction *instruction)
 {
     return instruction->passage != PASSAGE_NONE &&

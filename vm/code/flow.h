@@ -76,6 +76,13 @@ struct flow_effect {
 struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
                              struct tags loaded);
 
+/* A source of no value, which stands for flags that were overwritten in the hope that they are
+ * dead. */
+#define LOST_FLAGS (UINT32_C(1) << 31)
+
+/* Advances `state` past the instruction for an engine that hopes so at each indirect branch. */
+void flow_lose_flags(struct flow_state *state, const struct instruction *instruction);
+
 /* True if tags in the instruction's memory operand might pass through it. */
 bool flow_can_load(const struct instruction *instruction);
 

@@ -11,6 +11,7 @@
  * NULL. */
 struct backend {
     bool runs_lent_code;
+    bool loses_flags; /* it would rather be `hopeful` */
     void *(*create)(struct engine *engine, GError **error);
     void (*destroy)(void *self);
     /* Runs until `engine_should_stop`, or until the stepper is needed. It then sets `step_next`,

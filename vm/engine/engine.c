@@ -10,7 +10,7 @@
 /* Keeps a run's count far from overflow, also in the native engine's packed counter. */
 #define MAX_BUDGET (UINT64_C(1) << 40)
 
-enum { WARM_UP_INSTRUCTIONS = 400000 };
+enum { WARM_UP_INSTRUCTIONS = 400000, MAX_BLOCKS_WITH_LOST_FLAGS = 64 };
 
 /* Beyond these, a segment's results no longer fit the caches on their way to the main run. */
 enum { FULL_PRIVATE_PAGES = 2048, FULL_LOG_BYTES = 4 << 20 };
@@ -73,6 +73,7 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
     engine->state = state;
     engine->code = code_create((struct code_source){engine, fetch, found_branch});
     engine->tracker = view ? tracker_create(view) : NULL;
+    engine->forget_habits = true;
     engine->stepper = (struct stepper){.state = state,
                                        .tracker = engine->tracker,
                                        .code = engine->code,
@@ -365,8 +366,10 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     engine->runs_slice = engine->lent_code && registers->rip == SLICE_ADDRESS;
     follow_changes(engine);
     view_begin_segment(tracker->view);
-    if (engine->forget_habits)
+    if (engine->forget_habits) {
         view_reset(tracker->view);
+        tracker->hopeful = engine->backend->loses_flags;
+    }
     engine->segment_failed = !tracker_begin(tracker, registers, start);
     engine->backend->begin_segment(engine->self, plan_changed, engine->forget_habits);
     engine->forget_habits = false;
@@ -378,7 +381,32 @@ bool engine_segment_is_full(const struct engine *engine)
     const struct tracker *tracker = engine->tracker;
     return tracker->view->page_count >= FULL_PRIVATE_PAGES ||
            tracker->log_bytes >= FULL_LOG_BYTES || tracker->missed_tags ||
-           (tracker->escaped & tracker->deferred_sources);
+           (tracker->escaped & (tracker->deferred_sources | LOST_FLAGS));
+}
+
+static bool flags_dead_here(struct engine *engine, enum lookahead lookahead)
+{
+    return code_flags_dead(engine->code, code_block(engine->code, engine->state->registers.rip), 0,
+                           lookahead);
+}
+
+/* A segment may not end while its flags are lost and might yet be read, so it runs on a little. */
+static void outrun_lost_flags(struct engine *engine)
+{
+    const struct tracker *tracker = engine->tracker;
+    const _Atomic uint32_t *request = g_steal_pointer(&engine->request);
+    for (int blocks = 0;
+         tracker->hopeful && !engine->segment_failed &&
+         !flags_dead_here(engine, PAST_DIRECT_BRANCHES) &&
+         ((tracker->flow.flag_sources & LOST_FLAGS) || flags_dead_here(engine, HOPEFUL));
+         blocks++) {
+        engine->warm_up = 1;
+        engine->segment_failed |=
+            engine_run(engine, (struct run_limits){1, UNLIMITED, UNLIMITED}).instructions == 0 ||
+            blocks == MAX_BLOCKS_WITH_LOST_FLAGS;
+    }
+    engine->warm_up = 0;
+    engine->request = request;
 }
 
 struct segment_result engine_end_segment(struct engine *engine)
@@ -387,13 +415,16 @@ struct segment_result engine_end_segment(struct engine *engine)
     const struct registers *registers = &engine->state->registers;
     enum segment_outcome outcome = SEGMENT_REFUSED;
 
-    if (tracker->missed_tags) {
+    outrun_lost_flags(engine);
+    if (tracker->escaped & LOST_FLAGS) {
+        tracker->hopeful = false;
+        outcome = SEGMENT_RETRY;
+    } else if (tracker->missed_tags) {
         outcome = SEGMENT_RETRY;
     } else if (tracker->escaped & tracker->deferred_sources) {
         outcome = SEGMENT_RUINED;
     } else if (!engine->segment_failed && engine->segment.instructions > 0) {
-        if (tracker->flow.tagged_flags != 0 &&
-            !code_flags_dead(engine->code, code_block(engine->code, registers->rip), 0, true))
+        if (tracker->flow.tagged_flags != 0 && !flags_dead_here(engine, PAST_DIRECT_BRANCHES))
             tracker->escaped |= tracker->flow.flag_sources;
         engine->segment.end_rip = registers->rip;
         outcome = tracker_finish(tracker, registers, engine->segment);

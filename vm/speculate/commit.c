@@ -31,7 +31,7 @@ static void hash_live_state(const struct committer *committer, char hex[STATE_HA
     struct state state = *committer->state;
     struct code *code = engine_code(committer->engine);
     const struct block *block = code_block(code, state.registers.rip);
-    if (code_flags_dead(code, block, 0, true))
+    if (code_flags_dead(code, block, 0, PAST_DIRECT_BRANCHES))
         memset(state.registers.flags, 0, FLAG_COUNT);
     /* Unicorn and the processor differ in these where the manuals leave them undefined. */
     state.registers.flags[FLAG_AF] = 0;

@@ -146,7 +146,7 @@ static void emit_first_write(struct check *check)
     }
     for (unsigned i = 0; i < check->piece_count; i++)
         emit_set(cold, shadow_of(at_register(RCX, 0), check->pieces[i].offset),
-                 check->pieces[i].size, UINT32_MAX);
+                 check->pieces[i].size, check->pieces[i].pattern);
 }
 
 static void emit_first_count(struct check *check)
@@ -221,8 +221,9 @@ static void emit_check(struct translator *translator, struct memory_operand oper
         .operand = operand,
         .size = size,
         .access = access,
-        .flags_live = !code_flags_dead(translator->engine->code, translator->version->block,
-                                       translator->index, true),
+        .flags_live = !code_flags_dead(
+            translator->engine->code, translator->version->block, translator->index,
+            translator->engine->tracker->hopeful ? HOPEFUL : PAST_DIRECT_BRANCHES),
     };
     cut_into_pieces(&check, expected);
     for (unsigned i = 0; i < check.piece_count; i++) {
@@ -272,7 +273,7 @@ struct memory_operand check_access(struct translator *translator, struct memory_
     if (!translator->engine->tracker)
         return operand;
     struct tags expected = access == ACCESS_COUNT   ? counter_tags(size)
-                           : access == ACCESS_STORE ? (struct tags){NO_TAG, NO_TAG}
+                           : access == ACCESS_STORE ? translator->effect.stored
                                                     : translator->loaded;
     bool known = !tags_present(expected) && is_known(translator, operand, size);
     if (access == ACCESS_LOAD && !known && operand.base != RSP && !tags_present(expected) &&
@@ -283,7 +284,7 @@ struct memory_operand check_access(struct translator *translator, struct memory_
     }
     if (!known)
         emit_check(translator, operand, size, access, expected);
-    if (access == ACCESS_STORE || access == ACCESS_UPDATE)
+    if (access == ACCESS_UPDATE)
         emit_stored_tags(translator, operand, size);
 
     if (tags_present(translator->effect.stored))

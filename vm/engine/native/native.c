@@ -19,6 +19,7 @@ struct native {
     struct windows windows;
     struct logged_read *read_log;
     GHashTable *visited; /* versions that this segment has disarmed, by address */
+    bool hopeful;
     bool folds_counters;
     const struct entry *entry;
     uint64_t gs_base;
@@ -207,7 +208,7 @@ static enum arrival arrival_by(const struct exit *exit)
 {
     if (exit->kind == EXIT_INDIRECT)
         return BY_INDIRECT_BRANCH;
-    if (exit->kind == EXIT_GUESS || exit->indirect)
+    if (exit->kind == EXIT_GUESS || exit->passing)
         return BY_GUESS;
     return exit->backward ? BY_BACKWARD_EDGE : BY_FORWARD_EDGE;
 }
@@ -351,11 +352,13 @@ static void begin_segment(void *self, bool plan_changed, bool forget_habits)
     if (forget_habits)
         g_hash_table_remove_all(native->translator.checked_loads);
     /* Versions are found by their tags, so only these parts of a plan are built into the code. */
-    if (forget_habits || (plan_changed && (native->folds_counters != tracker->plan.fold_counters ||
-                                           native->entry != tracker->entry)))
+    if (forget_habits || native->hopeful != tracker->hopeful ||
+        (plan_changed && (native->folds_counters != tracker->plan.fold_counters ||
+                          native->entry != tracker->entry)))
         clear(native);
     native->folds_counters = tracker->plan.fold_counters;
     native->entry = tracker->entry;
+    native->hopeful = tracker->hopeful;
     g_hash_table_foreach_remove(native->visited, rearm, NULL);
 }
 
@@ -407,6 +410,7 @@ static void *create(struct engine *engine, GError **error)
 
 const struct backend native_backend = {
     .runs_lent_code = true,
+    .loses_flags = true,
     .create = create,
     .destroy = destroy,
     .run = run,

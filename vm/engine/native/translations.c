@@ -125,13 +125,25 @@ static void unlist(struct translations *translations, struct version *version)
     g_hash_table_insert(translations->versions, key, first);
 }
 
+/* A jump to the very next instruction becomes a no-op, which spares a taken branch. */
+static void redirect(const struct exit *exit, const uint8_t *target)
+{
+    struct assembler jump = {exit->jump_end - JUMP_BYTES};
+    if (!exit->unconditional)
+        retarget_jump(exit->jump_end, target);
+    else if (target == exit->jump_end)
+        emit_jump_sized_no_op(&jump);
+    else
+        emit_jump(&jump, ALWAYS, target);
+}
+
 static void retire(struct translations *translations, struct version *version)
 {
     if (version->depth == 0 && version->code)
         unlist(translations, version);
     for (GSList *item = version->incoming; item; item = item->next) {
         const struct exit *exit = translations_exit(translations, GPOINTER_TO_UINT(item->data));
-        retarget_jump(exit->jump_end, exit->code);
+        redirect(exit, exit->code);
     }
     if (version->landing)
         emit_jump(&(struct assembler){version->landing}, ALWAYS, version->displaced_landing);
@@ -176,7 +188,7 @@ const struct exit *translations_site(const struct translations *translations, co
 
 void translations_link(struct translations *translations, uint32_t exit, struct version *target)
 {
-    retarget_jump(translations_exit(translations, exit)->jump_end, target->code);
+    redirect(translations_exit(translations, exit), target->code);
     target->incoming = g_slist_prepend(target->incoming, GUINT_TO_POINTER(exit));
 }
 

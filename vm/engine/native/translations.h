@@ -37,13 +37,13 @@ struct exit {
     struct version *version;
     uint8_t *code;     /* its stub; for a fault site, the instruction's translation */
     uint8_t *jump_end; /* of the jump that linking redirects */
-    uint32_t
-        guesses; /* of EXIT_GUESS: how many are set. Their edges are the exits just before it */
-    uint16_t scratch; /* registers whose guest values are in `context.scratch` */
-    uint8_t index;    /* of the instruction in its block, for EXIT_STEP and EXIT_CHECK */
+    uint32_t guesses;  /* of EXIT_GUESS: how many are set. Their edges are the exits before it */
+    uint16_t scratch;  /* registers whose guest values are in `context.scratch` */
+    uint8_t index;     /* of the instruction in its block, for EXIT_STEP and EXIT_CHECK */
     uint8_t kind;
-    bool backward;       /* an edge that may close a cycle */
-    bool indirect;       /* the edge of a guess */
+    bool backward; /* an edge that may close a cycle */
+    bool unconditional;
+    bool passing;        /* a guess or a backward call: it may close a cycle, but is no loop */
     bool unchecked_load; /* a fault site that relies on the stable view */
 };
 

@@ -53,7 +53,8 @@ static bool emit_charge(struct translator *translator, bool wants_check)
     int64_t charge = ((int64_t)block->count << COUNTER_SHIFT) + watched;
     bool flags_dead =
         (wants_check || watched) &&
-        code_flags_dead(translator->engine->code, block, 0, translator->engine->tracker != NULL);
+        code_flags_dead(translator->engine->code, block, 0,
+                        translator->engine->tracker ? PAST_DIRECT_BRANCHES : WITHIN_BLOCK);
     const uint8_t *stub = flags_dead || watched || translator->exact
                               ? add_cold_exit(translator, translator_exit(translator, EXIT_COUNTER))
                               : NULL;
@@ -95,7 +96,9 @@ static void emit_edge(struct translator *translator, struct assembler *assembler
     struct translations *translations = translator->translations;
     struct exit exit = {.kind = EXIT_EDGE, .place = translator->place};
     exit.place.address = target;
+    exit.unconditional = condition == ALWAYS;
     exit.backward = target <= translator->instruction->address;
+    exit.passing = translator->instruction->kind == KIND_CALL && exit.backward;
     exit.jump_end = emit_jump(assembler, condition, NULL);
     retarget_jump(exit.jump_end, translations->cold.at);
     uint32_t index = translations_add_exit(translations, &translations->cold, exit);
@@ -106,7 +109,7 @@ static void emit_edge(struct translator *translator, struct assembler *assembler
 }
 
 /* One guess is `lea rcx, [rcx + step]; jrcxz its_edge`, and the steps add up to zero. */
-enum { LEA_BYTES = 7, GUESS_BYTES = LEA_BYTES + 2, EDGE_BYTES = 12, JUMP_BYTES = 5 };
+enum { LEA_BYTES = 7, GUESS_BYTES = LEA_BYTES + 2, EDGE_BYTES = 12 };
 
 static void set_guess_step(uint8_t *guesses, uint32_t index, int64_t step)
 {
@@ -115,7 +118,8 @@ static void set_guess_step(uint8_t *guesses, uint32_t index, int64_t step)
            sizeof narrow);
 }
 
-/* A guess that is not set yet stands for address 0, where its edge duly leads. */
+/* A guess that is not set yet stands for address 0, where its edge duly leads. The first guess
+ * has the last edge, so that its target's code can follow at once. */
 static void emit_indirect_jump(struct translator *translator)
 {
     struct translations *translations = translator->translations;
@@ -125,7 +129,7 @@ static void emit_indirect_jump(struct translator *translator)
         if (i < GUESSES)
             EMIT(hot, 0xe3,
                  (uint8_t)((GUESSES - 1 - i) * GUESS_BYTES + LEA_BYTES + JUMP_BYTES +
-                           i * EDGE_BYTES));
+                           (GUESSES - 1 - i) * EDGE_BYTES));
     }
     struct exit exit = translator_exit(translator, EXIT_GUESS);
     exit.scratch = BIT(RCX);
@@ -143,18 +147,19 @@ void translator_add_guess(struct translator *translator, uint32_t index, guest_a
 {
     struct translations *translations = translator->translations;
     struct exit *exit = translations_exit(translations, index);
-    struct exit *edges = exit - GUESSES;
     uint8_t *guesses = exit->jump_end - JUMP_BYTES - LEA_BYTES - (size_t)GUESSES * GUESS_BYTES;
     bool fits = target >= GUEST_FLOOR && target <= INT32_MAX;
 
     if (fits) {
-        edges[exit->guesses].place.address = target;
-        edges[exit->guesses].backward = false;
-        edges[exit->guesses++].indirect = true;
-        for (uint32_t i = 0; i <= GUESSES; i++)
-            set_guess_step(guesses, i,
-                           (int64_t)((i > 0 ? edges[i - 1].place.address : 0) -
-                                     (i < GUESSES ? edges[i].place.address : 0)));
+        struct exit *edge = exit - ++exit->guesses;
+        guest_addr previous = 0;
+        edge->place.address = target;
+        edge->passing = true;
+        for (uint32_t i = 0; i <= GUESSES; i++) {
+            guest_addr guess = i < GUESSES ? exit[-1 - (int)i].place.address : 0;
+            set_guess_step(guesses, i, (int64_t)(previous - guess));
+            previous = guess;
+        }
     }
     if (fits && exit->guesses < GUESSES)
         return;
@@ -203,7 +208,7 @@ static bool translate_instruction(struct translator *translator)
     struct translations *translations = translator->translations;
     const struct instruction *instruction = translator->instruction;
     const struct tracker *tracker = translator->engine->tracker;
-    bool has_tags = tracker && tracker->plan.word_count > 0;
+    bool has_tags = tracker && (tracker->plan.word_count > 0 || tracker->hopeful);
     struct flow_state after;
 
     translator->place.address = instruction->address;
@@ -213,6 +218,8 @@ static bool translate_instruction(struct translator *translator)
     if (has_tags) {
         after = *translator->place.flow;
         translator->effect = flow_step(&after, instruction, translator->loaded);
+        if (tracker->hopeful)
+            flow_lose_flags(&after, instruction);
     }
     if (instruction->gprs & BIT(translator->place.counter))
         move_counter(translator, choose_counter(translator));
@@ -392,7 +399,7 @@ static struct version *add_continuation(struct translator *translator, struct tr
     struct version *version = add_version(translator, trace, from->version->block, index);
     version->depth = from->version->depth + 1;
     version->code = translator->translations->hot.at;
-    EMIT(&translator->translations->hot, 0x0f, 0x1f, 0x44, 0x00, 0x00); /* room for arming */
+    emit_jump_sized_no_op(&translator->translations->hot); /* room for arming */
     return version;
 }
 

@@ -15,11 +15,13 @@ bool step_fault(struct stepper *stepper, int signal, guest_addr address)
 static void advance_flow(struct stepper *stepper)
 {
     struct tracker *tracker = stepper->tracker;
-    if (!tracker || stepper->flow_advanced || tracker->plan.word_count == 0)
+    if (!tracker || stepper->flow_advanced || (tracker->plan.word_count == 0 && !tracker->hopeful))
         return;
     stepper->flow_advanced = true;
     stepper->effect = flow_step(&tracker->flow, stepper->instruction, stepper->loaded);
     tracker->escaped |= stepper->effect.escaped;
+    if (tracker->hopeful)
+        flow_lose_flags(&tracker->flow, stepper->instruction);
 }
 
 static bool memory_fault(struct stepper *stepper, guest_addr address, size_t size, unsigned need)
@@ -264,7 +266,7 @@ bool stepper_folds_counter(const struct stepper *stepper, const struct flow_stat
            flow_is_counter_update(instruction) &&
            (instruction->right.kind != OPERAND_GPR ||
             !tags_present(flow->gpr[instruction->right.number])) &&
-           code_flags_dead(stepper->code, block, index + 1, true);
+           code_flags_dead(stepper->code, block, index + 1, PAST_DIRECT_BRANCHES);
 }
 
 bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index)

@@ -105,6 +105,7 @@ bool tracker_begin(struct tracker *tracker, struct registers *registers,
 {
     *tracker = (struct tracker){
         .view = tracker->view,
+        .hopeful = tracker->hopeful,
         .initial = *registers,
         .plan = *start->plan,
         .entry = start->entry,

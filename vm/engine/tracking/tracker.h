@@ -43,6 +43,7 @@ struct tracker {
     uint32_t source_values[MAX_SOURCES];
     uint32_t deferred_sources;
     uint32_t escaped;
+    bool hopeful;     /* the engine overwrites flags before indirect branches; see LOST_FLAGS */
     bool missed_tags; /* an engine met tagged memory where it could not follow */
     struct entry *entry;
     size_t entry_capacity;

@@ -1,7 +1,8 @@
 # `make` builds build/ascvm. `make demo`, `make test`, `make bench` and `make lint` first install
 # the Debian packages they lack.
 CFLAGS ?= -O2 -g
-BUILD := build
+BUILD ?= build
+export BUILD
 MAKEFLAGS += --no-print-directory
 JOBS := $(shell nproc)
 
@@ -17,7 +18,7 @@ LIBRARY_SOURCES := $(shell find state cache learners loader vm -name '*.c' | sor
 TOOL_SOURCES := $(wildcard tools/*.c)
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
-.PHONY: all check-packages demo test bench lint clean
+.PHONY: all bench-programs check-packages demo test bench lint clean
 all: $(BUILD)/ascvm
 
 $(BUILD)/ascvm: $(call objects,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
@@ -29,12 +30,40 @@ $(BUILD)/objects/%.o: %.c | check-packages
 	@echo "cc $<"
 	@$(COMPILE) -c -o $@ $<
 
+demo:
+	@tools/packages.sh install build
+	@$(MAKE) -j$(JOBS) all $(BUILD)/programs/collatz
+	@papers/demo.sh
+
+test:
+	@tools/packages.sh install build test
+	@$(MAKE) -j$(JOBS) all $(BUILD)/tests/unit $(BUILD)/tests/engine
+	@tests/run.sh
+
+# `make bench ONLY="native numeric"` runs some of the tables.
+bench:
+	@tools/packages.sh install build bench
+	@$(MAKE) -j$(JOBS) all bench-programs
+	@papers/bench.sh $(ONLY)
+
+CHECKED_SOURCES = $(shell find state cache learners loader vm tools papers tests \
+                    -name '*.[ch]' -o -name '*.[ch]pp' | sort)
+
+lint:
+	@tools/packages.sh install build lint
+	@tests/layers.sh
+	@clang-format --dry-run --Werror $(CHECKED_SOURCES)
+	@printf '%s\n' $(filter %.c,$(CHECKED_SOURCES)) | xargs -P$(JOBS) -I{} \
+	    clang-tidy --quiet {} -- -std=gnu11 $(INCLUDES) -fno-caret-diagnostics
+	@printf '%s\n' $(filter %.cpp,$(CHECKED_SOURCES)) | xargs -P$(JOBS) -I{} \
+	    clang-tidy --quiet {} -- -std=c++17 -fno-caret-diagnostics
+
 check-packages:
 	@tools/packages.sh check build
 
 clean:
 	rm -rf $(BUILD)
 
-include tests/tests.mk
+include papers/papers.mk tests/tests.mk
 
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

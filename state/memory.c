@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define MAX_THAW_AHEAD KIB(512)
+#define QUICK_WRITER_MICROSECONDS 50 /* for each page; a slower one hardly notices a fault */
 
 void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing)
 {
@@ -241,7 +242,7 @@ static void thaw(struct memory *memory, struct range range)
         g_error("the host ran out of mappings; raise vm.max_map_count");
 }
 
-/* Each thaw costs a fault and may split a host mapping. So a sequential writer gets more each
+/* Each thaw costs a fault and may split a host mapping. So a quick sequential writer gets more each
  * time, and scattered writes get larger blocks as they add up. */
 static void thaw_around(struct memory *memory, struct range needed)
 {
@@ -251,7 +252,10 @@ static void thaw_around(struct memory *memory, struct range needed)
                      : count < 8192 ? MIB(2)
                                     : GIB(1);
     struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
-    if (needed.start == memory->last_thaw.end)
+    uint64_t now = (uint64_t)g_get_monotonic_time();
+    if (needed.start == memory->last_thaw.end &&
+        now - memory->last_thaw_time <
+            QUICK_WRITER_MICROSECONDS * (size_of(memory->last_thaw) / PAGE_BYTES))
         wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);
 
     const unsigned mask = PAGE_FROZEN | PAGE_CODE;
@@ -261,6 +265,7 @@ static void thaw_around(struct memory *memory, struct range needed)
     while (needed.end < wish.end && (memory_page_flags(memory, needed.end) & mask) == PAGE_FROZEN)
         needed.end += PAGE_BYTES;
     thaw(memory, needed);
+    memory->last_thaw_time = now;
 }
 
 bool memory_thaw_on_fault(struct memory *memory, uintptr_t host_address)

@@ -45,6 +45,7 @@ struct memory {
     GArray *mapped; /* a set of ranges */
     uint64_t mapped_bytes;
     struct range last_thaw;
+    uint64_t last_thaw_time;
     uint64_t thaw_count;
     uint64_t thaws_since_freeze;
 };

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 set -u
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-build=${BUILD:-$root/build}
+build=$(cd "$root" && realpath "${BUILD:-build}")
 ascvm=${ASCVM:-$build/ascvm}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

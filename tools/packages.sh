@@ -10,7 +10,7 @@ declare -A groups=(
     [test]="check jq musl-tools clang g++ gfortran csmith libcsmith-dev busybox bc gzip lua5.4
             procps"
     [bench]="jq clang g++ gfortran qemu-user bzip2 gzip lua5.4 sqlite3 python3 time"
-    [lint]="check clang-format clang-tidy"
+    [lint]="check g++ clang-format clang-tidy"
 )
 
 action=$1

@@ -12,6 +12,7 @@ int main(int argc, char **argv)
     double *d = random_matrix(n, n);
     double *product = allocate(n * n, sizeof *product);
 
+#pragma omp parallel for
     for (long i = 0; i < n; i++) {
         for (long j = 0; j < n; j++) {
             product[i * n + j] = 0;
@@ -19,6 +20,7 @@ int main(int argc, char **argv)
                 product[i * n + j] += alpha * a[i * n + k] * b[k * n + j];
         }
     }
+#pragma omp parallel for
     for (long i = 0; i < n; i++) {
         for (long j = 0; j < n; j++) {
             d[i * n + j] *= beta;

@@ -9,6 +9,7 @@ int main(int argc, char **argv)
 
     for (long i = 0; i < count; i++)
         values[i] = rand() % 200001 - 100000;
+#pragma omp parallel for schedule(dynamic) reduction(+ : triples)
     for (long i = 0; i < count; i++)
         for (long j = i + 1; j < count; j++)
             for (long k = j + 1; k < count; k++)

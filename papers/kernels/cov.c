@@ -15,6 +15,7 @@ static void centre(long n, double *data)
 
 static void covariance(long n, const double *data, double *result)
 {
+#pragma omp parallel for schedule(dynamic)
     for (long i = 0; i < n; i++) {
         for (long j = i; j < n; j++) {
             result[i * n + j] = 0;

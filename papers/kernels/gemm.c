@@ -3,6 +3,7 @@
 
 static void gemm(long n, double alpha, double beta, const double *a, const double *b, double *c)
 {
+#pragma omp parallel for
     for (long i = 0; i < n; i++) {
         for (long j = 0; j < n; j++)
             c[i * n + j] *= beta;

@@ -42,12 +42,18 @@ int main(int argc, char **argv)
 
     long lowest = INT64_MAX;
     long best = -1;
+#pragma omp parallel
+#pragma omp single
     for (const struct configuration *configuration = list; configuration;
          configuration = configuration->next) {
-        long energy = energy_of(configuration);
-        if (energy < lowest) {
-            lowest = energy;
-            best = configuration->number;
+#pragma omp task
+        {
+            long energy = energy_of(configuration);
+#pragma omp critical
+            if (energy < lowest) {
+                lowest = energy;
+                best = configuration->number;
+            }
         }
     }
     printf("configuration %ld has the lowest energy, %ld\n", best, lowest);

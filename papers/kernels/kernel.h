@@ -1,4 +1,6 @@
-/* papers/kernels/kernel.h - what every kernel starts with: a size and seeded input. */
+/* papers/kernels/kernel.h - what every kernel starts with: a size and seeded input.
+ *
+ * OpenMP pragmas in a kernel are for the comparison in `make bench`; a plain build ignores them. */
 #ifndef ASCVM_PAPERS_KERNELS_KERNEL_H
 #define ASCVM_PAPERS_KERNELS_KERNEL_H
 

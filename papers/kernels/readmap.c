@@ -14,6 +14,7 @@ int main(int argc, char **argv)
         table[i] = (unsigned)rand();
     for (long i = 0; i < count; i++)
         entries[i] = (unsigned)rand();
+#pragma omp parallel for
     for (long i = 0; i < count; i++)
         for (unsigned k = 0; k < ADDITIONS; k++)
             entries[i] += table[(entries[i] + k) % TABLE_SIZE];

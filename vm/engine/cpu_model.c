@@ -81,6 +81,16 @@ struct cpuid cpu_model_cpuid(enum cpu_model model, uint32_t leaf, uint32_t suble
     }
 }
 
+void cpu_model_identify(enum cpu_model model, struct registers *registers)
+{
+    uint64_t *gpr = registers->gpr;
+    struct cpuid answer = cpu_model_cpuid(model, (uint32_t)gpr[RAX], (uint32_t)gpr[RCX]);
+    gpr[RAX] = answer.eax;
+    gpr[RBX] = answer.ebx;
+    gpr[RCX] = answer.ecx;
+    gpr[RDX] = answer.edx;
+}
+
 bool cpu_model_runs_on_host(enum cpu_model model)
 {
     if (model == CPU_X86_64_V2)

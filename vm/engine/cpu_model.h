@@ -14,6 +14,8 @@ struct cpuid {
 };
 
 struct cpuid cpu_model_cpuid(enum cpu_model model, uint32_t leaf, uint32_t subleaf);
+/* Does to the registers what the cpuid instruction does. */
+void cpu_model_identify(enum cpu_model model, struct registers *registers);
 bool cpu_model_runs_on_host(enum cpu_model model);
 
 #endif

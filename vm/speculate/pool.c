@@ -4,6 +4,7 @@
 #include "vm/speculate/cores.h"
 #include "vm/speculate/worker.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -19,6 +20,7 @@ struct worker {
     uint64_t told_to_stop_at;
     uint64_t respawn_at;
     unsigned deaths_in_a_row;
+    int shunned_core;
 };
 
 struct pool {
@@ -73,6 +75,20 @@ static uint64_t spin_for(const struct pool *pool, const struct worker *worker)
     return worker == &pool->workers[pool->count - 1] ? 0 : pool->spin_nanoseconds;
 }
 
+/* Linux likes to start or wake a process on the core that asked for it, where it would take the
+ * main run's time until the load is next balanced. */
+static void keep_off_this_core(const struct pool *pool, struct worker *worker)
+{
+    int core = sched_getcpu();
+    cpu_set_t others;
+    if (spin_for(pool, worker) == 0 || core == worker->shunned_core || core < 0 ||
+        sched_getaffinity(0, sizeof others, &others) != 0)
+        return;
+    CPU_CLR((size_t)core, &others);
+    sched_setaffinity(worker->pid, sizeof others, &others);
+    worker->shunned_core = core;
+}
+
 static bool spawn(const struct pool *pool, struct worker *worker)
 {
     if (!worker->mailbox)
@@ -88,6 +104,7 @@ static bool spawn(const struct pool *pool, struct worker *worker)
     }
     if (worker->pid <= 0)
         note_death(worker);
+    worker->shunned_core = -1;
     return worker->pid > 0;
 }
 
@@ -118,6 +135,7 @@ struct job *pool_claim(struct pool *pool, unsigned index)
 void pool_submit(struct pool *pool, unsigned index)
 {
     struct mailbox *mailbox = pool->workers[index].mailbox;
+    keep_off_this_core(pool, &pool->workers[index]);
     mailbox->request = JOB_CONTINUE;
     mailbox_post(&mailbox->submitted, mailbox->submitted + 1);
 }

@@ -17,6 +17,8 @@ enum {
 };
 
 #define FIRST_BALANCE MILLISECONDS(3)
+/* A commit also leaves the main run with cold caches, which no clock here sees. */
+#define SAVING_DISCOUNT 0.75
 #define LESSON_WORTH MICROSECONDS(100)
 #define LARGEST_BALANCE MILLISECONDS(50)
 
@@ -64,10 +66,14 @@ static enum effort effort_for(const struct loop *loop, const struct tally *tally
                                                                               : EFFORT_ALGEBRA;
 }
 
-/* The length of a visit whose end cannot be foreseen, or 0. */
-static uint64_t blind_visit_time(const struct loop *loop)
+/* The likely length of a visit whose end cannot be foreseen, or 0. */
+static uint64_t blind_visit_time(const struct trial *trial)
 {
-    return loop->exit != 0 && loop->visit_arrivals[0] != 0 ? 0 : loop->visit_time;
+    const struct loop *loop = trial->loop;
+    bool foreseen = loop->exit != 0 && loop->visit_arrivals[0] != 0;
+    return foreseen || loop->visit_time == 0
+               ? 0
+               : MAX(loop->visit_time, loop->time_spent - trial->visit_start);
 }
 
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
@@ -98,7 +104,7 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     };
     if (loop->proven) {
         model_restart(loop->model);
-        pace_resume(&scheduler->trial.pace, loop->time_spent, blind_visit_time(loop));
+        pace_resume(&scheduler->trial.pace, loop->time_spent, blind_visit_time(&scheduler->trial));
     }
     if (loop->exit != 0)
         engine_probe(scheduler->committer.engine, loop->exit);
@@ -203,13 +209,13 @@ static void note_hit(struct scheduler *scheduler, const struct entry_header *hea
     trial->position += header->arrivals;
     trial->instructions += header->instructions;
     trial->instructions_skipped += header->instructions;
-    trial->balance =
-        MIN(trial->balance + (int64_t)((double)header->instructions / trial->pace.main_speed),
-            (int64_t)LARGEST_BALANCE);
+    trial->balance = MIN(trial->balance + (int64_t)(SAVING_DISCOUNT * (double)header->instructions /
+                                                    trial->pace.main_speed),
+                         (int64_t)LARGEST_BALANCE);
     if (header->arrivals > 1 || header->instructions >= UNIT_INSTRUCTIONS / 2)
         trial->failed_rounds = trial->barren_rounds = 0;
     model_note_hit(loop->model);
-    pace_after_hit(&trial->pace, loop->time_spent, blind_visit_time(loop));
+    pace_after_hit(&trial->pace, loop->time_spent, blind_visit_time(trial));
 }
 
 static void note_miss(struct scheduler *scheduler, const struct assignment *assignment,
@@ -278,7 +284,7 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
                      trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
                      (readiness != MODEL_READY && readiness != MODEL_NEEDS_STUDY &&
                       trial->instructions_without_job > learning_limit(scheduler)) ||
-                     (trial->balance < 0 && time_matters);
+                     (trial->balance < 0 && time_matters && readiness != MODEL_NEEDS_STUDY);
 }
 
 static void plan_ahead(struct scheduler *scheduler)

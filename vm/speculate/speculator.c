@@ -20,7 +20,7 @@ enum {
 #define FIRST_ALLOWANCE MILLISECONDS(6)
 #define LARGEST_CREDIT MILLISECONDS(40)
 /* Estimates of what the engine spends on speculation's behalf, outside these functions. */
-#define THAW_COST MICROSECONDS(5)
+#define THAW_COST MICROSECONDS(7)
 #define REPORT_COST MICROSECONDS(1)
 #define WATCH_COST MICROSECONDS(300)
 /* Beyond this, an enclosing loop has little to add. */
@@ -169,7 +169,9 @@ static void choose(struct speculator *speculator, const struct loop *just_report
     if (!best || !(best->proven || can_afford(speculator, best)))
         return;
     if (trial->loop) {
-        bool short_visits = trial->loop->visit_time != 0 && trial->loop->visit_time < LONG_VISIT;
+        bool short_visits =
+            trial->loop->visit_time != 0 &&
+            MAX(trial->loop->visit_time, trial->loop->time_spent - trial->visit_start) < LONG_VISIT;
         bool outer = loop_outranks(best, trial->loop) &&
                      (best->stack != trial->loop->stack ||
                       (double)best->gap > 2 * trial->pace.instructions_per_arrival);

@@ -184,21 +184,13 @@ static bool step_segment_base(struct stepper *stepper, guest_addr *base, bool wr
     return true;
 }
 
-static bool step_identify(struct stepper *stepper)
+static bool step_enabled_components(struct stepper *stepper)
 {
     uint64_t *gpr = stepper->state->registers.gpr;
-    if (stepper->instruction->mnemonic == M(XGETBV)) {
-        if ((uint32_t)gpr[RCX] != 0)
-            return step_fault(stepper, SIGSEGV, 0);
-        gpr[RAX] = XSAVE_COMPONENTS;
-        gpr[RDX] = 0;
-        return true;
-    }
-    struct cpuid answer = cpu_model_cpuid(stepper->model, (uint32_t)gpr[RAX], (uint32_t)gpr[RCX]);
-    gpr[RAX] = answer.eax;
-    gpr[RBX] = answer.ebx;
-    gpr[RCX] = answer.ecx;
-    gpr[RDX] = answer.edx;
+    if ((uint32_t)gpr[RCX] != 0)
+        return step_fault(stepper, SIGSEGV, 0);
+    gpr[RAX] = XSAVE_COMPONENTS;
+    gpr[RDX] = 0;
     return true;
 }
 
@@ -225,8 +217,10 @@ bool step_emulated(struct stepper *stepper)
     case M(ENTER):
         return step_enter(stepper);
     case M(CPUID):
+        cpu_model_identify(stepper->model, registers);
+        return true;
     case M(XGETBV):
-        return step_identify(stepper);
+        return step_enabled_components(stepper);
     case M(RDFSBASE):
     case M(WRFSBASE):
         return step_segment_base(stepper, &registers->fs_base, mnemonic == M(WRFSBASE));

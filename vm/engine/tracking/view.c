@@ -33,6 +33,7 @@ struct view *view_create(const struct memory *memory, struct view_listener liste
     view.also_read = ranges_create();
     view.code = ranges_create();
     view.openers = g_hash_table_new(NULL, NULL);
+    view.last_opened = g_hash_table_new(NULL, NULL);
     view.updaters = g_hash_table_new(NULL, NULL);
     view.conflicts = g_hash_table_new(NULL, NULL);
     return g_memdup2(&view, sizeof view);
@@ -49,11 +50,11 @@ static gpointer window_key(guest_addr address)
     return GSIZE_TO_POINTER(address / WINDOW_BYTES);
 }
 
-/* Stable pages open a window at a time. Where changing pages lie among them, the window shrinks. */
+/* Stable pages open a window at a time, except where changing pages lie among them. */
 static struct range window_around(const struct view *view, guest_addr address)
 {
-    size_t conflicts = GPOINTER_TO_SIZE(g_hash_table_lookup(view->conflicts, window_key(address)));
-    uint64_t size = conflicts == 0 ? WINDOW_BYTES : conflicts == 1 ? KIB(32) : PAGE_BYTES;
+    uint64_t size =
+        g_hash_table_contains(view->conflicts, window_key(address)) ? PAGE_BYTES : WINDOW_BYTES;
     return (struct range){address & ~(size - 1), (address & ~(size - 1)) + size};
 }
 
@@ -75,8 +76,17 @@ static void close_stable(struct view *view, struct range range)
 static void close_for_conflict(struct view *view, guest_addr address)
 {
     close_stable(view, window_around(view, address));
-    size_t conflicts = GPOINTER_TO_SIZE(g_hash_table_lookup(view->conflicts, window_key(address)));
-    g_hash_table_insert(view->conflicts, window_key(address), GSIZE_TO_POINTER(conflicts + 1));
+    g_hash_table_add(view->conflicts, window_key(address));
+}
+
+/* The main run is writing its way through memory that workers read, and will reach the next
+ * window soon. */
+static void close_for_thaw(struct view *view, guest_addr address)
+{
+    for (guest_addr near = address - MIN(address, WINDOW_BYTES); near <= address + WINDOW_BYTES;
+         near += WINDOW_BYTES)
+        if (near < GUEST_LIMIT)
+            close_for_conflict(view, near);
 }
 
 static void close_private(struct view *view)
@@ -102,13 +112,14 @@ void view_begin_segment(struct view *view)
     close_private(view);
     while (memory_next_change(view->memory, &view->epoch, &change)) {
         if (!change.remapped && view_openness(view, change.range.start) == VIEW_STABLE)
-            close_for_conflict(view, change.range.start);
+            close_for_thaw(view, change.range.start);
         close_stable(view, change.range);
     }
     if (view->stable->len > MAX_STABLE_RANGES)
         close_stable(view, (struct range){0, GUEST_LIMIT});
     g_array_set_size(view->also_read, 0);
     g_hash_table_remove_all(view->openers);
+    g_hash_table_remove_all(view->last_opened);
 }
 
 void view_reset(struct view *view)
@@ -127,7 +138,8 @@ static bool open_private(struct view *view, guest_addr address)
         return false;
     if (view_openness(view, start) == VIEW_STABLE) {
         gpointer reader = g_hash_table_lookup(view->openers, GSIZE_TO_POINTER(start));
-        if (reader)
+        /* One that has moved on to other pages mostly reads what is never written. */
+        if (reader && g_hash_table_lookup(view->last_opened, reader) == GSIZE_TO_POINTER(start))
             g_hash_table_add(view->updaters, reader);
         close_for_conflict(view, start);
     }
@@ -154,6 +166,7 @@ static void open_stable(struct view *view, guest_addr address, guest_addr site)
     struct range window = window_around(view, address);
     struct range range = page_range(address);
     g_hash_table_insert(view->openers, GSIZE_TO_POINTER(range.start), GSIZE_TO_POINTER(site));
+    g_hash_table_insert(view->last_opened, GSIZE_TO_POINTER(site), GSIZE_TO_POINTER(range.start));
     while (range.start > window.start && can_be_stable(view, range.start - PAGE_BYTES))
         range.start -= PAGE_BYTES;
     while (range.end < window.end && can_be_stable(view, range.end))

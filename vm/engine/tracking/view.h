@@ -43,12 +43,13 @@ struct view {
     struct private_page *pages;
     uint32_t page_count;
     uint64_t resident_pages;
-    GArray *stable;        /* ranges open now */
-    GArray *also_read;     /* ranges that were open earlier in this segment */
-    GArray *code;          /* pages that decoded instructions came from */
-    GHashTable *openers;   /* stable page -> the instruction that opened it in this segment */
-    GHashTable *updaters;  /* instructions that read what the segment goes on to write */
-    GHashTable *conflicts; /* window -> how often a stable range in it had to be closed */
+    GArray *stable;          /* ranges open now */
+    GArray *also_read;       /* ranges that were open earlier in this segment */
+    GArray *code;            /* pages that decoded instructions came from */
+    GHashTable *openers;     /* stable page -> the instruction that opened it in this segment */
+    GHashTable *last_opened; /* the reverse, for the latest page of each */
+    GHashTable *updaters;    /* instructions that read what the segment goes on to write */
+    GHashTable *conflicts;   /* windows in which stable pages have changed */
 };
 
 /* A process can hold one view. NULL if the host refuses. */

@@ -1,0 +1,195 @@
+#!/usr/bin/env bash
+# Usage: bench.sh [TABLE...]
+# Prints the tables of docs/performance.md. Run it on an otherwise idle machine.
+source "$(dirname "$0")/timing.sh"
+
+rounds=${ROUNDS:-3}
+declare -A median
+
+# These are commands to put before a program. The native run gets the C library routines that
+# ascvm's processor leads to, so that its output can be compared.
+hardware() { GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX,-AVX2,-FMA,-FMA4,-AVX512F "$@"; }
+qemu() { qemu-x86_64 -cpu Nehalem "$@"; }
+bare() { "$build/bare-unicorn" "$@"; }
+unicorn_plain() { "$ascvm" --plain "$@"; }
+unicorn() { "$ascvm" "$@"; }
+unicorn_alone() { "$ascvm" --workers 0 "$@"; }
+native_plain() { "$ascvm" --engine native --plain "$@"; }
+native() { "$ascvm" --engine native "$@"; }
+native_alone() { "$ascvm" --engine native --workers 0 "$@"; }
+openmp() { OMP_NUM_THREADS=2 "$1.openmp" "${@:2}"; }
+autopar() { "$1.autopar" "${@:2}"; }
+
+# measure "WAY..." PROGRAM...: sets median[WAY]. The ways take turns, and must agree on the output.
+measure() {
+    local ways=$1 way
+    shift
+    for way in $ways; do : >"$way.times"; done
+    for ((round = 0; round < rounds; round++)); do
+        for way in $ways; do
+            echo "$(seconds "$way.out" "$way" "$@")" >>"$way.times"
+            cmp "${ways%% *}.out" "$way.out" >&2
+        done
+    done
+    for way in $ways; do
+        median[$way]=$(sort -n "$way.times" | sed -n "$(((rounds + 1) / 2))p")
+    done
+}
+
+time_of() { calculate "${median[$1]}"; }
+ratio() { calculate "${median[$1]} / ${median[$2]}"; }
+
+row() {
+    printf '| %s ' "$@"
+    echo '|'
+}
+
+heading() {
+    printf '\n### %s\n\n' "$1"
+    shift
+    row "$@"
+    row "${@/*/---}"
+    : >rows
+}
+
+# A row that counts towards `means`.
+counted_row() { row "$@" | tee -a rows; }
+
+# means FIRST-COLUMN: the geometric mean of each column from that one on.
+means() {
+    awk -F'|' -v first="$1" '
+        { for (i = first + 1; i < NF; i++) sum[i] += log($i); columns = NF }
+        END {
+            printf "| geometric mean "
+            for (i = 3; i < columns; i++) printf(i > first ? "| %.2f " : "| ", exp(sum[i] / NR))
+            print "|"
+        }' rows
+}
+
+table_unicorn() {
+    heading "Default engine" Program "Native s" "qemu-user s" "--plain s" "Speculating s" \
+        "--plain / bare Unicorn" "Speedup over --plain"
+    for run in collatz:2600000 ising:12000 3sum:1600 readmap:250000 gemm:310 cov:640 2mm:290 "" \
+        map-increment:3500000 map-mulmod:3500000 map-sha256:420000; do
+        [[ -n $run ]] || { means 6; continue; }
+        measure "hardware qemu bare unicorn_plain unicorn" "$programs/${run%:*}" "${run#*:}"
+        counted_row "${run/:/ }" "$(time_of hardware)" "$(time_of qemu)" "$(time_of unicorn_plain)" \
+            "$(time_of unicorn)" "$(ratio unicorn_plain bare)" "$(ratio unicorn_plain unicorn)"
+    done
+}
+
+table_native() {
+    heading "Native engine" Program "Native s" "--plain / native" "Tracked speed / native" Speedup \
+        "gcc auto-parallel" OpenMP
+    for run in collatz:11000000 ising:80000 3sum:3500 readmap:450000 gemm:1500 cov:1200 2mm:1050; do
+        measure "hardware native_plain native autopar openmp" "$programs/${run%:*}" "${run#*:}"
+        native --stats stats.json "$programs/${run%:*}" "${run#*:}" >/dev/null
+        counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio native_plain hardware)" \
+            "$(calculate "$(jq .host.worker_efficiency stats.json) * $(ratio hardware native_plain)")" \
+            "$(ratio hardware native)" "$(ratio hardware autopar)" "$(ratio hardware openmp)"
+    done
+    means 3
+}
+
+debian_row() {
+    measure "hardware qemu native_plain native" "$(command -v "$1")" "${@:2}"
+    counted_row "$1" "$(time_of hardware)" "$(ratio native_plain hardware)" "$(ratio qemu native_plain)" \
+        "$(ratio native native_plain)"
+}
+
+table_debian() {
+    seq 1500000 | awk '{ print ($1 * 7919) % 1000003, "line", $1 }' >lines.txt
+    heading "Debian's programs, native engine" Program "Native s" "--plain / native" \
+        "qemu-user / --plain" "Speculating / --plain"
+    debian_row gzip -nc lines.txt
+    debian_row bzip2 -c lines.txt
+    debian_row lua5.4 -e 'local t, x = {}, 1
+        for i = 1, 700000 do x = x * 48271 % 2147483647; t[i] = tostring(x) end
+        table.sort(t); print(t[1000])'
+    debian_row sqlite3 :memory: 'CREATE TABLE t AS WITH RECURSIVE c(i) AS
+        (SELECT 1 UNION ALL SELECT i + 1 FROM c WHERE i < 1000000) SELECT i, i * 7919 % 10007 AS k FROM c;
+        CREATE INDEX by_k ON t(k); SELECT k, sum(i) FROM t GROUP BY k ORDER BY 2 LIMIT 3'
+    debian_row /usr/bin/python3 -c 'counts = {}
+for i in range(4000000): counts[str(i * 7919 % 10007)] = counts.get(str(i % 10007), 0) + 1
+print(sum(counts.values()))'
+    means 3
+}
+
+table_startup() {
+    heading "Start-up" Program "qemu-user ms" "Default engine ms" "Native engine ms"
+    rounds=21 measure "qemu unicorn native" /bin/true
+    row /bin/true "$(calculate "1000 * ${median[qemu]}" 1)" "$(calculate "1000 * ${median[unicorn]}" 1)" \
+        "$(calculate "1000 * ${median[native]}" 1)"
+}
+
+# Each cell is one run, since there are so many.
+table_styles() {
+    local builds=(gcc:-O0 gcc:-O2 gcc:-O3 clang:-O0 clang:-O2 clang:-O3)
+    heading "Other styles of loop, stripped: speedup over --plain, default / native engine" Program \
+        "${builds[@]/:/ }"
+    for run in mandelbrot:220:1400 edit-distance:3000:150000 divisors:100000:600000 spectrum:4000:100000 \
+        medians:5000:120000; do
+        IFS=: read -r name small_size size <<<"$run"
+        local cells=()
+        for build_with in "${builds[@]}"; do
+            "${build_with%:*}" "${build_with#*:}" -s -o loop "$root/papers/loops/$name.c" -lm
+            rounds=1 measure "hardware unicorn_plain unicorn" ./loop "$small_size"
+            rounds=1 measure "hardware native_plain native" ./loop "$size"
+            cells+=("$(ratio unicorn_plain unicorn) / $(ratio native_plain native)")
+        done
+        row "$name" "${cells[@]}"
+    done
+}
+
+table_carried() {
+    heading "Carried values" Program "Native s" "Native engine over native" "Default engine over --plain"
+    for run in primes:7000000:2500000 integral:100000000:1200000 monte-carlo-lcg:6000000:60000 \
+        monte-carlo-xorshift:6000000:60000 monte-carlo-mulmod:6000000:60000 monte-carlo-rand:5000000:50000 \
+        histogram:10000000:1200000 shuffled-list:320000:100000 keyed-chain:160000:40000 n-body:2100:350 \
+        n-queens:14:11 ray-tracer:3300:450; do
+        IFS=: read -r name size small_size <<<"$run"
+        measure "hardware native" "$programs/$name" "$size"
+        rounds=1 measure "unicorn_plain unicorn" "$programs/$name" "$small_size"
+        counted_row "$name $size" "$(time_of hardware)" "$(ratio hardware native)" "$(ratio unicorn_plain unicorn)"
+    done
+    means 3
+    heading "Memoization, with --workers 0" Program "Native s" "Native engine over native" \
+        "Default engine over native"
+    measure "hardware native_alone unicorn_alone" "$programs/repeated-calls" 30000
+    row "repeated-calls 30000" "$(time_of hardware)" "$(ratio hardware native_alone)" "$(ratio hardware unicorn_alone)"
+}
+
+table_numeric() {
+    heading "Numerical kernels, native engine" Program "Native s" Speedup
+    for run in syrk:1450 syr2k:1050 trmm:1000 doitgen:200 correlation:1100 lu:1500 cholesky:2000 \
+        jacobi-2d:1700 blur:950 floyd-warshall:1300 matrix-chain:1600 power-method:2100 3mm:780 \
+        k-means:50000 neighbours:13000 alignments:240 symm:1400 trisolve:1650 gram-schmidt:1200 \
+        kernel-density:15000; do
+        measure "hardware native" "$programs/${run%:*}" "${run#*:}"
+        counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio hardware native)"
+    done
+    means 3
+}
+
+peak_mebibytes() {
+    /usr/bin/time -f %M "$@" 2>&1 >/dev/null | awk '{ print int($1 / 1024) }'
+}
+
+table_memory() {
+    heading "A large guest" "Held MiB" "Native peak MiB" "ascvm peak MiB" "Default engine over --plain" \
+        "Native engine over --plain"
+    for size in 16 2048; do
+        local program=("$programs/sparse-touch" "$size" 1)
+        rounds=1 measure "unicorn_plain unicorn" "${program[@]}" 150000
+        rounds=1 measure "native_plain native" "${program[@]}" 400000
+        row $size "$(peak_mebibytes "${program[@]}" 20000)" "$(peak_mebibytes "$ascvm" "${program[@]}" 20000)" \
+            "$(ratio unicorn_plain unicorn)" "$(ratio native_plain native)"
+    done
+}
+
+tables=("$@")
+((${#tables[@]} > 0)) || tables=(unicorn native debian startup styles carried numeric memory)
+echo "$(nproc) cores of$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2); medians of $rounds runs."
+for table in "${tables[@]}"; do
+    "table_$table"
+done

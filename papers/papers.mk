@@ -1,0 +1,29 @@
+# The programs that `make demo` and `make bench` time. All are built as anyone would build them.
+PROGRAM_FOLDERS := papers/kernels papers/loops papers/carried papers/numeric
+PROGRAM_HEADERS := $(wildcard $(addsuffix /*.h*,$(PROGRAM_FOLDERS)) papers/numeric/*.inc)
+PROGRAMS := $(basename $(notdir $(wildcard $(foreach kind,c cpp f90,$(addsuffix /*.$(kind),$(PROGRAM_FOLDERS))))))
+SEVEN_KERNELS := collatz ising 3sum readmap gemm cov 2mm
+
+vpath %.c $(PROGRAM_FOLDERS)
+vpath %.cpp $(PROGRAM_FOLDERS)
+vpath %.f90 $(PROGRAM_FOLDERS)
+
+$(BUILD)/programs/%: %.c $(PROGRAM_HEADERS) | $(BUILD)/programs
+	gcc -O2 -o $@ $< -lm
+$(BUILD)/programs/%: %.cpp $(PROGRAM_HEADERS) | $(BUILD)/programs
+	g++ -O2 -o $@ $<
+$(BUILD)/programs/%: %.f90 $(PROGRAM_HEADERS) | $(BUILD)/programs
+	gfortran -O2 -o $@ $<
+$(BUILD)/programs/%.openmp: %.c $(PROGRAM_HEADERS) | $(BUILD)/programs
+	gcc -O2 -fopenmp -o $@ $<
+$(BUILD)/programs/%.autopar: %.c $(PROGRAM_HEADERS) | $(BUILD)/programs
+	gcc -O2 -ftree-parallelize-loops=2 -o $@ $<
+
+$(BUILD)/programs:
+	@mkdir -p $@
+
+$(BUILD)/bare-unicorn: $(call objects,$(LIBRARY_SOURCES) papers/bare_unicorn.c)
+	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+
+bench-programs: $(BUILD)/bare-unicorn $(addprefix $(BUILD)/programs/,$(PROGRAMS) \
+    $(addsuffix .openmp,$(SEVEN_KERNELS)) $(addsuffix .autopar,$(SEVEN_KERNELS)))

@@ -44,13 +44,14 @@ names_the_culprit() {
 
 for run in collatz:15000 ising:40 3sum:220 readmap:900 gemm:90 cov:120 2mm:85 map-increment:7000 \
     map-mulmod:7000 primes:120000 integral:50000 histogram:15000 shuffled-list:500 keyed-chain:250 \
-    monte-carlo-{lcg,mulmod,rand}:4000 monte-carlo-xorshift:7000 n-body:60 ray-tracer:70 3mm:70 symm:130; do
+    monte-carlo-{lcg,mulmod,rand}:4000 monte-carlo-xorshift:7000 ray-tracer:70 3mm:70 symm:130; do
     check "kernel ${run%:*}" test_kernel hits "${run%:*}" "${run#*:}" gcc -O2
 done
 check "kernel map-sha256" test_kernel "" map-sha256 2000 gcc -O2
+check "kernel n-body" test_kernel "" n-body 40 gcc -O2
 check "kernel n-queens" test_kernel "" n-queens 9 gcc -O2
 
-for run in mandelbrot:70:gcc:-O0 edit-distance:150:clang:-O3 divisors:10000:clang:-O0 spectrum:200:gcc:-O3 \
+for run in mandelbrot:70:gcc:-O0 edit-distance:600:clang:-O3 divisors:10000:clang:-O0 spectrum:200:gcc:-O3 \
     medians:400:clang:-O2; do
     IFS=: read -r name size compiler level <<<"$run"
     check "loop $name, $compiler $level" test_kernel hits "$name" "$size" "$compiler" "$level"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* How many units in a row the learners get: enough for an affine recurrence, or for xorshift. */
-enum { BRIEF_UNITS = 16, PATIENT_UNITS = 200, MAX_DEFIANT_WORDS = 6 };
+enum { BRIEF_UNITS = 16, PATIENT_UNITS = 200, MAX_DEFIANT_WORDS = 6, MAX_STUCK_WORDS = 2 };
 
 struct model *model_create(struct learner_set learners, enum effort effort)
 {
@@ -205,7 +205,7 @@ void model_escalate(struct model *model, struct watched *word)
 enum readiness model_readiness(struct model *model, bool units_are_short)
 {
     bool learning = model->first_count < FIRST_SNAPSHOTS;
-    bool stuck = false;
+    unsigned stuck = 0;
     bool moves = model_uses_slice(model);
     unsigned defiant = 0; /* words that would not fold */
 
@@ -220,16 +220,16 @@ enum readiness model_readiness(struct model *model, bool units_are_short)
             if (word->treatment == TREAT_PREDICT ? model->settled || can_be_carried(word->address)
                                                  : word->treatment == TREAT_PREDICT_AGAIN)
                 model_escalate(model, word);
-            stuck |= word->treatment == TREAT_NOTHING_LEFT;
+            stuck += word->treatment == TREAT_NOTHING_LEFT;
             defiant += word->treatment > TREAT_FOLD;
         }
     }
     /* A first job is worth trying even if nothing here counts: its miss will show what does. */
-    stuck |= model->settled && !moves;
+    stuck = MAX(stuck, model->settled && !moves);
     /* The algebraic learners get their chance first, since they cost a worker nothing. */
     model->hopeless |= model->strays_in_a_row >= 2;
     if (!model->slice &&
-        (model->hopeless || defiant > MAX_DEFIANT_WORDS ||
+        (model->hopeless || defiant > MAX_DEFIANT_WORDS || stuck > MAX_STUCK_WORDS ||
          (stuck && model->units_since_news > (units_are_short ? PATIENT_UNITS : FIRST_SNAPSHOTS))))
         return MODEL_NEEDS_STUDY;
     return model->hopeless ? MODEL_HOPELESS

@@ -117,9 +117,11 @@ struct loop *recognizer_report(struct recognizer *recognizer, const struct state
         return NULL;
     loop->probed = false;
     if (!loop->proven) {
+        uint64_t gap = now - loop->last_report;
+        loop->uneven = loop->reports > 1 && 4 * MAX(gap, loop->gap) > 5 * MIN(gap, loop->gap);
         /* The smaller gap, since the other may span the time between two visits. */
         if (loop->reports > 0)
-            loop->gap = MIN(loop->reports > 1 ? loop->gap : UINT64_MAX, now - loop->last_report);
+            loop->gap = MIN(loop->reports > 1 ? loop->gap : UINT64_MAX, gap);
         take_snapshot(recognizer, loop, state);
         loop->reports++;
     }
@@ -139,9 +141,18 @@ void recognizer_note_skip(struct recognizer *recognizer, uint64_t now)
     recognizer->last_skip = now;
 }
 
+/* A rare path within a loop comes at uneven times, and jumps back into the loop's body. */
+static bool is_rare_path_of(const struct loop *loop, const struct loop *other)
+{
+    return loop->uneven && loop->head > other->head && loop->head <= other->last_branch;
+}
+
 bool loop_outranks(const struct loop *loop, const struct loop *other)
 {
-    return loop->stack != other->stack ? loop->stack > other->stack : loop->gap > other->gap;
+    if (loop->stack != other->stack)
+        return loop->stack > other->stack;
+    return is_rare_path_of(other, loop) ||
+           (loop->gap > other->gap && !is_rare_path_of(loop, other));
 }
 
 struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap)

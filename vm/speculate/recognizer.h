@@ -20,6 +20,7 @@ struct loop {
     guest_addr stack;           /* rsp at that report */
     unsigned reports;           /* in this survey */
     struct snapshot *snapshots; /* taken at those reports, if they were far apart */
+    bool uneven;                /* its two gaps differed much */
     bool probed;
     bool proven; /* it has paid off, so one report is enough */
     unsigned failures;

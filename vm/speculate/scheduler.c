@@ -7,13 +7,15 @@ enum {
     LEAST_ABSENCE = 1 << 18, /* instructions without an arrival that end a loop */
     ABSENT_GAPS = 8,
     MAX_FALSE_EXITS = 3,
+    ROUNDS_PER_REVIEW = 16,
+    MEAGRE_SHARE = 10,   /* one instruction in this many skipped */
     LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
     MAX_FAILED_ROUNDS = 20,
     MAX_BARREN_ROUNDS = 5,
     TOLERATED_LOSS = 32, /* a loop may cost one part in this of its own time */
     LEAST_LEARNING_UNITS = 10,
     MOST_LEARNING_UNITS = 1024,
-    LEARNING_INSTRUCTIONS = 1 << 23, /* doubled with each failure */
+    LEARNING_INSTRUCTIONS = 1 << 24, /* doubled with each failure */
 };
 
 #define FIRST_BALANCE MILLISECONDS(3)
@@ -279,6 +281,15 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
     unsigned tolerance = options->learners.garbage ? 4 : 1;
     bool time_matters = !options->lockstep && !options->verify &&
                         options->learners.members == learner_set_default().members;
+    /* A loop that gains a little may be keeping the workers from one that would gain much. */
+    if (trial->rounds >= trial->review.rounds + ROUNDS_PER_REVIEW) {
+        trial->failed |=
+            (trial->instructions_skipped - trial->review.skipped) * MEAGRE_SHARE * tolerance <
+                trial->instructions - trial->review.instructions &&
+            trial->review.rounds > 0;
+        trial->review =
+            (struct review){trial->rounds, trial->instructions, trial->instructions_skipped};
+    }
     trial->failed |= readiness == MODEL_HOPELESS ||
                      trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
                      trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||

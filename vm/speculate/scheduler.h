@@ -51,6 +51,9 @@ struct trial {
     unsigned barren_rounds; /* since the last hit or lesson */
     int64_t balance;        /* nanoseconds that it may still lose */
     uint64_t rounds;
+    struct review {
+        uint64_t rounds, instructions, skipped;
+    } review; /* the counts when its gain was last judged */
     uint64_t refreeze_round;
     bool studying; /* worker 0 is */
     bool frozen;

@@ -85,8 +85,7 @@ START_TEST(blocks_end_at_branches_boundaries_and_missing_pages)
     struct code *code = code_create((struct code_source){page, fetch_first_page, NULL});
 
     ck_assert_uint_eq(code_block(code, START)->count, 9);
-    ck_assert(code_add_boundary(code, START + 3));
-    code_forget_page(code, START);
+    code_add_boundary(code, START + 3);
     ck_assert_uint_eq(code_block(code, START)->count, 3);
     ck_assert_uint_eq(code_block(code, START + 9)->count, MAX_BLOCK_INSTRUCTIONS);
     ck_assert_uint_eq(code_block(code, START + PAGE_BYTES - 3)->count, 2);

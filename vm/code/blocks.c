@@ -136,20 +136,31 @@ GArray *code_pages_in(const struct code *code, struct range range)
     return pages;
 }
 
+static void forget_block(struct code *code, guest_addr start)
+{
+    code->recent[start % RECENT_BLOCKS] = NULL;
+    g_hash_table_remove(code->blocks, GSIZE_TO_POINTER(start));
+}
+
 void code_forget_page(struct code *code, guest_addr page)
 {
     GArray *starts = g_hash_table_lookup(code->pages, GSIZE_TO_POINTER(page));
-    for (guint i = 0; starts && i < starts->len; i++) {
-        guest_addr start = g_array_index(starts, guest_addr, i);
-        code->recent[start % RECENT_BLOCKS] = NULL;
-        g_hash_table_remove(code->blocks, GSIZE_TO_POINTER(start));
-    }
+    for (guint i = 0; starts && i < starts->len; i++)
+        forget_block(code, g_array_index(starts, guest_addr, i));
     g_hash_table_remove(code->pages, GSIZE_TO_POINTER(page));
 }
 
-bool code_add_boundary(struct code *code, guest_addr address)
+void code_add_boundary(struct code *code, guest_addr address)
 {
-    return g_hash_table_add(code->boundaries, GSIZE_TO_POINTER(address));
+    GArray *starts = g_hash_table_lookup(code->pages, GSIZE_TO_POINTER(page_floor(address)));
+    if (!g_hash_table_add(code->boundaries, GSIZE_TO_POINTER(address)))
+        return;
+    for (guint i = 0; starts && i < starts->len; i++) {
+        guest_addr start = g_array_index(starts, guest_addr, i);
+        const struct block *block = g_hash_table_lookup(code->blocks, GSIZE_TO_POINTER(start));
+        if (block && start < address && address < block->range.end)
+            forget_block(code, start);
+    }
 }
 
 static bool overwritten(struct code *code, const struct block *block, uint32_t index,

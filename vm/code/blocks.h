@@ -36,8 +36,8 @@ struct block *code_block(struct code *code, guest_addr address);
 GArray *code_pages_in(const struct code *code, struct range range);
 void code_forget_page(struct code *code, guest_addr page);
 
-/* Makes later blocks end before `address`. True if that is new. */
-bool code_add_boundary(struct code *code, guest_addr address);
+/* Makes blocks end before `address`, and frees those that run through it. */
+void code_add_boundary(struct code *code, guest_addr address);
 
 enum lookahead {
     WITHIN_BLOCK,

@@ -10,7 +10,6 @@
 /* A backend runs whole blocks quickly and leaves the rest to the stepper. Optional members may be
  * NULL. */
 struct backend {
-    bool runs_lent_code;
     bool loses_flags; /* it would rather be `hopeful` */
     void *(*create)(struct engine *engine, GError **error);
     void (*destroy)(void *self);

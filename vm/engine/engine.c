@@ -12,8 +12,8 @@
 
 enum { WARM_UP_INSTRUCTIONS = 400000, MAX_BLOCKS_WITH_LOST_FLAGS = 64 };
 
-/* Beyond these, a segment's results no longer fit the caches on their way to the main run. */
-enum { FULL_PRIVATE_PAGES = 2048, FULL_LOG_BYTES = 4 << 20 };
+/* Beyond this, a log no longer fits the caches on its way to the main run. */
+enum { FULL_LOG_BYTES = 4 << 20 };
 
 static const uint8_t *fetch(void *context, guest_addr page)
 {
@@ -157,9 +157,8 @@ void engine_watch(struct engine *engine, guest_addr address)
         engine->backend->attend(engine->self, old, true);
     if (address == 0)
         return;
-    if (code_add_boundary(engine->code, address))
-        forget_code(engine, page_range(address));
     engine->backend->attend(engine->self, address, true);
+    code_add_boundary(engine->code, address);
 }
 
 void engine_probe(struct engine *engine, guest_addr address)
@@ -276,8 +275,7 @@ void engine_step(struct engine *engine, uint32_t most)
 
 static bool must_step(const struct engine *engine)
 {
-    return engine->step_next || engine->leaving_probe || engine->warm_up > 0 || engine->observe ||
-           (engine->runs_slice && !engine->backend->runs_lent_code);
+    return engine->step_next || engine->leaving_probe || engine->warm_up > 0 || engine->observe;
 }
 
 /* Does one piece of a run. `exact_left` instructions may still run. */
@@ -376,12 +374,11 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     return !engine->segment_failed;
 }
 
-bool engine_segment_is_full(const struct engine *engine)
+bool engine_segment_is_full(const struct engine *engine, uint32_t pages)
 {
     const struct tracker *tracker = engine->tracker;
-    return tracker->view->page_count >= FULL_PRIVATE_PAGES ||
-           tracker->log_bytes >= FULL_LOG_BYTES || tracker->missed_tags ||
-           (tracker->escaped & (tracker->deferred_sources | LOST_FLAGS));
+    return tracker->view->page_count >= pages || tracker->log_bytes >= FULL_LOG_BYTES ||
+           tracker->missed_tags || (tracker->escaped & (tracker->deferred_sources | LOST_FLAGS));
 }
 
 static bool flags_dead_here(struct engine *engine, enum lookahead lookahead)

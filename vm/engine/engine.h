@@ -91,8 +91,8 @@ struct code *engine_code(struct engine *engine);
 /* For a tracked engine: every run between these two adds to one segment. */
 bool engine_begin_segment(struct engine *engine, const struct segment_start *start);
 struct segment_result engine_end_segment(struct engine *engine);
-/* True when the segment is as large as is worth committing, or can no longer succeed. */
-bool engine_segment_is_full(const struct engine *engine);
+/* True when the segment has `pages` private pages or a long log, or can no longer succeed. */
+bool engine_segment_is_full(const struct engine *engine, uint32_t pages);
 /* Forgets what it has learnt about which memory changes. For when another loop begins. */
 void engine_forget_habits(struct engine *engine);
 

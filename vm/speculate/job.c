@@ -4,6 +4,8 @@
 
 enum {
     STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
+    SEGMENT_PAGES = 2048,         /* private ones; more would not fit the caches */
+    CALL_PAGES = 128,             /* a call that uses more will hardly be repeated */
     MAX_ATTEMPTS = 32,
     MAX_RUN_IN_LINES = 4096,
     MOST_STUDIED_INSTRUCTIONS = 1 << 22,
@@ -48,7 +50,8 @@ static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arri
         instructions += stop.instructions;
         going = (stop.reason == STOP_BUDGET || is_deeper_call(attempt, &stop)) &&
                 *attempt->request == JOB_CONTINUE && instructions < attempt->job->budget &&
-                !engine_segment_is_full(attempt->engine);
+                !engine_segment_is_full(
+                    attempt->engine, attempt->job->kind == JOB_CALL ? CALL_PAGES : SEGMENT_PAGES);
     }
     attempt->result.instructions += instructions;
     attempt->result.cut_short = stop.reason != STOP_ARRIVAL && stop.reason != STOP_PROBE &&

@@ -10,7 +10,7 @@ enum {
     FIRST_PAUSE = 1 << 22, /* instructions before a function is timed again; grows fourfold */
     MAX_PAUSE_DOUBLINGS = 16,
     MAX_REMEMBERED_CALLS = 4096,
-    MAX_CALLS_WITHOUT_HIT = 1024,
+    MAX_CALLS_WITHOUT_HIT = 256,
     MAX_IDLE_RECORDINGS = 48, /* in a row, with no hit between */
     BUDGET_FACTOR = 16,
     LINES_WORTH_FREEZING = 1024,
@@ -18,7 +18,6 @@ enum {
 
 #define FIRST_BALANCE MILLISECONDS(4)
 #define LARGEST_BALANCE MILLISECONDS(50)
-#define REPORT_COST MICROSECONDS(1)
 #define RECORDING_PATIENCE SECONDS(30)
 
 struct function {
@@ -200,12 +199,16 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
     function->idle_recordings++;
     if (!result)
         pool_request(scheduler->pool, worker, JOB_CANCEL);
+    if (!result || result->cut_short)
+        function->idle_recordings += MAX_IDLE_RECORDINGS / 2;
     if (!result || result->segment.outcome != SEGMENT_COMPLETE)
         return NULL;
 
     const struct entry *entry = pool_entry(scheduler->pool, worker);
     tally_add(&scheduler->tally,
               (struct event){EVENT_JOB_DONE, result->instructions, result->nanoseconds});
+    if (result->cut_short)
+        return entry;
     learn_from(memoizer, function, entry);
     if (entry->equal_count > LINES_WORTH_FREEZING && !function->has_frozen) {
         memory_freeze(scheduler->state->memory);
@@ -214,9 +217,9 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
     return entry;
 }
 
-/* A function that is called again with the same arguments, or for the first time, gets recorded. */
+/* A function that is called again with the same arguments gets recorded. */
 static const struct entry *find_entry(struct memoizer *memoizer, struct function *function,
-                                      uint64_t horizon)
+                                      uint64_t horizon, bool may_record)
 {
     struct scheduler *scheduler = memoizer->scheduler;
     const struct entry *entry = cache_lookup(scheduler->cache, scheduler->state, horizon);
@@ -230,19 +233,19 @@ static const struct entry *find_entry(struct memoizer *memoizer, struct function
         g_hash_table_remove_all(function->seen);
     bool repeats = !g_hash_table_add(function->seen, fingerprint(function, scheduler->state));
     bool arguments_unknown =
-        function->arguments == 0 && function->calls_without_hit == MAX_CALLS_WITHOUT_HIT / 16;
-    entry = repeats || arguments_unknown ? record(memoizer, function) : NULL;
+        function->arguments == 0 && function->calls_without_hit == MAX_CALLS_WITHOUT_HIT / 4;
+    entry = may_record && (repeats || arguments_unknown) ? record(memoizer, function) : NULL;
     return entry && entry_check(entry, scheduler->state, horizon, &where) == VERDICT_VALID ? entry
                                                                                            : NULL;
 }
 
 static uint64_t serve_call(struct memoizer *memoizer, struct function *function, uint64_t now,
-                           uint64_t horizon)
+                           uint64_t horizon, bool may_record)
 {
     struct scheduler *scheduler = memoizer->scheduler;
     const struct tally *tally = &scheduler->tally;
     uint64_t start = host_nanoseconds();
-    const struct entry *entry = find_entry(memoizer, function, horizon);
+    const struct entry *entry = find_entry(memoizer, function, horizon, may_record);
     uint64_t skipped =
         entry && commit(&scheduler->committer, entry) ? entry->header.instructions : 0;
     double saved =
@@ -264,7 +267,7 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
     return skipped;
 }
 
-uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horizon)
+uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horizon, bool may_record)
 {
     gpointer address = GSIZE_TO_POINTER(memoizer->scheduler->state->registers.rip);
     gpointer returned = NULL;
@@ -274,6 +277,7 @@ uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horiz
     struct function *function = g_hash_table_lookup(memoizer->functions, address);
     if (function && function->status == AWAITING_CALL)
         start_timing(memoizer, function, now);
-    return function && function->status == WATCHED ? serve_call(memoizer, function, now, horizon)
-                                                   : 0;
+    return function && function->status == WATCHED
+               ? serve_call(memoizer, function, now, horizon, may_record)
+               : 0;
 }

@@ -9,6 +9,9 @@
 
 #include "vm/speculate/scheduler.h"
 
+/* What a stop at a probe costs the engine. */
+#define REPORT_COST MICROSECONDS(3)
+
 struct memoizer;
 
 /* Shares the scheduler's cache, pool and tally. */
@@ -19,6 +22,7 @@ void memoizer_note_call(struct memoizer *memoizer, guest_addr function);
 /* `now` is the instruction count. */
 void memoizer_survey(struct memoizer *memoizer, uint64_t now);
 /* For STOP_PROBE. Returns the instructions skipped, at most `horizon`. */
-uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horizon);
+uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horizon,
+                         bool may_record);
 
 #endif

@@ -95,6 +95,11 @@ void recognizer_survey(struct recognizer *recognizer, uint64_t now, const struct
         recognizer_survey_one(recognizer, recognizer->loops->pdata[i], now, current);
 }
 
+void recognizer_pause(struct recognizer *recognizer)
+{
+    recognizer->surveying = false;
+}
+
 /* Snapshots must be of successive arrivals, and a skip may have hidden some. */
 static void take_snapshot(const struct recognizer *recognizer, struct loop *loop,
                           const struct state *state)

@@ -58,6 +58,8 @@ const GPtrArray *recognizer_loops(const struct recognizer *recognizer);
 void recognizer_survey(struct recognizer *recognizer, uint64_t now, const struct loop *current);
 void recognizer_survey_one(struct recognizer *recognizer, struct loop *loop, uint64_t now,
                            const struct loop *current);
+/* Loops found from now on wait for the next survey. */
+void recognizer_pause(struct recognizer *recognizer);
 /* For STOP_PROBE. Returns the loop if that made it a candidate. */
 struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
                                uint64_t now);

@@ -372,9 +372,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
 void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds)
 {
     scheduler->trial.loop->time_spent += nanoseconds;
-    /* One long wait may be the host's doing, and should not end a trial by itself. */
-    int64_t most = MAX(scheduler->trial.balance, (int64_t)FIRST_BALANCE) * 2 / 3;
-    scheduler->trial.balance -= MIN((int64_t)nanoseconds, most);
+    scheduler->trial.balance -= (int64_t)nanoseconds;
 }
 
 enum progress scheduler_progress(const struct scheduler *scheduler)

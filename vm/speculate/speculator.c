@@ -4,10 +4,12 @@
 #include "vm/speculate/memoizer.h"
 
 enum {
-    FIRST_SURVEY = 1 << 20,  /* instructions; shorter programs pay nothing */
+    FIRST_SURVEY = 1 << 20, /* instructions; shorter programs pay nothing */
+    FIRST_CALL_SURVEY = 1 << 22,
     SURVEY_LENGTH = 1 << 17, /* before the first choice among the candidates */
     LONGEST_SURVEY_INTERVAL = 1 << 28,
-    OVERHEAD_PERCENT = 2,
+    TIME_PER_CREDIT = 64,
+    TIME_PER_OVERDRAFT = 200,
     GAPS_BEFORE_A_GAMBLE = 64,
     GAMBLE_PENALTY = 16,
     PRODUCTIVE_YIELD = 55,
@@ -17,11 +19,12 @@ enum {
     GAMBLING_GAP = 1 << 20, /* trying a loop with shorter iterations risks little */
 };
 
-#define FIRST_ALLOWANCE MILLISECONDS(6)
+#define FIRST_ALLOWANCE MILLISECONDS(5)
+#define LARGEST_SINGLE_LOSS MILLISECONDS(1)
 #define LARGEST_CREDIT MILLISECONDS(40)
 /* Estimates of what the engine spends on speculation's behalf, outside these functions. */
 #define THAW_COST MICROSECONDS(7)
-#define REPORT_COST MICROSECONDS(1)
+#define STOP_COST 200
 #define WATCH_COST MICROSECONDS(300)
 /* Beyond this, an enclosing loop has little to add. */
 #define LONG_VISIT MILLISECONDS(200)
@@ -90,17 +93,17 @@ struct run_limits speculator_before_run(struct speculator *speculator, uint64_t 
     return limits;
 }
 
-/* A loop that has not been tried may run up a debt, and one with long iterations a larger one. So
- * failures among small loops never keep ascvm from the one that matters. NULL asks about a survey.
- */
+/* A loop that has failed at most once may run up a debt, and one with long iterations a larger one.
+ * So failures among small loops never keep ascvm from the one that matters. NULL asks about a
+ * survey. */
 static bool can_afford(const struct speculator *speculator, const struct loop *loop)
 {
     const struct speculation_options *options = &speculator->scheduler.options;
     uint64_t overdraft =
-        FIRST_ALLOWANCE + speculator->scheduler.tally.main_nanoseconds * OVERHEAD_PERCENT / 200;
-    if (!loop || (loop->failures == 0 && loop->gap >= LONG_ITERATION))
+        FIRST_ALLOWANCE + speculator->scheduler.tally.main_nanoseconds / TIME_PER_OVERDRAFT;
+    if (!loop || (loop->failures <= 1 && loop->gap >= LONG_ITERATION))
         overdraft *= 3;
-    else if (loop->failures > 0)
+    else if (loop->failures > 1)
         overdraft = 0;
     return speculator->credit > -(int64_t)overdraft || options->lockstep || options->verify ||
            options->at;
@@ -132,7 +135,7 @@ static void survey(struct speculator *speculator, uint64_t now)
         return;
     speculator->survey_interval = MIN(2 * speculator->survey_interval, LONGEST_SURVEY_INTERVAL);
     speculator->next_choice = now + SURVEY_LENGTH;
-    if (!scheduler->options.at && speculator->credit > 0 &&
+    if (!scheduler->options.at && now >= FIRST_CALL_SURVEY && speculator->credit > 0 &&
         recent_yield(speculator, now) < PRODUCTIVE_YIELD)
         memoizer_survey(speculator->memoizer, now);
     if (scheduler->options.workers == 0)
@@ -192,10 +195,8 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
 {
     struct scheduler *scheduler = &speculator->scheduler;
     const struct loop *reported = NULL;
-    if (stop->reason == STOP_PROBE) {
+    if (stop->reason == STOP_PROBE)
         reported = recognizer_report(speculator->recognizer, scheduler->state, now);
-        speculator->credit -= (int64_t)REPORT_COST;
-    }
     enum progress progress = scheduler->trial.loop ? scheduler_progress(scheduler) : LOOP_GOES_ON;
     if (scheduler->trial.loop && speculator->gambling &&
         scheduler->trial.failed_rounds >= MISSES_IN_A_GAMBLE)
@@ -230,10 +231,13 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
     double saved =
         (double)skipped * (double)tally->main_nanoseconds / (double)(tally->main_instructions + 1);
 
+    /* One long delay may be the host's doing, and should not end a trial by itself. */
+    cost = MIN(cost, (uint64_t)saved + ran / 8 + LARGEST_SINGLE_LOSS);
     speculator->thaws_seen = thaws;
-    speculator->credit +=
-        (int64_t)(ran * OVERHEAD_PERCENT / 100) + (int64_t)(saved / 8) - (int64_t)cost;
+    speculator->credit += (int64_t)(ran / TIME_PER_CREDIT) + (int64_t)(saved / 8) - (int64_t)cost;
     speculator->credit = MIN(speculator->credit, (int64_t)LARGEST_CREDIT);
+    if (!can_afford(speculator, NULL))
+        recognizer_pause(speculator->recognizer);
     if (scheduler->trial.loop)
         scheduler_charge(scheduler, cost);
 }
@@ -248,7 +252,7 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
     tally_add(&scheduler->tally, (struct event){EVENT_MAIN_RAN, stop->instructions, ran});
     uint64_t skipped = scheduler->trial.loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
     if (skipped == 0 && stop->reason == STOP_PROBE)
-        skipped = memoizer_report(speculator->memoizer, now, horizon);
+        skipped = memoizer_report(speculator->memoizer, now, horizon, can_afford(speculator, NULL));
     if (skipped > 0)
         recognizer_note_skip(speculator->recognizer, now + skipped);
     /* The state has moved on from a probe, which then waits for the next arrival. */
@@ -258,7 +262,10 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
         here.reason = STOP_BUDGET;
     }
     skipped += attend_to_loops(speculator, &here, now + skipped, horizon - skipped);
-    settle_accounts(speculator, ran, host_nanoseconds() - start, skipped);
+    settle_accounts(speculator, ran,
+                    host_nanoseconds() - start +
+                        (stop->reason == STOP_PROBE ? REPORT_COST : STOP_COST),
+                    skipped);
     return skipped;
 }
 

@@ -409,7 +409,6 @@ static void *create(struct engine *engine, GError **error)
 }
 
 const struct backend native_backend = {
-    .runs_lent_code = true,
     .loses_flags = true,
     .create = create,
     .destroy = destroy,

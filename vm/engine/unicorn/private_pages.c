@@ -6,6 +6,8 @@
  */
 #include "vm/engine/unicorn/unicorn.h"
 
+#include "vm/code/slice.h"
+
 #include <string.h>
 
 enum {
@@ -78,6 +80,16 @@ void private_pages_map(struct unicorn *unicorn, guest_addr address)
     windows_mirror(&unicorn->windows, address);
     for (guest_addr page = range.start; page < range.end; page += PAGE_BYTES)
         machine_set_page(&unicorn->machine, page, ACCESS_READ);
+}
+
+void private_pages_lend_code(struct unicorn *unicorn)
+{
+    const struct engine *engine = unicorn->engine;
+    if (engine->runs_slice)
+        memcpy(view_data(SLICE_ADDRESS), engine->lent_code, SLICE_CODE_BYTES);
+    for (guest_addr page = SLICE_ADDRESS; page < SLICE_ADDRESS + SLICE_CODE_BYTES;
+         page += PAGE_BYTES)
+        machine_set_page(&unicorn->machine, page, engine->runs_slice ? ACCESS_READ : ACCESS_NONE);
 }
 
 void private_pages_closed(void *self, struct range range, enum openness was)

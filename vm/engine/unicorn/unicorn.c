@@ -377,6 +377,7 @@ static void forget_habits_of(gpointer key, gpointer span, gpointer unused)
 static void begin_segment(void *self, bool plan_changed, bool forget_habits)
 {
     struct unicorn *unicorn = self;
+    private_pages_lend_code(unicorn);
     if (plan_changed || forget_habits)
         g_hash_table_foreach(unicorn->spans, forget_habits_of, NULL);
     clear_slots(unicorn);

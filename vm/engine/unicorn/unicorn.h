@@ -44,6 +44,8 @@ struct unicorn {
 void private_pages_hook(struct unicorn *unicorn);
 /* Lets Unicorn reach the open page at `address`, as far as is safe. */
 void private_pages_map(struct unicorn *unicorn, guest_addr address);
+/* Maps the slice for a segment that runs it, and unmaps it for any other. */
+void private_pages_lend_code(struct unicorn *unicorn);
 void private_pages_closed(void *self, struct range range, enum openness was);
 /* True if it has changed `hooks_memory`, so that the instance must start over. */
 bool private_pages_reconsider(struct unicorn *unicorn);

@@ -22,6 +22,7 @@ enum option_id {
     OPTION_ENV,
     OPTION_INHERIT_ENV,
     OPTION_CPU,
+    OPTION_STRACE,
     OPTION_MAX_INSTRUCTIONS,
     OPTION_MEMORY_LIMIT,
     OPTION_CACHE_LIMIT,
@@ -50,6 +51,7 @@ static const struct option_row {
     [OPTION_ENV] = {"--env", "K=V", "add to the guest's environment; repeatable"},
     [OPTION_INHERIT_ENV] = {"--inherit-env", NULL, "start from ascvm's environment"},
     [OPTION_CPU] = {"--cpu", "MODEL", "x86-64-v2 (default) or x86-64-v3"},
+    [OPTION_STRACE] = {"--strace", NULL, "log the guest's system calls on stderr"},
     [OPTION_MAX_INSTRUCTIONS] = {"--max-instructions", "N", "stop after exactly N instructions"},
     [OPTION_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "stop if the guest maps more, such as 512M"},
     [OPTION_CACHE_LIMIT] = {"--cache-limit", "SIZE", "bound on cached entries (default 64M)"},
@@ -184,6 +186,7 @@ static void apply_switch(struct options *options, enum option_id id)
         [OPTION_SUMMARY] = &options->summary,
         [OPTION_VERIFY] = &options->vm.speculation.verify,
         [OPTION_INHERIT_ENV] = &options->inherit_environment,
+        [OPTION_STRACE] = &options->vm.kernel.strace,
         [OPTION_LOCKSTEP] = &options->vm.speculation.lockstep,
     };
     if (switches[id])

@@ -19,6 +19,7 @@ struct table {
 #define HOT_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
 #define COLD_OFFSET (HOT_OFFSET + MIB(128))
 #define AREA_BYTES (COLD_OFFSET + MIB(256))
+#define ROOM_FOR_A_TRACE MIB(4)
 
 static void free_trace(gpointer pointer)
 {
@@ -77,6 +78,8 @@ void translations_clear(struct translations *translations)
 
 bool translations_nearly_full(const struct translations *translations)
 {
+    return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + COLD_OFFSET ||
+           translations->cold.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES;
 }
 
 bool translations_hold_code(const struct translations *translations, uintptr_t host_address)

@@ -3,6 +3,13 @@
 
 #include <string.h>
 
+enum {
+    MAX_TRACE_VERSIONS = 16,
+    LOOP_ALIGNMENT = 64,
+    UNROLLED_INSTRUCTIONS = 64,
+    MAX_UNROLLING = 4
+};
+
 struct exit translator_exit(const struct translator *translator, enum exit_kind kind)
 {
     return (struct exit){.kind = (uint8_t)kind,
@@ -355,16 +362,16 @@ static void extend(struct translator *translator, struct trace *trace, bool want
             instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
         is_loop = is_loop && !closes_loop;
         translator->place.address = instruction_end(last);
+        if (count == MAX_TRACE_VERSIONS ||
             (!is_loop &&
-             translations_find(translator->translations, translator->place, wants_check)))
-            {
-                emit_edge(translator, &translator->translations->hot, ALWAYS,
-                          translator->place.address);
-                break;
-            }
-            add_version(translator, trace,
-                        code_block(translator->engine->code, translator->place.address), 0);
-            start_version(translator, &wants_check);
+             translations_find(translator->translations, translator->place, wants_check))) {
+            emit_edge(translator, &translator->translations->hot, ALWAYS,
+                      translator->place.address);
+            break;
+        }
+        add_version(translator, trace,
+                    code_block(translator->engine->code, translator->place.address), 0);
+        start_version(translator, &wants_check);
     }
     for (struct version *version = trace->first; version; version = version->next_in_trace)
         if (translator->engine->tracker ||

@@ -4,7 +4,7 @@ static void add_inputs(struct bit_layout *layout, uint64_t word, uint64_t varyin
 {
     FOR_EACH_BIT(bit, varying)
         if (layout->input_count < MAX_INPUT_BITS)
-            layout->inputs[layout->input_count++] = (uint16_t)(word * 64 + bit);
+            layout->inputs[layout->input_count++] = (uint32_t)(word * 64 + bit);
 }
 
 bool bits_gather(const struct examples *examples, struct bit_layout *layout,

@@ -14,7 +14,7 @@ enum { MAX_INPUT_BITS = 31, MAX_OUTPUT_BITS = 24, MAX_BIT_EXAMPLES = 512, LEAST_
 struct bit_layout {
     unsigned input_count;
     unsigned output_count;
-    uint16_t inputs[MAX_INPUT_BITS]; /* word * 64 + bit */
+    uint32_t inputs[MAX_INPUT_BITS]; /* word * 64 + bit */
     uint8_t outputs[MAX_OUTPUT_BITS];
 };
 

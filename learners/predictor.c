@@ -153,7 +153,8 @@ static unsigned recent_errors(const struct series *series)
 static bool is_trusted(const struct series *series)
 {
     unsigned count = MIN(series->verdicts, RECORD_LENGTH);
-    return count > 0 && (series->record & 3) != 0 && 4 * recent_errors(series) <= count;
+    return series->champion && count > 0 && (series->record & 3) != 0 &&
+           4 * recent_errors(series) <= count;
 }
 
 static struct examples examples_for(const struct predictor *predictor, struct field field)

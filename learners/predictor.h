@@ -34,7 +34,7 @@ enum effort { EFFORT_ALGEBRA, EFFORT_REGRESSION, EFFORT_GRADIENTS };
 
 struct predictor;
 
-struct predictor *predictor_create(struct learner_set learners, enum effort effort);
+struct predictor *predictor_create(struct learner_set set, enum effort effort);
 void predictor_destroy(struct predictor *predictor);
 
 /* Starts on a word afresh: earlier rows say nothing about it. */

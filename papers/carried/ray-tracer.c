@@ -16,10 +16,10 @@ static double dot(struct vector a, struct vector b)
     return a.x * b.x + a.y * b.y + a.z * b.z;
 }
 
-static struct vector along(struct vector from, struct vector direction, double distance)
+static struct vector along(struct vector base, struct vector step, double distance)
 {
-    return (struct vector){from.x + direction.x * distance, from.y + direction.y * distance,
-                           from.z + direction.z * distance};
+    return (struct vector){base.x + step.x * distance, base.y + step.y * distance,
+                           base.z + step.z * distance};
 }
 
 static struct vector unit(struct vector v)

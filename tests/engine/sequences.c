@@ -107,7 +107,7 @@ static void emit_random_operand(struct generator *generator)
     struct assembler *out = &generator->assembler;
     uint8_t field = (uint8_t)(pick(generator, 8) << 3);
     int32_t offset = (int32_t)(pick(generator, 8) * (pick(generator, 8) ? 32 : 3) +
-                               (pick(generator, 4) ? 0 : PAGE_BYTES));
+                               (pick(generator, 4) ? 0 : (unsigned)PAGE_BYTES));
     switch (pick(generator, 8)) {
     case 0:
         EMIT(out, 0x84 | field, (uint8_t)(pick(generator, 4) << 6 | RBP << 3 | RBX));
@@ -179,7 +179,7 @@ static void emit_flowing_instruction(struct generator *generator)
     static const unsigned vector[] = {0x0f10, 0x0f11, 0x0f58, 0x0f59, 0x0f5c, 0x0f5f};
     struct assembler *out = &generator->assembler;
     struct memory_operand slot =
-        at_register(RBX, (int64_t)(pick(generator, SLOTS) * (pick(generator, 8) ? 8 : 4)));
+        at_register(RBX, (int64_t)pick(generator, SLOTS) * (pick(generator, 8) ? 8 : 4));
     unsigned gpr = flowing_gprs[pick(generator, sizeof flowing_gprs)];
     unsigned other = flowing_gprs[pick(generator, sizeof flowing_gprs)];
     unsigned opcode =

@@ -1,5 +1,5 @@
-/* brk and the mmap family. */
-#define _GNU_SOURCE
+/* brk and the mmap family.
+ * flags: -D_GNU_SOURCE */
 #include "guest.h"
 
 #include <errno.h>

@@ -21,6 +21,6 @@ int main(void)
         if (i % 300 == 299)
             REQUIRE(getrandom(&results[i], sizeof *results, 0) == sizeof *results);
     }
-    REQUIRE(results[400] > results[100] + 300 * 2000);
+    REQUIRE(results[400] > results[100] + 300UL * 2000);
     print_digest(results, sizeof results);
 }

@@ -8,7 +8,7 @@ static volatile uint64_t in_memory;
 int main(void)
 {
     uint64_t sum = 0;
-    for (uint64_t i = 0; i < 2 * ITERATIONS; i++) {
+    for (uint64_t i = 0; i < 2UL * ITERATIONS; i++) {
         uint64_t value = churn(i);
         sum += value;
         in_memory += value >> 3;

@@ -7,7 +7,7 @@ static uint64_t wide[1000];
 
 int main(void)
 {
-    for (uint64_t i = 0; i < 2 * ITERATIONS; i++) {
+    for (uint64_t i = 0; i < 2UL * ITERATIONS; i++) {
         uint64_t value = churn(i);
         narrow[value % 257]++;
         wide[value % 1000] += value;

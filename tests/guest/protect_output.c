@@ -16,7 +16,7 @@ int main(void)
         results[i * STRIDE] = churn(i);
         /* One page, which a segment that starts soon after this would cover whole. */
         if (i == 2050)
-            mprotect((void *)&results[2080 * STRIDE], PAGE, PROT_READ);
+            mprotect((void *)&results[2080L * STRIDE], PAGE, PROT_READ);
     }
     printf("no fault\n");
 }

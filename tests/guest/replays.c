@@ -11,7 +11,7 @@ int main(void)
     float narrow = 0;
     double extreme = 1;
     uint32_t hash = 1;
-    for (uint64_t i = 0; i < 2 * ITERATIONS; i++) {
+    for (uint64_t i = 0; i < 2UL * ITERATIONS; i++) {
         uint64_t value = churn(i);
         double number = (double)(value >> 11) / 9007199254740992.0;
         sum += number;

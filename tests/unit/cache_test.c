@@ -214,16 +214,16 @@ START_TEST(the_stitcher_joins_only_neighbours)
 {
     struct state state = new_state();
     struct stitcher *stitcher = stitcher_create();
-    struct entry *first = counting_entry(&state, 0, 1);
-    struct entry *second = counting_entry(&state, 1, 1);
-    stitcher_submit(stitcher, second, first);
-    stitcher_submit(stitcher, first, second);
+    struct entry *early = counting_entry(&state, 0, 1);
+    struct entry *late = counting_entry(&state, 1, 1);
+    stitcher_submit(stitcher, late, early);
+    stitcher_submit(stitcher, early, late);
     struct entry *joined = stitcher_poll(stitcher, true);
     ck_assert(apply(joined, &state) && state.registers.gpr[RBX] == 2);
     ck_assert_ptr_null(stitcher_poll(stitcher, true));
     stitcher_destroy(stitcher);
-    entry_unref(first);
-    entry_unref(second);
+    entry_unref(early);
+    entry_unref(late);
     entry_unref(joined);
     memory_destroy(state.memory);
 }

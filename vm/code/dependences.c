@@ -71,28 +71,27 @@ struct writer {
 
 enum { GROUP_BYTES = 64 };
 
-/* The writers of the bytes from `address` to the end of its group. */
-static struct writer *writers_at(struct dependences *dependences, guest_addr address, bool create)
+/* The writers of the aligned group of bytes around `address`. */
+static struct writer *writers_of(struct dependences *dependences, guest_addr address)
 {
     gpointer key = GSIZE_TO_POINTER(address / GROUP_BYTES);
     struct writer *group = g_hash_table_lookup(dependences->writers, key);
-    if (!group && create) {
+    if (!group) {
         group = g_new0(struct writer, GROUP_BYTES);
         g_hash_table_insert(dependences->writers, key, group);
     }
-    return group ? group + address % GROUP_BYTES : NULL;
+    return group;
 }
 
 static void read_bytes(struct dependences *dependences, struct node *reader, struct range range)
 {
-    const struct writer *writer = NULL;
+    const struct writer *group = NULL;
     const struct node *last = NULL;
     for (guest_addr byte = range.start; byte < range.end; byte++) {
-        writer = byte == range.start || byte % GROUP_BYTES == 0
-                     ? writers_at(dependences, byte, false)
-                 : writer ? writer + 1
-                          : NULL;
-        if (!writer || !writer->node)
+        if (!group || byte % GROUP_BYTES == 0)
+            group = writers_of(dependences, byte);
+        const struct writer *writer = &group[byte % GROUP_BYTES];
+        if (!writer->node)
             continue;
         if (writer->node != last)
             g_hash_table_add(reader->inputs, writer->node);
@@ -107,11 +106,11 @@ static void read_bytes(struct dependences *dependences, struct node *reader, str
 
 static void write_bytes(struct dependences *dependences, struct node *node, struct range range)
 {
-    struct writer *writer = NULL;
-    for (guest_addr byte = range.start; byte < range.end; byte++) {
-        writer =
-            !writer || byte % GROUP_BYTES == 0 ? writers_at(dependences, byte, true) : writer + 1;
-        *writer = (struct writer){node, dependences->iterations};
+    for (guest_addr byte = range.start; byte < range.end;) {
+        struct writer *group = writers_of(dependences, byte);
+        do
+            group[byte++ % GROUP_BYTES] = (struct writer){node, dependences->iterations};
+        while (byte < range.end && byte % GROUP_BYTES != 0);
     }
 }
 

@@ -22,6 +22,7 @@ struct slicer {
     const uint32_t *trace;
     bool *members; /* for each node. Node 0 is always passed through, and runs only if a member */
     struct way (*ways)[2]; /* for each node: not taken, taken */
+    uint8_t **starts;      /* for each node: its code, once written */
     unsigned searches;
 };
 
@@ -176,7 +177,7 @@ struct pending_jump {
 /* Lays each member out after one that leads to it. A way that was never seen leads to a fault. */
 static bool emit_code(const struct slicer *slicer, struct slice *slice)
 {
-    g_autofree uint8_t **starts = g_new0(uint8_t *, slicer->dependences->nodes->len);
+    uint8_t **starts = slicer->starts;
     g_autoptr(GArray) jumps = g_array_new(false, false, sizeof(struct pending_jump));
     struct assembler assembler = {slice->code};
     struct pending_jump jump = {NULL, 0};
@@ -214,15 +215,21 @@ static bool emit_code(const struct slicer *slicer, struct slice *slice)
 
 void slice_build(struct slice *slice, const struct dependences *dependences)
 {
-    g_autofree bool *members = g_new0(bool, dependences->nodes->len);
-    g_autofree void *ways = g_new(struct way, 2 * (size_t)dependences->nodes->len);
-    struct slicer slicer = {dependences, (const uint32_t *)(void *)dependences->trace->data,
-                            members, ways, 0};
-
+    size_t count = dependences->nodes->len;
     memset(slice, 0, sizeof *slice);
+    if (count == 0)
+        return;
+    struct slicer slicer = {.dependences = dependences,
+                            .trace = (const uint32_t *)(void *)dependences->trace->data,
+                            .members = g_new0(bool, count),
+                            .ways = g_malloc0_n(count, sizeof *slicer.ways),
+                            .starts = g_new0(uint8_t *, count)};
     choose_members(&slicer);
     if (find_ways(&slicer) || !list_lines(&slicer, slice) || !emit_code(&slicer, slice))
         slice->code_size = slice->line_count = 0;
+    g_free(slicer.members);
+    g_free(slicer.ways);
+    g_free(slicer.starts);
 }
 
 uint64_t slice_mask(const struct slice *slice, guest_addr address)

@@ -11,14 +11,15 @@ enum { MAX_CARRIED_WORDS = MAX_SOURCES / 2 };
  * 2n and 2n+1. */
 struct carried_word {
     guest_addr address; /* in memory, or the start of a general or vector register */
-    uint8_t halves;     /* bit 0 for the low cell, bit 1 for the high one */
-    bool deferred;      /* log what is done to it, where folding would not do */
+    uint32_t halves;    /* bit 0 for the low cell, bit 1 for the high one */
+    uint32_t deferred;  /* log what is done to it, where folding would not do */
 };
 
+/* Without padding, so that plans can be compared as bytes. */
 struct carry_plan {
     struct carried_word words[MAX_CARRIED_WORDS];
     uint32_t word_count;
-    bool fold_counters; /* additions to memory become folds wherever they land */
+    uint32_t fold_counters; /* additions to memory become folds wherever they land */
 };
 
 struct segment_start {

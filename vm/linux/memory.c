@@ -107,11 +107,10 @@ int64_t sys_brk(struct call *call)
 static int64_t copy_file(struct call *call, const struct descriptor *file, struct range range,
                          uint64_t offset)
 {
-    const size_t chunk = KIB(128);
-    g_autofree void *buffer = g_malloc(chunk);
+    uint8_t buffer[KIB(64)];
     for (guest_addr at = range.start; at < range.end;) {
         int64_t size = HOST(call->kernel, pread64, WORD(file->host), WORD(buffer),
-                            MIN(chunk, range.end - at), offset + (at - range.start));
+                            MIN(sizeof buffer, range.end - at), offset + (at - range.start));
         if (size <= 0)
             return size;
         if (!memory_fill(call->process->memory, at, buffer, (size_t)size))

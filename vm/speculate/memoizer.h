@@ -18,7 +18,7 @@ struct memoizer;
 struct memoizer *memoizer_create(struct scheduler *scheduler);
 void memoizer_destroy(struct memoizer *memoizer);
 
-void memoizer_note_call(struct memoizer *memoizer, guest_addr function);
+void memoizer_note_call(struct memoizer *memoizer, guest_addr address);
 /* `now` is the instruction count. */
 void memoizer_survey(struct memoizer *memoizer, uint64_t now);
 /* For STOP_PROBE. Returns the instructions skipped, at most `horizon`. */

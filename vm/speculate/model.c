@@ -275,7 +275,7 @@ static void carry(struct carry_plan *plan, guest_addr address, unsigned halves, 
         return;
     struct carried_word *word = &plan->words[plan->word_count++];
     word->address = address;
-    word->halves = (uint8_t)halves;
+    word->halves = halves;
     word->deferred = deferred;
 }
 

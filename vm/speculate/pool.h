@@ -12,18 +12,18 @@ struct pool *pool_create(unsigned workers, struct memory *memory, struct engine_
 void pool_destroy(struct pool *pool);
 
 /* The job to fill in before `pool_submit`, or NULL if the worker cannot take one now. */
-struct job *pool_claim(struct pool *pool, unsigned worker);
-void pool_submit(struct pool *pool, unsigned worker);
+struct job *pool_claim(struct pool *pool, unsigned index);
+void pool_submit(struct pool *pool, unsigned index);
 
-void pool_request(struct pool *pool, unsigned worker, enum job_request request);
-bool pool_is_alive(struct pool *pool, unsigned worker);
-bool pool_has_started(const struct pool *pool, unsigned worker);
+void pool_request(struct pool *pool, unsigned index, enum job_request request);
+bool pool_is_alive(struct pool *pool, unsigned index);
+bool pool_has_started(const struct pool *pool, unsigned index);
 
 /* The result of the last job, or NULL if it is not done within the timeout, which may be 0. Both it
  * and the entry last until the worker's next job. */
-const struct job_result *pool_result(struct pool *pool, unsigned worker,
+const struct job_result *pool_result(struct pool *pool, unsigned index,
                                      uint64_t timeout_nanoseconds);
-const struct slice *pool_slice(const struct pool *pool, unsigned worker);
-const struct entry *pool_entry(const struct pool *pool, unsigned worker);
+const struct slice *pool_slice(const struct pool *pool, unsigned index);
+const struct entry *pool_entry(const struct pool *pool, unsigned index);
 
 #endif

@@ -147,9 +147,9 @@ void recognizer_note_skip(struct recognizer *recognizer, uint64_t now)
 }
 
 /* A rare path within a loop comes at uneven times, and jumps back into the loop's body. */
-static bool is_rare_path_of(const struct loop *loop, const struct loop *other)
+static bool is_rare_path_of(const struct loop *path, const struct loop *body)
 {
-    return loop->uneven && loop->head > other->head && loop->head <= other->last_branch;
+    return path->uneven && path->head > body->head && path->head <= body->last_branch;
 }
 
 bool loop_outranks(const struct loop *loop, const struct loop *other)

@@ -43,7 +43,7 @@ struct version *translate_continuation(struct translator *translator, const stru
                                        struct tags loaded);
 
 /* For EXIT_GUESS: the branch has gone to `target`, which none of its guesses is. */
-void translator_add_guess(struct translator *translator, uint32_t exit, guest_addr target);
+void translator_add_guess(struct translator *translator, uint32_t index, guest_addr target);
 
 /* The rest is for the translator's own files. */
 

@@ -89,7 +89,7 @@ static bool plant_word(struct tracker *tracker, struct registers *registers, uns
         if (!tracker_log(tracker, load, &handle))
             return false;
         memcpy(bytes, &handle, size);
-        tracker->deferred_sources |= (uint32_t)word->halves << source;
+        tracker->deferred_sources |= word->halves << source;
     }
     if (in_register) {
         tag_register(tracker, word->address, tags);

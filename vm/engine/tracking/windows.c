@@ -19,8 +19,8 @@ static void require(bool succeeded)
 
 bool windows_open(struct windows *windows, const struct view *view, bool exposing)
 {
-    g_autofree void *touched =
-        memset(g_malloc(TOUCHED_FILE_BYTES), SHADOW_TOUCHED, TOUCHED_FILE_BYTES);
+    uint8_t touched[TOUCHED_FILE_BYTES];
+    memset(touched, SHADOW_TOUCHED, sizeof touched);
     *windows = (struct windows){view, memfd_create("ascvm-shadow", MFD_CLOEXEC), ranges_create(),
                                 ranges_create()};
     return write(windows->touched_file, touched, TOUCHED_FILE_BYTES) ==

@@ -69,7 +69,7 @@ static void rotate_plane(uint64_t *words)
 
 static void increment(uint64_t *words)
 {
-    words[0] = (words[0] + 1) % 64;
+    words[0] = (words[0] + 1) % 32;
 }
 
 static void scramble(uint64_t *words)

@@ -152,10 +152,18 @@ static bool is_rare_path_of(const struct loop *path, const struct loop *body)
     return path->uneven && path->head > body->head && path->head <= body->last_branch;
 }
 
+static bool spans(const struct loop *outer, const struct loop *inner)
+{
+    return outer->head < inner->head && inner->last_branch < outer->last_branch;
+}
+
 bool loop_outranks(const struct loop *loop, const struct loop *other)
 {
     if (loop->stack != other->stack)
         return loop->stack > other->stack;
+    /* A few short gaps say little, since iterations vary. The layout of the code says more. */
+    if (MAX(loop->gap, other->gap) < SNAPSHOT_GAP && (spans(loop, other) || spans(other, loop)))
+        return spans(loop, other);
     return is_rare_path_of(other, loop) ||
            (loop->gap > other->gap && !is_rare_path_of(loop, other));
 }

@@ -79,13 +79,16 @@ table_unicorn() {
 }
 
 table_native() {
+    # In whole runs per second: the workers' efficiency times the main run's own speed.
+    local tracked_speed='.host.worker_efficiency / .host.wall_seconds *
+        (1 - .speculation.instructions_skipped / .run.instructions)'
     heading "Native engine" Program "Native s" "--plain / native" "Tracked speed / native" Speedup \
         "gcc auto-parallel" OpenMP
     for run in collatz:11000000 ising:80000 3sum:3500 readmap:450000 gemm:1500 cov:1200 2mm:1050; do
         measure "hardware native_plain native autopar openmp" "$programs/${run%:*}" "${run#*:}"
         native --stats stats.json "$programs/${run%:*}" "${run#*:}" >/dev/null
         counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio native_plain hardware)" \
-            "$(calculate "$(jq .host.worker_efficiency stats.json) * $(ratio hardware native_plain)")" \
+            "$(jq "$tracked_speed * ${median[hardware]}" stats.json | xargs printf %.2f)" \
             "$(ratio hardware native)" "$(ratio hardware autopar)" "$(ratio hardware openmp)"
     done
     means 3
@@ -93,7 +96,7 @@ table_native() {
 
 debian_row() {
     measure "hardware qemu native_plain native" "$(command -v "$1")" "${@:2}"
-    counted_row "$1" "$(time_of hardware)" "$(ratio native_plain hardware)" "$(ratio qemu native_plain)" \
+    counted_row "${1##*/}" "$(time_of hardware)" "$(ratio native_plain hardware)" "$(ratio qemu native_plain)" \
         "$(ratio native native_plain)"
 }
 

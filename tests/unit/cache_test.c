@@ -150,6 +150,9 @@ START_TEST(a_replay_keeps_order_rounding_and_flags)
     state.registers.mxcsr |= upward;
     ck_assert(replay_sum(&state, 1e16, 1, 1, inexact) &&
               state.registers.gpr[RAX] == bits_of(1e16 + 4));
+    const uint32_t overflow_mask = 0x400;
+    state.registers.mxcsr &= ~overflow_mask;
+    ck_assert(!replay_sum(&state, 1, 1, 1, MXCSR_STICKY));
     memory_destroy(state.memory);
 }
 

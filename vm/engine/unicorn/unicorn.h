@@ -18,6 +18,7 @@ struct slot {
 };
 
 struct unicorn {
+    struct slot slots[SLOT_COUNT]; /* first, which saves the hook some arithmetic */
     int64_t budget;
     struct slot *running;          /* the span that Unicorn last began, if it may not be done */
     const struct flow_state *flow; /* NULL in the main run */
@@ -36,8 +37,6 @@ struct unicorn {
     bool hooks_memory;
     uint64_t private_uses; /* accesses if it hooks memory, else stepped spans */
     uint64_t instructions; /* in which those fell */
-
-    struct slot slots[SLOT_COUNT];
 };
 
 /* Installs the memory hooks on a new instance, if they are wanted. */

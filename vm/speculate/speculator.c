@@ -8,7 +8,7 @@ enum {
     FIRST_CALL_SURVEY = 1 << 22,
     SURVEY_LENGTH = 1 << 17, /* before the first choice among the candidates */
     LONGEST_SURVEY_INTERVAL = 1 << 28,
-    TIME_PER_CREDIT = 64,
+    TIME_PER_CREDIT = 128, /* a stop costs more than the clock shows: it disturbs the caches */
     TIME_PER_OVERDRAFT = 200,
     GAPS_BEFORE_A_GAMBLE = 64,
     GAMBLE_PENALTY = 16,

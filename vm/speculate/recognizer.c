@@ -152,9 +152,9 @@ static bool is_rare_path_of(const struct loop *path, const struct loop *body)
     return path->uneven && path->head > body->head && path->head <= body->last_branch;
 }
 
-static bool spans(const struct loop *outer, const struct loop *inner)
+static bool spans(const struct loop *loop, const struct loop *part)
 {
-    return outer->head < inner->head && inner->last_branch < outer->last_branch;
+    return loop->head < part->head && part->last_branch < loop->last_branch;
 }
 
 bool loop_outranks(const struct loop *loop, const struct loop *other)

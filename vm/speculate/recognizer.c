@@ -152,9 +152,9 @@ static bool is_rare_path_of(const struct loop *path, const struct loop *body)
     return path->uneven && path->head > body->head && path->head <= body->last_branch;
 }
 
-static bool spans(const struct loop *loop, const struct loop *part)
+static bool spans(const struct loop *whole, const struct loop *part)
 {
-    return loop->head < part->head && part->last_branch < loop->last_branch;
+    return whole->head < part->head && part->last_branch < whole->last_branch;
 }
 
 bool loop_outranks(const struct loop *loop, const struct loop *other)

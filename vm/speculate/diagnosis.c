@@ -109,7 +109,15 @@ bool model_learn_from_result(struct model *model, const struct carry_plan *plan,
     return changed;
 }
 
-static bool learn_wrong_word(struct model *model, guest_addr address, unsigned cells)
+bool model_insist_on_run_in(struct model *model)
+{
+    bool is_news = !model->always_runs_in && !model_uses_slice(model);
+    model->always_runs_in = true;
+    return is_news;
+}
+
+static bool learn_wrong_word(struct model *model, guest_addr address, unsigned cells,
+                             bool had_run_in)
 {
     struct watched *word = model_find_word(model, address);
     bool is_new = !word;
@@ -120,6 +128,8 @@ static bool learn_wrong_word(struct model *model, guest_addr address, unsigned c
     }
     need(model, word, cells);
     word->mispredicted = !is_new;
+    if (word->treatment == TREAT_RUN_IN && !had_run_in)
+        return model_insist_on_run_in(model);
     /* A counter that seldom moves looks predictable, and still spoils every long segment. */
     bool escalates =
         !is_new && (word->treatment == TREAT_PREDICT ||
@@ -143,7 +153,7 @@ static bool try_counters(struct model *model)
     return true;
 }
 
-bool model_learn_from_miss(struct model *model, const struct entry *entry,
+bool model_learn_from_miss(struct model *model, const struct entry *entry, bool had_run_in,
                            const struct state *state)
 {
     guest_addr cells[MAX_WRONG_CELLS + 1];
@@ -170,8 +180,8 @@ bool model_learn_from_miss(struct model *model, const struct entry *entry,
     }
     for (size_t i = 0; i < count; i++) {
         bool with_next = i + 1 < count && word_of(cells[i + 1]) == word_of(cells[i]);
-        changed |=
-            learn_wrong_word(model, word_of(cells[i]), cells_of(cells[i], with_next ? 8 : 4));
+        changed |= learn_wrong_word(model, word_of(cells[i]), cells_of(cells[i], with_next ? 8 : 4),
+                                    had_run_in);
         i += with_next;
     }
     return changed;

@@ -247,7 +247,7 @@ static bool is_treated(const struct model *model, const struct watched *word,
 bool model_needs_run_in(const struct model *model)
 {
     for (size_t i = 0; i < ROW_WORDS && !model_uses_slice(model); i++)
-        if (is_treated(model, &model->words[i], TREAT_RUN_IN))
+        if (model->always_runs_in || is_treated(model, &model->words[i], TREAT_RUN_IN))
             return true;
     return false;
 }

@@ -55,8 +55,10 @@ void model_adopt_slice(struct model *model, const struct slice *slice);
 /* Each returns true if the model changed in a way that may help. `entry` may be NULL. */
 bool model_learn_from_result(struct model *model, const struct carry_plan *plan,
                              struct segment_result result, const struct entry *entry);
-bool model_learn_from_miss(struct model *model, const struct entry *entry,
+bool model_learn_from_miss(struct model *model, const struct entry *entry, bool had_run_in,
                            const struct state *state);
+/* For words with few values, whose learners are right by luck often enough to be trusted. */
+bool model_insist_on_run_in(struct model *model);
 
 /* The cells of memory that tell its entries apart. `cells` has room for 2 * ROW_WORDS. */
 size_t model_key_cells(const struct model *model, guest_addr *cells);

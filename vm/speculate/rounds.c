@@ -219,6 +219,7 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
     *assignment = (struct assignment){.status = RUNNING,
                                       .start = unit * loop->period,
                                       .plan = job->plan,
+                                      .had_run_in = job->run_in > 0,
                                       .result_uncounted = true};
     pool_submit(scheduler->pool, worker);
 }

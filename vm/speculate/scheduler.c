@@ -3,7 +3,6 @@
 #include "vm/speculate/clock.h"
 
 enum {
-
     LEAST_ABSENCE = 1 << 18, /* instructions without an arrival that end a loop */
     ABSENT_GAPS = 8,
     MAX_FALSE_EXITS = 3,
@@ -12,6 +11,7 @@ enum {
     LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
     MAX_FAILED_ROUNDS = 20,
     MAX_BARREN_ROUNDS = 5,
+    BARREN_ROUNDS_FOR_RUN_IN = 3,
     TOLERATED_LOSS = 32, /* a loop may cost one part in this of its own time */
     LEAST_LEARNING_UNITS = 10,
     MOST_LEARNING_UNITS = 1024,
@@ -226,7 +226,11 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
     struct trial *trial = &scheduler->trial;
     bool learnt = assignment->taught_something;
     if (verdict == VERDICT_VALUE_DIFFERS)
-        learnt |= model_learn_from_miss(trial->loop->model, assignment->entry, scheduler->state);
+        learnt |= model_learn_from_miss(trial->loop->model, assignment->entry,
+                                        assignment->had_run_in, scheduler->state);
+    if (verdict == VERDICT_VALUE_DIFFERS && !learnt &&
+        trial->barren_rounds + 1 >= BARREN_ROUNDS_FOR_RUN_IN)
+        learnt = model_insist_on_run_in(trial->loop->model);
     tally_add(&scheduler->tally, (struct event){.kind = EVENT_MISS});
     trial->loop->misses++;
     trial->failed_rounds++;

@@ -26,6 +26,7 @@ struct assignment {
     struct carry_plan plan;
     const struct entry *entry; /* in the worker's mailbox; NULL if it made none */
     struct entry *kept;        /* a copy, if it was small enough to cache */
+    bool had_run_in;
     bool taught_something;
     bool handed_to_stitcher;
     bool has_stale_habits;

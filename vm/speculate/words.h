@@ -44,6 +44,7 @@ struct model {
     bool restarting;
     bool settled; /* an entry has shown which words are needed */
     bool fold_counters;
+    bool always_runs_in; /* even while every learner is trusted */
     bool hopeless;
     unsigned misses_on_new_memory;
     unsigned strays_in_a_row; /* misses on more cells than can be watched */

@@ -234,7 +234,10 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
     /* One long delay may be the host's doing, and should not end a trial by itself. */
     cost = MIN(cost, (uint64_t)saved + ran / 8 + LARGEST_SINGLE_LOSS);
     speculator->thaws_seen = thaws;
-    speculator->credit += (int64_t)(ran / TIME_PER_CREDIT) + (int64_t)(saved / 8) - (int64_t)cost;
+    /* A program that has gained somewhere is worth twice the looking. */
+    bool has_gained = tally->instructions_skipped > tally->main_instructions / TIME_PER_CREDIT;
+    speculator->credit +=
+        (int64_t)((ran << has_gained) / TIME_PER_CREDIT) + (int64_t)(saved / 8) - (int64_t)cost;
     speculator->credit = MIN(speculator->credit, (int64_t)LARGEST_CREDIT);
     if (!can_afford(speculator, NULL))
         recognizer_pause(speculator->recognizer);

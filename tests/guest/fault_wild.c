@@ -4,11 +4,7 @@
 
 int main(void)
 {
-    uint64_t value = 0;
-    for (uint64_t i = 0; i < 400; i++)
-        value += churn(i);
-    printf("%llu\n", (unsigned long long)value);
-    (void)fflush(stdout);
+    work_before_fault();
     uint64_t last = 0xdead000000000000;
     uint64_t *list = &last;
     __asm__ volatile("mov (%0), %0; mov (%0), %0; mov (%0), %0" : "+r"(list) : : "memory");

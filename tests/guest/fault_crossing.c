@@ -6,11 +6,7 @@
 
 int main(void)
 {
-    uint64_t value = 0;
-    for (uint64_t i = 0; i < 400; i++)
-        value += churn(i);
-    printf("%llu\n", (unsigned long long)value);
-    (void)fflush(stdout);
+    uint64_t value = work_before_fault();
     char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(pages + 4096, 4096, PROT_READ);
     __asm__ volatile("inc %1; mov %1, 4092(%0)" : "+r"(pages), "+r"(value) : : "memory");

@@ -42,13 +42,14 @@ static inline void print_digest(const void *bytes, size_t size)
 #define REQUIRE(condition) ((condition) ? (void)0 : (printf("failed: %s\n", #condition), exit(1)))
 
 /* Output that must survive the fault that follows. */
-static inline void work_before_fault(void)
+static inline uint64_t work_before_fault(void)
 {
     uint64_t value = 0;
     for (uint64_t i = 0; i < 400; i++)
         value += churn(i);
     printf("%llu\n", (unsigned long long)value);
     (void)fflush(stdout);
+    return value;
 }
 
 #endif

@@ -31,6 +31,12 @@ uint64_t tally_instructions_wasted(const struct tally *tally)
                : 0;
 }
 
+double tally_time_for(const struct tally *tally, uint64_t instructions)
+{
+    return (double)instructions * (double)tally->main_nanoseconds /
+           (double)(tally->main_instructions + 1);
+}
+
 double tally_worker_efficiency(const struct tally *tally)
 {
     if (tally->worker_nanoseconds == 0 || tally->main_instructions == 0)

@@ -33,6 +33,8 @@ void tally_add(struct tally *tally, struct event event);
 
 /* What workers executed that the main run did not skip. */
 uint64_t tally_instructions_wasted(const struct tally *tally);
+/* The nanoseconds that the main run would take to execute them. */
+double tally_time_for(const struct tally *tally, uint64_t instructions);
 /* A worker's instructions per second over the main run's; 0 if no worker ran. */
 double tally_worker_efficiency(const struct tally *tally);
 

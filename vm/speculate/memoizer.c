@@ -248,8 +248,7 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
     const struct entry *entry = find_entry(memoizer, function, horizon, may_record);
     uint64_t skipped =
         entry && commit(&scheduler->committer, entry) ? entry->header.instructions : 0;
-    double saved =
-        (double)skipped * (double)tally->main_nanoseconds / (double)(tally->main_instructions + 1);
+    double saved = tally_time_for(tally, skipped);
 
     if (skipped > 0)
         tally_add(&scheduler->tally, (struct event){EVENT_HIT, skipped, 0});

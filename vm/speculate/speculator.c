@@ -228,8 +228,7 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
     const struct tally *tally = &scheduler->tally;
     uint64_t thaws = scheduler->state->memory->thaw_count;
     uint64_t cost = spent + (thaws - speculator->thaws_seen) * THAW_COST;
-    double saved =
-        (double)skipped * (double)tally->main_nanoseconds / (double)(tally->main_instructions + 1);
+    double saved = tally_time_for(tally, skipped);
 
     /* One long delay may be the host's doing, and should not end a trial by itself. */
     cost = MIN(cost, (uint64_t)saved + ran / 8 + LARGEST_SINGLE_LOSS);

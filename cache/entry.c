@@ -171,6 +171,28 @@ uint64_t flow_result(const struct flow *flow, uint64_t source_value)
     return result & low_bits(UINT64_C(8) * flow->width);
 }
 
+static void apply_writes(struct sparse write, struct state *state)
+{
+    struct range thawed = {0, 0};
+    for (size_t i = 0; i < write.count; i++) {
+        const struct line *line = &write.lines[i];
+        if (is_register_address(line->address)) {
+            line_apply(line, state_writable(state, line->address, LINE_BYTES));
+            continue;
+        }
+        if (line->address >= thawed.end) {
+            thawed = page_range(line->address);
+            for (size_t next = i + 1;
+                 next < write.count &&
+                 write.lines[next].address < MIN(thawed.end + PAGE_BYTES, GUEST_LIMIT);
+                 next++)
+                thawed.end = page_range(write.lines[next].address).end;
+            memory_thaw(state->memory, thawed);
+        }
+        line_apply(line, memory_host(state->memory, line->address));
+    }
+}
+
 bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch)
 {
     struct entry_parts parts = entry_parts(entry);
@@ -186,16 +208,7 @@ bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch
                          ? replayed[flow->operand / sizeof(struct replay_step)]
                          : flow_result(flow, state_value(state, flow->source, flow->width));
     }
-    guest_addr page = UINT64_MAX;
-    uint8_t *host_page = NULL;
-    for (size_t i = 0; i < parts.write.count; i++) {
-        const struct line *line = &parts.write.lines[i];
-        if (!host_page || page_floor(line->address) != page) {
-            page = page_floor(line->address);
-            host_page = state_writable(state, page, 1);
-        }
-        line_apply(line, host_page + (line->address - page));
-    }
+    apply_writes(parts.write, state);
     for (size_t i = 0; i < parts.flow_count; i++) {
         const struct flow *flow = &parts.flows[i];
         memcpy(state_writable(state, flow->target, flow->width), &results[i], flow->width);

@@ -68,6 +68,12 @@ static inline bool ranges_overlap(struct range a, struct range b)
     return a.start < b.end && b.start < a.end;
 }
 
+/* For ranges that do overlap. */
+static inline struct range range_overlap(struct range a, struct range b)
+{
+    return (struct range){a.start > b.start ? a.start : b.start, a.end < b.end ? a.end : b.end};
+}
+
 /* A mask of the `count` lowest bits, for a count up to 64. */
 static inline uint64_t low_bits(uint64_t count)
 {

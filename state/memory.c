@@ -145,7 +145,7 @@ void memory_unmap(struct memory *memory, struct range range)
     size_t count = memory->mapped->len;
     for (size_t i = ranges_search(mapped, count, range.start);
          i < count && mapped[i].start < range.end; i++) {
-        struct range part = {MAX(range.start, mapped[i].start), MIN(range.end, mapped[i].end)};
+        struct range part = range_overlap(range, mapped[i]);
         if (edit_flags(memory, part, 0, 0) & PAGE_SHARED)
             attach(memory, part, PROT_NONE, memory->file, part.start);
         else
@@ -235,25 +235,26 @@ static void thaw(struct memory *memory, struct range range)
 {
     unsigned before = edit_flags(memory, range, ~(unsigned)(PAGE_FROZEN | PAGE_CODE), 0);
     log_change(memory, range, before & PAGE_CODE);
+    memory->scattered_thaws += (memory_page_flags(memory, range.start - 1) &
+                                memory_page_flags(memory, range.end) & PAGE_FROZEN) != 0;
     memory->last_thaw = range;
     memory->thaw_count++;
-    memory->thaws_since_freeze++;
     if (!protect_host(memory, range, PAGE_READ | PAGE_WRITE))
         g_error("the host ran out of mappings; raise vm.max_map_count");
 }
 
 /* Each thaw costs a fault and may split a host mapping. So a quick sequential writer gets more each
  * time, and scattered writes get larger blocks as they add up. */
-static void thaw_around(struct memory *memory, struct range needed)
+static void thaw_around(struct memory *memory, struct range needed, bool more_may_follow)
 {
-    uint64_t count = memory->thaws_since_freeze;
+    uint64_t count = memory->scattered_thaws;
     uint64_t block = count < 256    ? PAGE_BYTES
                      : count < 2048 ? KIB(64)
                      : count < 8192 ? MIB(2)
                                     : GIB(1);
     struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
     uint64_t now = (uint64_t)g_get_monotonic_time();
-    if (needed.start == memory->last_thaw.end &&
+    if (more_may_follow && needed.start == memory->last_thaw.end &&
         now - memory->last_thaw_time <
             QUICK_WRITER_MICROSECONDS * (size_of(memory->last_thaw) / PAGE_BYTES))
         wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);
@@ -273,7 +274,7 @@ bool memory_thaw_on_fault(struct memory *memory, uintptr_t host_address)
     guest_addr address = host_address - memory->base;
     if ((memory_page_flags(memory, address) & (PAGE_FROZEN | PAGE_CODE)) != PAGE_FROZEN)
         return false;
-    thaw_around(memory, page_range(address));
+    thaw_around(memory, page_range(address), true);
     return true;
 }
 
@@ -294,7 +295,7 @@ void memory_freeze(struct memory *memory)
             rest.start = run.end;
         }
     }
-    memory->thaws_since_freeze = 0;
+    memory->scattered_thaws = 0;
 }
 
 void memory_mark_code(struct memory *memory, guest_addr address)
@@ -317,18 +318,28 @@ const uint8_t *memory_readable(const struct memory *memory, guest_addr address, 
                                                                  : NULL;
 }
 
+static void thaw_all(struct memory *memory, struct range rest, bool more_may_follow)
+{
+    while (rest.start < rest.end) {
+        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN)};
+        if (memory_page_flags(memory, run.start) & PAGE_FROZEN)
+            thaw_around(memory, run, more_may_follow);
+        rest.start = run.end;
+    }
+}
+
+void memory_thaw(struct memory *memory, struct range range)
+{
+    thaw_all(memory, range, false);
+}
+
 uint8_t *memory_writable(struct memory *memory, guest_addr address, uint64_t size)
 {
     if (size == 0)
         return memory_host(memory, GUEST_FLOOR);
     if (memory_span(memory, address, size, PAGE_WRITE) != size)
         return NULL;
-    for (struct range rest = {page_floor(address), address + size}; rest.start < rest.end;) {
-        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN)};
-        if (memory_page_flags(memory, run.start) & PAGE_FROZEN)
-            thaw_around(memory, run);
-        rest.start = run.end;
-    }
+    thaw_all(memory, (struct range){page_floor(address), address + size}, true);
     return memory_host(memory, address);
 }
 

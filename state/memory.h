@@ -47,7 +47,7 @@ struct memory {
     struct range last_thaw;
     uint64_t last_thaw_time;
     uint64_t thaw_count;
-    uint64_t thaws_since_freeze;
+    uint64_t scattered_thaws; /* since the last freeze, those with frozen pages on both sides */
 };
 
 /* With `at_own_addresses`, guest and host addresses are equal; a process can hold one such. */
@@ -98,6 +98,8 @@ bool memory_write(struct memory *memory, guest_addr address, const void *bytes, 
 
 /* Makes every private writable page stable until its next write. */
 void memory_freeze(struct memory *memory);
+/* Lets the host write to these writable pages, for a caller that will write to no others. */
+void memory_thaw(struct memory *memory, struct range range);
 /* Makes a page stable because its instructions are about to be decoded. */
 void memory_mark_code(struct memory *memory, guest_addr address);
 /* For a SIGSEGV handler: thaws if `host_address` is in a frozen page that holds no code. */

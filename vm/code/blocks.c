@@ -74,6 +74,13 @@ static void decode_at(struct fetcher *fetcher, guest_addr address, struct instru
     }
 }
 
+/* An engine that leaves an instruction to the stepper leaves it the rest of the block too. */
+static bool is_last(const struct instruction *instruction)
+{
+    return instruction_ends_block(instruction) || instruction->kind == KIND_IRREGULAR ||
+           instruction->kind == KIND_EMULATED;
+}
+
 static struct block *decode_block(struct code *code, guest_addr start)
 {
     struct instruction instructions[MAX_BLOCK_INSTRUCTIONS];
@@ -87,7 +94,7 @@ static struct block *decode_block(struct code *code, guest_addr start)
         if (count > 0 && instructions[count].kind >= KIND_SYSTEM)
             break;
         end = instruction_end(&instructions[count++]);
-    } while (count < MAX_BLOCK_INSTRUCTIONS && !instruction_ends_block(&instructions[count - 1]) &&
+    } while (count < MAX_BLOCK_INSTRUCTIONS && !is_last(&instructions[count - 1]) &&
              !g_hash_table_contains(code->boundaries, GSIZE_TO_POINTER(end)));
 
     struct block *block = g_malloc(sizeof *block + count * sizeof *instructions);

@@ -315,6 +315,8 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
     engine->stopped = engine->step_next = false;
     engine->owed = 0;
 
+    if (engine->tracker)
+        view_forget_openers(engine->tracker->view);
     /* A probe at the start is meant for the next arrival. */
     engine->leaving_probe = engine_has_probe(engine, engine->state->registers.rip);
     while (!engine->stopped) {

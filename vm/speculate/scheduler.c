@@ -6,6 +6,7 @@ enum {
     LEAST_ABSENCE = 1 << 18, /* instructions without an arrival that end a loop */
     ABSENT_GAPS = 8,
     MAX_FALSE_EXITS = 3,
+    MAX_TINY_UNITS = 32, /* in a row */
     ROUNDS_PER_REVIEW = 16,
     MEAGRE_SHARE = 10,   /* one instruction in this many skipped */
     LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
@@ -344,6 +345,23 @@ static bool is_at_unit(const struct scheduler *scheduler)
            trial->position != trial->observed_position;
 }
 
+/* The survey's few gaps may each have spanned the time between two visits. */
+static void correct_period(struct scheduler *scheduler, const struct stop *stop)
+{
+    struct trial *trial = &scheduler->trial;
+    struct loop *loop = trial->loop;
+    if (stop->arrivals == 0 || scheduler->options.period != 0)
+        return;
+    uint64_t gap = stop->instructions / stop->arrivals;
+    trial->tiny_units = period_for(gap) > MAX_TINY_UNITS * loop->period ? trial->tiny_units + 1 : 0;
+    if (trial->tiny_units < MAX_TINY_UNITS)
+        return;
+    scheduler_release(scheduler);
+    loop->gap = gap;
+    loop->proven = false;
+    scheduler_adopt(scheduler, loop, false);
+}
+
 uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
                            uint64_t nanoseconds, uint64_t horizon)
 {
@@ -360,6 +378,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
     scheduler->skipped = 0;
     if (stop->reason == STOP_PROBE && stop->address == trial->loop->exit)
         leave_by_exit(scheduler);
+    correct_period(scheduler, stop);
     if (!is_at_unit(scheduler))
         return 0;
     do {

@@ -48,6 +48,7 @@ struct trial {
     uint64_t visit_start;    /* on the loop's own clock */
     uint64_t visit_position; /* where this visit began; UNLIMITED if that was not seen */
     unsigned visits;
+    unsigned tiny_units;
     unsigned failed_rounds; /* since the last hit */
     unsigned barren_rounds; /* since the last hit or lesson */
     int64_t balance;        /* nanoseconds that it may still lose */

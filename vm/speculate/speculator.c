@@ -20,6 +20,7 @@ enum {
 };
 
 #define FIRST_ALLOWANCE MILLISECONDS(5)
+#define FIRST_AMNESTY MILLISECONDS(20)
 #define LARGEST_SINGLE_LOSS MILLISECONDS(1)
 #define LARGEST_CREDIT MILLISECONDS(40)
 /* Estimates of what the engine spends on speculation's behalf, outside these functions. */
@@ -39,9 +40,10 @@ struct speculator {
     struct scheduler scheduler;
     struct recognizer *recognizer;
     struct memoizer *memoizer;
-    bool gambling;      /* the current loop displaced speculation that was paying */
-    uint64_t run_start; /* nanoseconds */
-    int64_t credit;     /* nanoseconds that looking and trying may still cost */
+    bool gambling;         /* the current loop displaced speculation that was paying */
+    uint64_t run_start;    /* nanoseconds */
+    int64_t credit;        /* nanoseconds that looking and trying may still cost */
+    uint64_t next_amnesty; /* on the main run's clock */
     uint64_t thaws_seen;
     uint64_t next_survey;
     uint64_t survey_interval;
@@ -221,6 +223,17 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
                : 0;
 }
 
+/* A program that spent the credit while it set up must still get to its main loop. As the time
+ * between amnesties grows with the run, their cost is logarithmic. */
+static void grant_amnesty(struct speculator *speculator)
+{
+    uint64_t elapsed = speculator->scheduler.tally.main_nanoseconds;
+    if (elapsed < speculator->next_amnesty)
+        return;
+    speculator->next_amnesty = MAX(elapsed + elapsed / 2, FIRST_AMNESTY);
+    speculator->credit = MAX(speculator->credit, -(int64_t)(FIRST_ALLOWANCE / 2));
+}
+
 static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_t spent,
                             uint64_t skipped)
 {
@@ -238,6 +251,7 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
     speculator->credit +=
         (int64_t)((ran << has_gained) / TIME_PER_CREDIT) + (int64_t)(saved / 8) - (int64_t)cost;
     speculator->credit = MIN(speculator->credit, (int64_t)LARGEST_CREDIT);
+    grant_amnesty(speculator);
     if (!can_afford(speculator, NULL))
         recognizer_pause(speculator->recognizer);
     if (scheduler->trial.loop)

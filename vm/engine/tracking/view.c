@@ -7,8 +7,11 @@
 #include <unistd.h>
 
 #define WINDOW_BYTES MIB(1)
+#define LEAST_REACH KIB(16)
+#define MOST_REACH MIB(2)
 
 enum {
+    FRONTIER_FACTOR = 2,
     MAX_STABLE_RANGES = 4096,
     MAX_RESIDENT_PAGES = 8192, /* private pages are kept for reuse up to this many */
 };
@@ -31,9 +34,11 @@ struct view *view_create(const struct memory *memory, struct view_listener liste
         return NULL;
     view.stable = ranges_create();
     view.also_read = ranges_create();
+    view.frontier = ranges_create();
+    view.thawed = ranges_create();
     view.code = ranges_create();
     view.openers = g_hash_table_new(NULL, NULL);
-    view.last_opened = g_hash_table_new(NULL, NULL);
+    view.open_counts = g_hash_table_new(NULL, NULL);
     view.updaters = g_hash_table_new(NULL, NULL);
     view.conflicts = g_hash_table_new(NULL, NULL);
     return g_memdup2(&view, sizeof view);
@@ -48,6 +53,11 @@ static void set_slots(struct view *view, struct range range, uint32_t slot)
 static gpointer window_key(guest_addr address)
 {
     return GSIZE_TO_POINTER(address / WINDOW_BYTES);
+}
+
+static bool is_at_frontier(const struct view *view, guest_addr page)
+{
+    return ranges_intersect(ranges_items(view->frontier), view->frontier->len, page_range(page));
 }
 
 /* Stable pages open a window at a time, except where changing pages lie among them. */
@@ -65,7 +75,7 @@ static void close_stable(struct view *view, struct range range)
         if (index == view->stable->len || ranges_items(view->stable)[index].start >= range.end)
             return;
         struct range open = ranges_items(view->stable)[index];
-        struct range part = {MAX(open.start, range.start), MIN(open.end, range.end)};
+        struct range part = range_overlap(open, range);
         set_slots(view, part, VIEW_CLOSED);
         ranges_remove(view->stable, part);
         ranges_add(view->also_read, part);
@@ -73,20 +83,29 @@ static void close_stable(struct view *view, struct range range)
     }
 }
 
-static void close_for_conflict(struct view *view, guest_addr address)
+/* The main run is writing its way through memory, and what it thaws next will lie near what it
+ * thawed last. Pages there stay open only as long as a segment that really reads them. */
+static void move_frontier(struct view *view, GArray *thawed)
 {
-    close_stable(view, window_around(view, address));
-    g_hash_table_add(view->conflicts, window_key(address));
+    g_array_unref(view->thawed);
+    view->thawed = g_array_ref(thawed);
+    g_array_set_size(view->frontier, 0);
+    for (guint i = 0; i < thawed->len; i++) {
+        struct range range = ranges_items(thawed)[i];
+        uint64_t reach = MIN(FRONTIER_FACTOR * (range.end - range.start) + LEAST_REACH, MOST_REACH);
+        ranges_add(view->frontier, (struct range){range.start - MIN(range.start, reach),
+                                                  MIN(range.end + reach, GUEST_LIMIT)});
+    }
 }
 
-/* The main run is writing its way through memory that workers read, and will reach the next
- * window soon. */
-static void close_for_thaw(struct view *view, guest_addr address)
+/* Where the frontier did not foresee a thaw, changing pages may lie among stable ones. */
+static void note_thaw(struct view *view, struct range range, GArray *thawed)
 {
-    for (guest_addr near = address - MIN(address, WINDOW_BYTES); near <= address + WINDOW_BYTES;
-         near += WINDOW_BYTES)
-        if (near < GUEST_LIMIT)
-            close_for_conflict(view, near);
+    ranges_add(thawed, range);
+    if (view_openness(view, range.start) == VIEW_STABLE && !is_at_frontier(view, range.start)) {
+        close_stable(view, window_around(view, range.start));
+        g_hash_table_add(view->conflicts, window_key(range.start));
+    }
 }
 
 static void close_private(struct view *view)
@@ -109,22 +128,32 @@ static void close_private(struct view *view)
 void view_begin_segment(struct view *view)
 {
     struct change change;
+    g_autoptr(GArray) thawed = ranges_create();
     close_private(view);
     while (memory_next_change(view->memory, &view->epoch, &change)) {
-        if (!change.remapped && view_openness(view, change.range.start) == VIEW_STABLE)
-            close_for_thaw(view, change.range.start);
+        if (!change.remapped)
+            note_thaw(view, change.range, thawed);
         close_stable(view, change.range);
     }
+    if (thawed->len > 0)
+        move_frontier(view, thawed);
+    for (guint i = 0; i < view->frontier->len; i++)
+        close_stable(view, ranges_items(view->frontier)[i]);
     if (view->stable->len > MAX_STABLE_RANGES)
         close_stable(view, (struct range){0, GUEST_LIMIT});
     g_array_set_size(view->also_read, 0);
+    g_hash_table_remove_all(view->open_counts);
+}
+
+void view_forget_openers(struct view *view)
+{
     g_hash_table_remove_all(view->openers);
-    g_hash_table_remove_all(view->last_opened);
 }
 
 void view_reset(struct view *view)
 {
     close_stable(view, (struct range){0, GUEST_LIMIT});
+    g_array_set_size(view->frontier, 0);
     g_hash_table_remove_all(view->updaters);
     g_hash_table_remove_all(view->conflicts);
 }
@@ -138,10 +167,10 @@ static bool open_private(struct view *view, guest_addr address)
         return false;
     if (view_openness(view, start) == VIEW_STABLE) {
         gpointer reader = g_hash_table_lookup(view->openers, GSIZE_TO_POINTER(start));
-        /* One that has moved on to other pages mostly reads what is never written. */
-        if (reader && g_hash_table_lookup(view->last_opened, reader) == GSIZE_TO_POINTER(start))
+        /* One that has opened other pages too mostly reads what is never written. */
+        if (reader && g_hash_table_lookup(view->open_counts, reader) == GSIZE_TO_POINTER(1))
             g_hash_table_add(view->updaters, reader);
-        close_for_conflict(view, start);
+        close_stable(view, page_range(start));
     }
 
     struct private_page *page = &view->pages[view->page_count];
@@ -161,12 +190,30 @@ static bool can_be_stable(const struct view *view, guest_addr page)
            view_openness(view, page) == VIEW_CLOSED;
 }
 
+/* How far opening `page` may reach: up to the frontier, or within it, away from the main run. */
+static struct range room_around(const struct view *view, struct range page)
+{
+    const struct range *frontier = ranges_items(view->frontier);
+    const struct range *thawed = ranges_items(view->thawed);
+    size_t next = ranges_search(frontier, view->frontier->len, page.start);
+    if (!is_at_frontier(view, page.start))
+        return (struct range){next > 0 ? frontier[next - 1].end : 0,
+                              next < view->frontier->len ? frontier[next].start : GUEST_LIMIT};
+    size_t above = ranges_search(thawed, view->thawed->len, page.start);
+    bool upward = above == view->thawed->len || (above > 0 && page.start - thawed[above - 1].end <=
+                                                                  thawed[above].start - page.start);
+    return upward ? (struct range){page.start, frontier[next].end}
+                  : (struct range){frontier[next].start, page.end};
+}
+
 static void open_stable(struct view *view, guest_addr address, guest_addr site)
 {
-    struct range window = window_around(view, address);
+    struct range window =
+        range_overlap(window_around(view, address), room_around(view, page_range(address)));
     struct range range = page_range(address);
     g_hash_table_insert(view->openers, GSIZE_TO_POINTER(range.start), GSIZE_TO_POINTER(site));
-    g_hash_table_insert(view->last_opened, GSIZE_TO_POINTER(site), GSIZE_TO_POINTER(range.start));
+    gsize count = GPOINTER_TO_SIZE(g_hash_table_lookup(view->open_counts, GSIZE_TO_POINTER(site)));
+    g_hash_table_insert(view->open_counts, GSIZE_TO_POINTER(site), GSIZE_TO_POINTER(count + 1));
     while (range.start > window.start && can_be_stable(view, range.start - PAGE_BYTES))
         range.start -= PAGE_BYTES;
     while (range.end < window.end && can_be_stable(view, range.end))
@@ -199,7 +246,7 @@ struct range view_stable_range(const struct view *view, guest_addr address)
     const struct range *ranges = ranges_items(view->stable);
     struct range open = ranges[ranges_search(ranges, view->stable->len, address)];
     guest_addr window = address & ~(WINDOW_BYTES - 1);
-    return (struct range){MAX(open.start, window), MIN(open.end, window + WINDOW_BYTES)};
+    return range_overlap(open, (struct range){window, window + WINDOW_BYTES});
 }
 
 const uint8_t *view_fetch(struct view *view, guest_addr page)

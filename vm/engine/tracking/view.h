@@ -45,9 +45,11 @@ struct view {
     uint64_t resident_pages;
     GArray *stable;          /* ranges open now */
     GArray *also_read;       /* ranges that were open earlier in this segment */
+    GArray *thawed;          /* ranges that the main run thawed last */
+    GArray *frontier;        /* those around them, which it is likely to thaw next */
     GArray *code;            /* pages that decoded instructions came from */
-    GHashTable *openers;     /* stable page -> the instruction that opened it in this segment */
-    GHashTable *last_opened; /* the reverse, for the latest page of each */
+    GHashTable *openers;     /* stable page -> the instruction that opened it lately */
+    GHashTable *open_counts; /* instruction -> how many it opened */
     GHashTable *updaters;    /* instructions that read what the segment goes on to write */
     GHashTable *conflicts;   /* windows in which stable pages have changed */
 };
@@ -57,6 +59,8 @@ struct view *view_create(const struct memory *memory, struct view_listener liste
 
 /* Drops the private pages, and the stable ones that have changed. */
 void view_begin_segment(struct view *view);
+/* A write from now on comes too late to mark the reader of its page as an updater. */
+void view_forget_openers(struct view *view);
 /* Closes everything and forgets what was learnt about instructions. */
 void view_reset(struct view *view);
 

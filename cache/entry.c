@@ -9,7 +9,8 @@ size_t entry_packed_size(const struct entry_parts *parts)
 {
     return sizeof(struct entry) + (parts->equal.count + parts->write.count) * sizeof(struct line) +
            parts->page_count * sizeof(struct range) + parts->flow_count * sizeof(struct flow) +
-           parts->step_count * sizeof(struct replay_step);
+           parts->step_count * sizeof(struct replay_step) +
+           parts->guard_count * sizeof(struct guard);
 }
 
 static uint8_t *append(uint8_t *end, const void *items, size_t size)
@@ -19,13 +20,15 @@ static uint8_t *append(uint8_t *end, const void *items, size_t size)
 
 void entry_pack(const struct entry_parts *parts, struct entry *packed)
 {
-    *packed = (struct entry){parts->header,     parts->equal.count, parts->write.count,
-                             parts->page_count, parts->flow_count,  parts->step_count};
+    *packed =
+        (struct entry){parts->header,     parts->equal.count, parts->write.count, parts->page_count,
+                       parts->flow_count, parts->step_count,  parts->guard_count};
     uint8_t *end = (uint8_t *)(packed + 1);
     end = append(end, parts->steps, parts->step_count * sizeof(struct replay_step));
     end = append(end, parts->equal.lines, parts->equal.count * sizeof(struct line));
     end = append(end, parts->write.lines, parts->write.count * sizeof(struct line));
     end = append(end, parts->pages, parts->page_count * sizeof(struct range));
+    end = append(end, parts->guards, parts->guard_count * sizeof(struct guard));
     append(end, parts->flows, parts->flow_count * sizeof(struct flow));
 }
 
@@ -35,13 +38,16 @@ struct entry_parts entry_parts(const struct entry *entry)
     const struct line *equal = (const struct line *)(steps + entry->step_count);
     const struct line *write = equal + entry->equal_count;
     const struct range *pages = (const struct range *)(write + entry->write_count);
+    const struct guard *guards = (const struct guard *)(pages + entry->page_count);
     return (struct entry_parts){
         .header = entry->header,
         .equal = {equal, entry->equal_count},
         .write = {write, entry->write_count},
         .pages = pages,
         .page_count = entry->page_count,
-        .flows = (const struct flow *)(pages + entry->page_count),
+        .guards = guards,
+        .guard_count = entry->guard_count,
+        .flows = (const struct flow *)(guards + entry->guard_count),
         .flow_count = entry->flow_count,
         .steps = steps,
         .step_count = entry->step_count,
@@ -102,6 +108,13 @@ static enum verdict check_equal(struct sparse equal, const struct state *state, 
     return VERDICT_VALID;
 }
 
+static bool guard_holds(const struct guard *guard, const struct state *state)
+{
+    uint64_t value = state_value(state, guard->address, (unsigned)guard->width);
+    return guard->low <= value && value <= guard->high &&
+           state_bytes(state, guard->address, guard->width, PAGE_READ);
+}
+
 static bool pages_unchanged(const struct entry_parts *parts, const struct memory *memory,
                             guest_addr *where)
 {
@@ -142,6 +155,11 @@ enum verdict entry_check(const struct entry *entry, const struct state *state, u
     enum verdict verdict = check_equal(parts.equal, state, where);
     if (verdict != VERDICT_VALID)
         return verdict;
+    for (size_t i = 0; i < parts.guard_count; i++) {
+        *where = parts.guards[i].address;
+        if (!guard_holds(&parts.guards[i], state))
+            return VERDICT_VALUE_DIFFERS;
+    }
     if (!pages_unchanged(&parts, state->memory, where))
         return VERDICT_PAGE_CHANGED;
     return effects_allowed(&parts, state, where) ? VERDICT_VALID : VERDICT_NO_ACCESS;
@@ -150,8 +168,12 @@ enum verdict entry_check(const struct entry *entry, const struct state *state, u
 size_t entry_differing_cells(const struct entry *entry, const struct state *state,
                              guest_addr *cells, size_t limit)
 {
-    struct sparse equal = entry_parts(entry).equal;
+    struct entry_parts parts = entry_parts(entry);
+    struct sparse equal = parts.equal;
     size_t count = 0;
+    for (size_t i = 0; i < parts.guard_count && count < limit; i++)
+        if (!guard_holds(&parts.guards[i], state))
+            cells[count++] = parts.guards[i].address;
     for (size_t i = equal.count; i-- > 0 && count < limit;) {
         const struct line *line = &equal.lines[i];
         const uint8_t *live = live_line(state, line->address);
@@ -165,6 +187,9 @@ size_t entry_differing_cells(const struct entry *entry, const struct state *stat
 
 uint64_t flow_result(const struct flow *flow, uint64_t source_value)
 {
+    if (flow->kind >= FLOW_MIN)
+        return extreme_of(flow->kind - FLOW_MIN + OPERATION_MIN, flow->width, source_value,
+                          flow->operand);
     uint64_t result = flow->kind == FLOW_ADD   ? source_value + flow->operand
                       : flow->kind == FLOW_XOR ? source_value ^ flow->operand
                                                : source_value;

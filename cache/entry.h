@@ -11,7 +11,17 @@
 #include "state/sparse.h"
 #include "state/state.h"
 
-enum flow_kind { FLOW_COPY, FLOW_ADD, FLOW_XOR, FLOW_REPLAY };
+/* From FLOW_MIN on, they are in the order of `enum operation`. */
+enum flow_kind {
+    FLOW_COPY,
+    FLOW_ADD,
+    FLOW_XOR,
+    FLOW_REPLAY,
+    FLOW_MIN,
+    FLOW_MAX,
+    FLOW_MIN_UNSIGNED,
+    FLOW_MAX_UNSIGNED
+};
 
 /* The effect "target gets what source held at the start, folded with operand". For a replay,
  * target gets the result of the step whose handle is the operand. */
@@ -21,6 +31,14 @@ struct flow {
     uint64_t operand;
     uint32_t kind;  /* enum flow_kind */
     uint32_t width; /* 4 or 8 bytes */
+};
+
+/* The condition "this value, which is only ever compared, lies in [low, high]". */
+struct guard {
+    guest_addr address;
+    uint64_t low;
+    uint64_t high;
+    uint64_t width; /* 4 or 8 bytes */
 };
 
 struct entry_header {
@@ -39,6 +57,8 @@ struct entry_parts {
     struct sparse equal;       /* these bytes have these values, and are writable */
     const struct range *pages; /* these have not changed; sorted */
     size_t page_count;
+    const struct guard *guards;
+    size_t guard_count;
     struct sparse write;
     const struct flow *flows; /* their targets overlap neither `write` nor each other */
     size_t flow_count;
@@ -54,6 +74,7 @@ struct entry {
     uint64_t page_count;
     uint64_t flow_count;
     uint64_t step_count;
+    uint64_t guard_count;
 };
 
 size_t entry_packed_size(const struct entry_parts *parts);
@@ -80,7 +101,7 @@ enum verdict {
  */
 enum verdict entry_check(const struct entry *entry, const struct state *state, uint64_t horizon,
                          guest_addr *where);
-/* Lists up to `limit` aligned 4-byte cells in which an `equal` condition fails. */
+/* Lists up to `limit` aligned 4-byte cells in which an `equal` condition or a guard fails. */
 size_t entry_differing_cells(const struct entry *entry, const struct state *state,
                              guest_addr *cells, size_t limit);
 /* The entry must be valid for `state`. False, with nothing changed, if its replay is refused.

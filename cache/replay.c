@@ -30,8 +30,10 @@ static uint64_t integer_result(const struct replay_step *step, uint64_t left, ui
         return (uint64_t)(sign_extend(left, bits) >> count);
     case OPERATION_ROTATE_LEFT:
         return value << count | value >> (-count & (bits - 1));
-    default:
+    case OPERATION_ROTATE_RIGHT:
         return value >> count | value << (-count & (bits - 1));
+    default:
+        return extreme_of(step->operation, bits / 8, left, right);
     }
 }
 
@@ -127,4 +129,43 @@ bool replay_run(const struct replay_step *steps, size_t count, const struct stat
     unsigned raised = _mm_getcsr() & MXCSR_STICKY;
     _mm_setcsr(host_mxcsr);
     return exact && (raised & ~quiet_exceptions) == 0;
+}
+
+void replay_fold_extreme(struct flow *flow, const struct replay_step *steps)
+{
+    const struct replay_step *step = &steps[flow->operand / sizeof *step];
+    const unsigned operation = step->operation;
+    uint64_t operand = step->other;
+    if (!operation_is_extreme(operation) && operation != OPERATION_LOAD)
+        return;
+    for (; step->operation != OPERATION_LOAD; step = &steps[step->earlier / sizeof *step]) {
+        if (step->operation != operation || (step->form & STEP_BOTH))
+            return;
+        operand = extreme_of(operation, flow->width, operand, step->other);
+    }
+    flow->kind = operation == OPERATION_LOAD ? FLOW_COPY : operation - OPERATION_MIN + FLOW_MIN;
+    flow->source = step->other;
+    flow->operand = operation == OPERATION_LOAD ? 0 : operand;
+}
+
+static bool is_source(const struct entry_parts *parts, guest_addr address)
+{
+    for (size_t i = 0; i < parts->flow_count; i++)
+        if (parts->flows[i].source == address)
+            return true;
+    return false;
+}
+
+bool replay_is_needed(const struct entry_parts *parts)
+{
+    for (size_t i = 0; i < parts->flow_count; i++)
+        if (parts->flows[i].kind == FLOW_REPLAY)
+            return true;
+    for (const struct replay_step *step = parts->steps; step < parts->steps + parts->step_count;
+         step++)
+        if (step->operation >= OPERATION_FLOAT_ADD ||
+            (step->operation == OPERATION_LOAD && !is_register_address(step->other) &&
+             !is_source(parts, step->other)))
+            return true;
+    return false;
 }

@@ -2,13 +2,17 @@
 #ifndef ASCVM_CACHE_REPLAY_H
 #define ASCVM_CACHE_REPLAY_H
 
-#include "state/operation.h"
-#include "state/state.h"
+#include "cache/entry.h"
 
 /* Fills `results`, one for each step, under the state's MXCSR. Refuses a replay that loads from
  * unreadable memory, raises an exception outside `quiet_exceptions`, or meets two different NaNs,
  * of which the engines keep different ones. */
 bool replay_run(const struct replay_step *steps, size_t count, const struct state *state,
                 uint64_t quiet_exceptions, uint64_t *results);
+
+/* Turns a replayed flow into a fold if it only ever takes one kind of integer extreme. */
+void replay_fold_extreme(struct flow *flow, const struct replay_step *steps);
+/* False if no flow uses the steps, and they can neither fault nor raise an exception. */
+bool replay_is_needed(const struct entry_parts *parts);
 
 #endif

@@ -58,7 +58,8 @@ static bool carry_back(struct flow flow, const struct entry_parts *first, GArray
             earlier->kind != FLOW_COPY && flow.kind != FLOW_COPY && earlier->kind != flow.kind;
         if (mixed || earlier->target != flow.source || earlier->width != flow.width)
             return false;
-        flow.operand = flow_result(&flow, earlier->operand);
+        if (earlier->kind != FLOW_COPY)
+            flow.operand = flow_result(&flow, earlier->operand);
         flow.kind = MAX(flow.kind, earlier->kind);
         flow.source = earlier->source;
         break;
@@ -93,6 +94,35 @@ static bool join_flows(const struct entry_parts *first, const struct entry_parts
     return true;
 }
 
+/* Restates a guard of the second entry in terms of the state before `first`. */
+static bool carry_guard_back(struct guard guard, const struct entry_parts *first, GArray *guards)
+{
+    uint64_t value = 0;
+    unsigned known = sparse_get(first->write, guard.address, (unsigned)guard.width, &value);
+    if (known != 0)
+        return known == low_bits(guard.width) && guard.low <= value && value <= guard.high;
+    for (size_t i = 0; i < first->flow_count; i++) {
+        const struct flow *flow = &first->flows[i];
+        if (!ranges_overlap(target_of(flow),
+                            (struct range){guard.address, guard.address + guard.width}))
+            continue;
+        if (flow->kind != FLOW_COPY || flow->target != guard.address || flow->width != guard.width)
+            return false;
+        guard.address = flow->source;
+        break;
+    }
+    for (guint i = 0; i < guards->len; i++) {
+        struct guard *other = &g_array_index(guards, struct guard, i);
+        if (other->address == guard.address && other->width == guard.width) {
+            other->low = MAX(other->low, guard.low);
+            other->high = MIN(other->high, guard.high);
+            return other->low <= other->high;
+        }
+    }
+    g_array_append_val(guards, guard);
+    return true;
+}
+
 struct entry *entry_stitch(const struct entry *first, const struct entry *second)
 {
     struct entry_parts a = entry_parts(first);
@@ -106,6 +136,11 @@ struct entry *entry_stitch(const struct entry *first, const struct entry *second
     if (!sparse_agree(sparse_of(outside_reads), a.equal) || !join_flows(&a, &b, write, flows))
         return NULL;
 
+    g_autoptr(GArray) guards = g_array_new(false, false, sizeof(struct guard));
+    g_array_append_vals(guards, a.guards, (guint)a.guard_count);
+    for (size_t i = 0; i < b.guard_count; i++)
+        if (!carry_guard_back(b.guards[i], &a, guards))
+            return NULL;
     g_autoptr(GArray) equal = sparse_overlay(sparse_of(outside_reads), a.equal);
     g_autoptr(GArray) pages = ranges_create();
     g_array_append_vals(pages, a.pages, (guint)a.page_count);
@@ -122,6 +157,8 @@ struct entry *entry_stitch(const struct entry *first, const struct entry *second
         .write = sparse_of(write),
         .pages = ranges_items(pages),
         .page_count = pages->len,
+        .guards = (const struct guard *)(void *)guards->data,
+        .guard_count = guards->len,
         .flows = (const struct flow *)(void *)flows->data,
         .flow_count = flows->len,
     });

@@ -149,7 +149,7 @@ table_carried() {
     for run in primes:7000000:2500000 integral:100000000:1200000 monte-carlo-lcg:6000000:60000 \
         monte-carlo-xorshift:6000000:60000 monte-carlo-mulmod:6000000:60000 monte-carlo-rand:5000000:50000 \
         histogram:10000000:1200000 shuffled-list:320000:100000 keyed-chain:160000:40000 n-body:2100:350 \
-        n-queens:14:11 ray-tracer:3300:450; do
+        n-queens:14:12 ray-tracer:3300:450; do
         IFS=: read -r name size small_size <<<"$run"
         measure "hardware native" "$programs/$name" "$size"
         rounds=1 measure "unicorn_plain unicorn" "$programs/$name" "$small_size"
@@ -164,7 +164,7 @@ table_carried() {
 
 table_numeric() {
     heading "Numerical kernels, native engine" Program "Native s" Speedup
-    for run in syrk:1450 syr2k:1050 trmm:1000 doitgen:200 correlation:1100 lu:1500 cholesky:2000 \
+    for run in syrk:1450 syr2k:1050 trmm:1100 doitgen:200 correlation:1100 lu:1500 cholesky:2000 \
         jacobi-2d:1700 blur:950 floyd-warshall:1300 matrix-chain:1600 power-method:2100 3mm:780 \
         k-means:50000 neighbours:13000 alignments:240 symm:1400 trisolve:1650 gram-schmidt:1200 \
         kernel-density:15000; do

@@ -2,7 +2,7 @@
 #ifndef ASCVM_STATE_OPERATION_H
 #define ASCVM_STATE_OPERATION_H
 
-#include <stdint.h>
+#include "state/address.h"
 
 enum operation {
     OPERATION_NONE,
@@ -18,6 +18,10 @@ enum operation {
     OPERATION_SHIFT_SIGNED,
     OPERATION_ROTATE_LEFT,
     OPERATION_ROTATE_RIGHT,
+    OPERATION_MIN,
+    OPERATION_MAX,
+    OPERATION_MIN_UNSIGNED,
+    OPERATION_MAX_UNSIGNED,
     OPERATION_FLOAT_ADD,
     OPERATION_FLOAT_SUBTRACT,
     OPERATION_FLOAT_MULTIPLY,
@@ -25,6 +29,21 @@ enum operation {
     OPERATION_FLOAT_MIN,
     OPERATION_FLOAT_MAX,
 };
+
+static inline bool operation_is_extreme(unsigned operation)
+{
+    return operation >= OPERATION_MIN && operation <= OPERATION_MAX_UNSIGNED;
+}
+
+/* The result of such an operation on integers of `width` bytes. */
+static inline uint64_t extreme_of(unsigned operation, unsigned width, uint64_t left, uint64_t right)
+{
+    uint64_t mask = low_bits(UINT64_C(8) * width);
+    uint64_t sign = operation < OPERATION_MIN_UNSIGNED ? BIT(8 * width - 1) : 0;
+    bool less = ((left ^ sign) & mask) < ((right ^ sign) & mask);
+    bool wants_less = operation == OPERATION_MIN || operation == OPERATION_MIN_UNSIGNED;
+    return (less == wants_less ? left : right) & mask;
+}
 
 enum step_form {
     STEP_SCALE = 3,

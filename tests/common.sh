@@ -78,6 +78,7 @@ run_speculating() {
         done
         [[ $expectations != *hits* ]] || expect steady '.speculation.instructions_skipped > .run.instructions / 20'
         [[ $expectations != *hits* ]] || expect garbage '.speculation | .hits > 0 and .misses > 0'
+        [[ -z ${loop:-} ]] || expect steady ".speculation.loops[0] | $loop"
         [[ $expectations != *misses* ]] || expect steady '.speculation.misses > 0'
     done
 }

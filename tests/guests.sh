@@ -8,9 +8,10 @@ directive() {
 }
 
 test_guest() {
-    local source=$root/tests/guest/$1.c status virtual
+    local source=$root/tests/guest/$1.c status virtual loop
     status=$(directive status "$source")
     virtual=$(directive virtual "$source")
+    loop=$(directive loop "$source")
     # shellcheck disable=SC2046
     gcc -O2 $(directive flags "$source") -o guest "$source" -lm || exit 1
     run_plain $((status)) ./guest

@@ -49,7 +49,7 @@ for run in collatz:15000 ising:40 3sum:220 readmap:900 gemm:90 cov:120 2mm:85 ma
 done
 check "kernel map-sha256" test_kernel "" map-sha256 2000 gcc -O2
 check "kernel n-body" test_kernel "" n-body 40 gcc -O2
-check "kernel n-queens" test_kernel "" n-queens 9 gcc -O2
+check "kernel n-queens" test_kernel hits n-queens 11 gcc -O2
 
 for run in mandelbrot:70:gcc:-O0 edit-distance:600:clang:-O3 divisors:10000:clang:-O0 spectrum:200:gcc:-O3 \
     medians:400:clang:-O2; do

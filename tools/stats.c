@@ -75,7 +75,7 @@ static json_t *loop_object(const struct vm *vm, const struct loop *loop)
         json_array_append_new(learners, json_string("slice"));
     for (size_t i = 0; i < summary.culprit_count; i++)
         json_array_append_new(culprits, word_name(vm, summary.culprits[i]));
-    return json_pack("{so so sI sI sI sI sI sI so si si so}", "address", address_of(loop->head),
+    return json_pack("{so so sI sI sI sI sI sI so si si si so}", "address", address_of(loop->head),
                      "symbol", text_of(symbols_describe(vm->task->process->symbols, loop->head)),
                      "period", (json_int_t)loop->period, "bits_changed",
                      (json_int_t)summary.bits_changed, "bits_predicted",
@@ -83,7 +83,7 @@ static json_t *loop_object(const struct vm *vm, const struct loop *loop)
                      (json_int_t)loop->misses, "instructions_skipped",
                      (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
                      (int)summary.words_folded, "words_replayed", (int)summary.words_replayed,
-                     "mispredicted", culprits);
+                     "words_guarded", (int)summary.words_guarded, "mispredicted", culprits);
 }
 
 static gint most_useful_first(gconstpointer a, gconstpointer b)
@@ -148,6 +148,7 @@ static void append_list(GString *line, const char *label, const json_t *strings)
 
 static void summarize_loop(const json_t *loop)
 {
+    static const char *const carried[] = {"words_folded", "words_replayed", "words_guarded", NULL};
     g_autoptr(GString) line = g_string_new(NULL);
     g_string_printf(
         line,
@@ -156,10 +157,10 @@ static void summarize_loop(const json_t *loop)
         integer_at(loop, "hits"), integer_at(loop, "misses"), integer_at(loop, "bits_predicted"),
         integer_at(loop, "bits_changed"));
     append_list(line, " by ", json_object_get(loop, "learners"));
-    if (integer_at(loop, "words_folded") + integer_at(loop, "words_replayed") > 0)
-        g_string_append_printf(line, ", %lld words folded, %lld replayed",
-                               integer_at(loop, "words_folded"),
-                               integer_at(loop, "words_replayed"));
+    for (const char *const *key = carried; *key; key++)
+        if (integer_at(loop, *key) > 0)
+            g_string_append_printf(line, ", %lld %s", integer_at(loop, *key),
+                                   *key + strlen("words_"));
     append_list(line, "; mispredicted: ", json_object_get(loop, "mispredicted"));
     say("%s", line->str);
 }

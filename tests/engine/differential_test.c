@@ -82,6 +82,9 @@ static const struct outcome *check_entries(enum runner runner)
     uint32_t entries = 0;
     uint32_t with_flows = 0;
     uint32_t with_replays = 0;
+    uint32_t with_guards = 0;
+    uint32_t with_extremes = 0;
+    uint32_t with_vector_replays = 0;
     for (uint32_t seed = 0; seed < sequence_count(); seed++) {
         if (!outcomes[seed].has_entry)
             continue;
@@ -89,11 +92,17 @@ static const struct outcome *check_entries(enum runner runner)
         entries++;
         with_flows += outcomes[seed].flow_count > 0;
         with_replays += outcomes[seed].step_count > 4;
+        with_guards += outcomes[seed].guard_count > 0;
+        with_extremes += outcomes[seed].folds_extreme;
+        with_vector_replays += outcomes[seed].replays_vector;
     }
     ck_assert_uint_eq(differences, 0);
     ck_assert_uint_gt(entries, sequence_count() / 2);
     ck_assert_uint_gt(with_flows, sequence_count() / 20);
     ck_assert_uint_gt(with_replays, sequence_count() / 200);
+    ck_assert_uint_gt(with_guards, sequence_count() / 100);
+    ck_assert_uint_gt(with_extremes, 0);
+    ck_assert_uint_gt(with_vector_replays, 0);
     return outcomes;
 }
 

@@ -99,8 +99,32 @@ static uint64_t hash_masks(struct sparse vector)
     return hash;
 }
 
-static void scramble(struct state *state, struct sparse kept, uint32_t seed)
+/* Moves guarded values to the ends of their ranges, where other conditions allow it. */
+static void strain_guards(struct state *state, const struct entry *entry,
+                          const struct sequence *sequence, GRand *random)
 {
+    struct entry_parts parts = entry_parts(entry);
+    for (const struct guard *guard = parts.guards; guard < parts.guards + parts.guard_count;
+         guard++)
+        memcpy(state_writable(state, guard->address, guard->width),
+               is_register_address(guard->address)
+                   ? (const uint8_t *)&sequence->registers + (guard->address - REGISTER_PAGE)
+                   : sequence->data + (guard->address - DATA_ADDRESS),
+               guard->width);
+    for (const struct guard *guard = parts.guards; guard < parts.guards + parts.guard_count;
+         guard++) {
+        uint8_t *bytes = state_writable(state, guard->address, guard->width);
+        uint64_t before = state_value(state, guard->address, (unsigned)guard->width);
+        memcpy(bytes, g_rand_boolean(random) ? &guard->low : &guard->high, guard->width);
+        if (entry_check(entry, state, UNLIMITED, &(guest_addr){0}) != VERDICT_VALID)
+            memcpy(bytes, &before, guard->width);
+    }
+}
+
+static void scramble(struct state *state, const struct entry *entry,
+                     const struct sequence *sequence, uint32_t seed)
+{
+    const struct sparse kept = entry_parts(entry).equal;
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
     struct registers *registers = &state->registers;
     random_fill(random, registers->gpr, sizeof registers->gpr);
@@ -111,6 +135,7 @@ static void scramble(struct state *state, struct sparse kept, uint32_t seed)
     random_fill(random, state_writable(state, DATA_ADDRESS, PAGE_BYTES), PAGE_BYTES);
     for (size_t i = 0; i < kept.count; i++)
         line_apply(&kept.lines[i], state_writable(state, kept.lines[i].address, LINE_BYTES));
+    strain_guards(state, entry, sequence, random);
 }
 
 static void run_tracked(struct engine *worker, struct engine *reference,
@@ -139,14 +164,20 @@ static void run_tracked(struct engine *worker, struct engine *reference,
     outcome->write_set_hash = hash_masks(parts.write);
     outcome->flow_count = parts.flow_count;
     outcome->step_count = parts.step_count;
+    outcome->guard_count = parts.guard_count;
+    for (size_t i = 0; i < parts.flow_count; i++) {
+        outcome->folds_extreme |= parts.flows[i].kind >= FLOW_MIN;
+        outcome->replays_vector |= parts.flows[i].kind == FLOW_REPLAY &&
+                                   parts.flows[i].target == REGISTER_ADDRESS(vector[1][8]);
+    }
 
-    scramble(state, parts.equal, seed);
+    scramble(state, entry, sequence, seed);
     if (entry_check(entry, state, UNLIMITED, &where) != VERDICT_VALID)
         _exit(1);
     outcome->has_entry = entry_apply(entry, state, scratch);
     outcome->ending = ending_of(state, 0, parts.header.instructions);
     state->registers = sequence->registers;
-    scramble(state, parts.equal, seed);
+    scramble(state, entry, sequence, seed);
     outcome->expected = execute(reference);
 }
 

@@ -33,6 +33,9 @@ struct outcome {
     uint64_t write_set_hash;
     uint64_t flow_count;
     uint64_t step_count;
+    uint64_t guard_count;
+    bool folds_extreme;
+    bool replays_vector;
 };
 
 /* One outcome for each seed below `count`, from a process of its own. They are never freed. */

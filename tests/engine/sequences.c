@@ -174,8 +174,8 @@ static void emit_flowing_instruction(struct generator *generator)
                                        0x11,
                                        IMMEDIATE_8 | 0x83,
                                        IMMEDIATE_8 | 0xc1};
-    static const unsigned packed_vector[] = {0x0ffe, 0x0fd4, 0x0ffa, 0x0ffb,
-                                             0x0fef, 0x0f28, 0x0f29, 0x0f58};
+    static const unsigned packed_vector[] = {0x0ffe, 0x0fd4, 0x0ffa, 0x0ffb, 0x0fef, 0x0f28,
+                                             0x0f29, 0x0f58, 0x0f58, 0x0f5c, 0x0f2e};
     static const unsigned vector[] = {0x0f10, 0x0f11, 0x0f58, 0x0f59, 0x0f5c, 0x0f5f};
     struct assembler *out = &generator->assembler;
     struct memory_operand slot =
@@ -187,7 +187,7 @@ static void emit_flowing_instruction(struct generator *generator)
     uint8_t *start = out->at;
 
     if (pick(generator, 3) == 0) {
-        bool packed = pick(generator, 4) == 0;
+        bool packed = pick(generator, 2) == 0;
         opcode = packed ? packed_vector[pick(generator, G_N_ELEMENTS(packed_vector))]
                         : vector[pick(generator, G_N_ELEMENTS(vector))];
         EMIT(out, packed ? 0x66 : pick(generator, 6) ? 0xf2 : 0xf3);
@@ -202,6 +202,39 @@ static void emit_flowing_instruction(struct generator *generator)
         emit_memory(out, opcode, gpr, slot, 7);
     else
         emit_registers(out, opcode, gpr, other, 7);
+    accept(generator, start, false);
+}
+
+/* A comparison, and an instruction that uses it: often a cmov between the same two registers. */
+static void emit_comparison(struct generator *generator)
+{
+    struct assembler *out = &generator->assembler;
+    unsigned gprs[] = {flowing_gprs[pick(generator, sizeof flowing_gprs)],
+                       flowing_gprs[pick(generator, sizeof flowing_gprs)]};
+    struct memory_operand slot = at_register(RBX, (int64_t)pick(generator, SLOTS) * 8);
+    unsigned wide = pick(generator, 4) ? WIDE : 0;
+    unsigned target = pick(generator, 2);
+    uint8_t *start = out->at;
+    switch (pick(generator, 6)) {
+    case 0:
+        emit_memory(out, wide | (pick(generator, 2) ? 0x39 : 0x3b), gprs[0], slot, 0);
+        break;
+    case 1:
+        emit_registers(out, wide | IMMEDIATE_8 | 0x83, FIELD_COMPARE, gprs[0],
+                       (int64_t)pick(generator, 4) - 2);
+        break;
+    case 2:
+        emit_memory(out, (wide ? PREFIX_66 : 0) | 0x0f2f, pick(generator, 3), slot, 0);
+        break;
+    default:
+        emit_registers(out, wide | 0x3b, gprs[0], gprs[1], 0);
+    }
+    accept(generator, start, false);
+    start = out->at;
+    if (pick(generator, 2))
+        emit_registers(out, wide | 0x0f40 | pick(generator, 16), gprs[target], gprs[!target], 0);
+    else
+        emit_memory(out, 0x0f90 | pick(generator, 16), 0, at_register(RBX, 0x80), 0);
     accept(generator, start, false);
 }
 
@@ -254,6 +287,8 @@ static void emit_piece(struct generator *generator, bool flowing)
         retarget_jump(jump, out->at);
     } else if (choice == 4) {
         EMIT(out, 0xe8, 2, 0, 0, 0, 0xeb, 1, 0xc3); /* a call to a lone ret */
+    } else if (flowing && choice > 16) {
+        emit_comparison(generator);
     } else if (flowing && choice > 6) {
         emit_flowing_instruction(generator);
     } else {
@@ -293,7 +328,7 @@ static void fill_values(GRand *random, void *bytes, size_t size)
 static void choose_plan(GRand *random, struct carry_plan *plan)
 {
     const guest_addr words[] = {REGISTER_ADDRESS(gpr[R12]), REGISTER_ADDRESS(gpr[RDX]),
-                                REGISTER_ADDRESS(vector[1]), DATA_ADDRESS + 8, DATA_ADDRESS + 24};
+                                REGISTER_ADDRESS(vector[1]), DATA_ADDRESS + 8, DATA_ADDRESS + 16};
     plan->fold_counters = random_below(random, 3) == 0;
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
         if (random_below(random, 2) == 0)
@@ -302,6 +337,13 @@ static void choose_plan(GRand *random, struct carry_plan *plan)
         word->address = words[i];
         word->deferred = random_below(random, 4) == 0;
         word->halves = random_below(random, 5) == 0 ? 1 : 3;
+        /* The second word of a vector is mostly carried as its first is. */
+        if ((words[i] == REGISTER_ADDRESS(vector[1]) || words[i] == DATA_ADDRESS + 16) &&
+            random_below(random, 2) == 0) {
+            word[1] = (struct carried_word){words[i] + 8, word->halves,
+                                            word->deferred ^ (random_below(random, 8) == 0)};
+            plan->word_count++;
+        }
     }
 }
 

@@ -3,6 +3,7 @@
  * Each program's first comment may carry directives for tests/guests.sh:
  *   flags: ...      more compiler flags
  *   expect: hits    speculation must skip something; `misses` that it also rejects something
+ *   loop: JQ        a condition on the statistics of the most useful loop
  *   status: N       the exit status, if not 0
  *   virtual         its output shows the virtual machine, so a native run is no oracle
  */

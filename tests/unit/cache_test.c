@@ -162,22 +162,31 @@ static struct entry *random_entry(GRand *random)
     g_autoptr(GArray) equal = sparse_create();
     g_autoptr(GArray) write = sparse_create();
     struct flow flows[CELLS];
+    struct guard guards[CELLS];
+    size_t guard_count = 0;
     size_t flow_count = 0;
     for (guest_addr cell = INPUT; cell < INPUT + CELLS * sizeof(uint32_t);
          cell += sizeof(uint32_t)) {
-        unsigned effect = random_below(random, 6);
+        static const uint32_t kinds[] = {FLOW_COPY, FLOW_ADD, FLOW_XOR, FLOW_MAX};
+        unsigned effect = random_below(random, 8);
+        if (random_below(random, 8) == 0)
+            guards[guard_count++] =
+                (struct guard){cell, random_below(random, 2), 1 + random_below(random, 2), 4};
         if (random_below(random, 4) == 0)
             sparse_set(equal, cell, 4, random_below(random, 2));
-        if (effect <= FLOW_XOR)
+        if (effect < G_N_ELEMENTS(kinds))
             flows[flow_count++] =
                 (struct flow){INPUT + sizeof(uint32_t) * random_below(random, CELLS), cell,
-                              effect == FLOW_COPY ? 0 : random_below(random, 4), effect, 4};
-        else if (effect == 3)
+                              effect == FLOW_COPY ? 0 : random_below(random, 4), kinds[effect], 4};
+        else if (effect == 4)
             sparse_set(write, cell, 1 + 3 * random_below(random, 2), random_below(random, 2));
     }
-    return make_entry(
-        equal, write,
-        (struct entry_parts){.header.instructions = 1, .flows = flows, .flow_count = flow_count});
+    return make_entry(equal, write,
+                      (struct entry_parts){.header.instructions = 1,
+                                           .guards = guards,
+                                           .guard_count = guard_count,
+                                           .flows = flows,
+                                           .flow_count = flow_count});
 }
 
 START_TEST(a_stitched_entry_equals_its_parts)
@@ -186,7 +195,7 @@ START_TEST(a_stitched_entry_equals_its_parts)
     struct state state = new_state();
     uint32_t *cells = (uint32_t *)state_writable(&state, INPUT, CELLS * sizeof *cells);
     int compared = 0;
-    for (int round = 0; round < 20000; round++) {
+    for (int round = 0; round < 40000; round++) {
         struct entry *first = random_entry(random);
         struct entry *second = random_entry(random);
         struct entry *joined = entry_stitch(first, second);

@@ -40,14 +40,13 @@ static uint32_t escapes(const uint8_t *bytes, size_t size, enum relation *relati
 {
     struct flow_state state = {
         .gpr[RBX] = {make_tag(RELATION_EXACT, 0), make_tag(RELATION_EXACT, 1)}};
-    struct tags memory = {NO_TAG, NO_TAG};
+    struct memory_tags memory = NO_MEMORY_TAGS;
     uint32_t escaped = 0;
     for (size_t at = 0; at < size;) {
         struct instruction instruction = decoded(bytes + at, size - at);
         struct flow_effect effect =
-            flow_step(&state, &instruction,
-                      flow_can_load(&instruction) ? memory : (struct tags){NO_TAG, NO_TAG});
-        memory = tags_present(effect.stored) ? effect.stored : memory;
+            flow_step(&state, &instruction, flow_can_load(&instruction) ? memory : NO_MEMORY_TAGS);
+        memory = any_tags(effect.stored) ? effect.stored : memory;
         escaped |= effect.escaped;
         at += instruction.length;
     }

@@ -27,6 +27,7 @@ enum opcode {
     OP_LOAD32 = 0x8b,
     OP_STORE = WIDE | OP_STORE32,
     OP_LOAD = WIDE | OP_LOAD32,
+    OP_COMPARE = WIDE | 0x3b,
     OP_LEA = WIDE | 0x8d,
     OP_LOAD_BYTE = 0x0fb6,
     OP_LOAD_WORD = 0x0fb7,
@@ -39,7 +40,14 @@ enum opcode {
 };
 
 enum { FIELD_SUBTRACT = 5, FIELD_COMPARE = 7, FIELD_JUMP = 4 };
-enum condition { IF_EQUAL = 4, IF_DIFFERENT = 5, IF_LESS = 12, ALWAYS = 16 };
+enum condition {
+    IF_BELOW = 2,
+    IF_NOT_BELOW = 3,
+    IF_EQUAL = 4,
+    IF_DIFFERENT = 5,
+    IF_LESS = 12,
+    ALWAYS = 16
+};
 
 static inline struct memory_operand at_register(unsigned base, int64_t displacement)
 {

@@ -97,6 +97,7 @@ static struct block *decode_block(struct code *code, guest_addr start)
     } while (count < MAX_BLOCK_INSTRUCTIONS && !is_last(&instructions[count - 1]) &&
              !g_hash_table_contains(code->boundaries, GSIZE_TO_POINTER(end)));
 
+    instructions_find_extremes(instructions, count);
     struct block *block = g_malloc(sizeof *block + count * sizeof *instructions);
     block->range = (struct range){start, end};
     block->count = count;

@@ -3,7 +3,7 @@
 static const struct tags untagged = {NO_TAG, NO_TAG};
 
 /* The lanes of a register that make up its two cells. */
-enum { GPR_LOW = 0x7, GPR_HIGH = 0x8, VECTOR_LOW = 0x1, VECTOR_HIGH = 0x2 };
+enum { GPR_LOW = 0x7, GPR_HIGH = 0x8, VECTOR_LOW = 0x1, VECTOR_HIGH = 0x2, VECTOR_UPPER = 0x4 };
 
 static bool is_wide(uint8_t tag)
 {
@@ -28,6 +28,11 @@ static uint32_t sources_of(struct tags tags)
     return tag_sources(tags.low) | tag_sources(tags.high);
 }
 
+uint32_t memory_tags_sources(struct memory_tags tags)
+{
+    return sources_of(tags.words[0]) | sources_of(tags.words[1]);
+}
+
 static bool are_halves(struct tags tags)
 {
     return tags.low != NO_TAG && tag_source(tags.low) % 2 == 0 && tags.high == tags.low + 1;
@@ -38,29 +43,42 @@ bool tags_are_pair(struct tags tags)
     return are_halves(tags) && is_wide(tags.low);
 }
 
-static struct tags *register_tags(struct flow_state *state, struct operand operand)
+/* One instruction on its way through the flow. */
+struct step {
+    struct flow_state *state;
+    const struct instruction *instruction;
+    struct memory_tags loaded;
+    struct memory_tags result;
+    struct flow_effect effect;
+};
+
+static struct tags *register_tags(struct flow_state *state, struct operand operand, unsigned word)
 {
     return operand.kind == OPERAND_GPR      ? &state->gpr[operand.number]
-           : operand.kind == OPERAND_VECTOR ? &state->vector[operand.number]
+           : operand.kind == OPERAND_VECTOR ? &state->vector[word][operand.number]
                                             : NULL;
+}
+
+static unsigned words_passed(const struct instruction *instruction)
+{
+    return instruction->packed || instruction->width > 8 ? TAGGED_WORDS : 1;
 }
 
 /* An operand's tags at the instruction's width. Half of a wide value escapes, except that the low
  * half of a sum is a sum. */
-static struct tags input_tags(struct flow_state *state, const struct instruction *instruction,
-                              struct operand operand, struct tags loaded, uint32_t *escaped)
+static struct tags input_tags(struct step *step, struct operand operand, unsigned word)
 {
-    const struct tags *in_register = register_tags(state, operand);
+    const struct tags *in_register = register_tags(step->state, operand, word);
     struct tags tags = in_register                      ? *in_register
-                       : operand.kind == OPERAND_MEMORY ? loaded
+                       : operand.kind == OPERAND_MEMORY ? step->loaded.words[word]
                                                         : untagged;
-    if (instruction->width < 8) {
+    if (step->instruction->width < 8) {
         tags.high = NO_TAG;
         if (is_wide(tags.low) && !is_deferred(tags.low) && tag_source(tags.low) % 2 == 0)
             tags.low = make_tag(RELATION_SUM32, tag_source(tags.low));
     }
     if ((is_wide(tags.low) || is_wide(tags.high)) && !tags_are_pair(tags)) {
-        *escaped |= sources_of(tags);
+        step->effect.escaped |= sources_of(tags);
         return untagged;
     }
     return tags;
@@ -139,7 +157,11 @@ static bool defer(const struct instruction *instruction, struct tags left, struc
     int64_t displacement = instruction->kind == KIND_LEA ? instruction->memory.displacement : 0;
     if ((tags_present(left) && !holds_handle(left, instruction->width)) ||
         (tags_present(right) && !holds_handle(right, instruction->width)) ||
-        instruction->uses_carry || instruction->packed || displacement != (int16_t)displacement)
+        instruction->uses_carry || displacement != (int16_t)displacement)
+        return false;
+    /* The whole instruction is replaced, so it may do nothing but what is logged. */
+    if (instruction->packed && (instruction->operation < OPERATION_FLOAT_ADD ||
+                                (instruction->use.read.vector & UINT64_C(0x8888888888888888))))
         return false;
     /* A VEX scalar takes the rest of its result from the left operand. */
     if (instruction->vex && instruction->vectors && instruction->width == 4 &&
@@ -159,6 +181,22 @@ static bool choose(const struct instruction *instruction, struct tags left, stru
     return same_tags(left, right) ||
            (as_sum(left, instruction->width, result) && as_sum(right, instruction->width, &other) &&
             same_tags(*result, other));
+}
+
+static bool compare(struct step *step, struct tags left, struct tags right)
+{
+    const struct instruction *instruction = step->instruction;
+    struct tags tags = tags_present(left) ? left : right;
+    step->result = (struct memory_tags){.words = {left, right}};
+    if (instruction->finds_extreme)
+        return true;
+    if ((tags_present(left) && tags_present(right)) || tags.low == NO_TAG ||
+        tag_relation(tags.low) != RELATION_EXACT || (instruction->width == 8 && !are_halves(tags)))
+        return false;
+    step->effect.guarded = true;
+    step->effect.source = (uint8_t)tag_source(tags.low);
+    step->effect.form = tags_present(left) ? 0 : STEP_SWAPPED;
+    return true;
 }
 
 /* Escapes the cells with a lane in `used`, and clears those with a lane in `used` or `written`. */
@@ -192,7 +230,9 @@ static void exempt(struct lanes *lanes, const struct instruction *instruction,
     if (operand.kind == OPERAND_GPR)
         lanes->gpr &= ~((uint64_t)(GPR_LOW | GPR_HIGH) << 4 * operand.number);
     if (operand.kind == OPERAND_VECTOR)
-        lanes->vector &= ~((uint64_t)(VECTOR_LOW | (wide ? VECTOR_HIGH : 0)) << 4 * operand.number);
+        lanes->vector &= ~((uint64_t)(VECTOR_LOW | (wide ? VECTOR_HIGH : 0) |
+                                      (words_passed(instruction) > 1 ? VECTOR_UPPER : 0))
+                           << 4 * operand.number);
 }
 
 /* Registers that form an address are examined, even if they are operands too. */
@@ -211,73 +251,111 @@ static uint32_t use_address(struct flow_state *state, const struct instruction *
 }
 
 /* False if the instruction examines its inputs after all. */
-static bool pass(struct flow_state *state, const struct instruction *instruction,
-                 struct tags loaded, struct tags *result, struct flow_effect *effect)
+static bool pass_word(struct step *step, unsigned word)
 {
-    effect->escaped |= use_address(state, instruction);
-    struct tags left = input_tags(state, instruction, instruction->left, loaded, &effect->escaped);
-    struct tags right =
-        input_tags(state, instruction, instruction->right, loaded, &effect->escaped);
+    const struct instruction *instruction = step->instruction;
+    struct tags left = input_tags(step, instruction->left, word);
+    struct tags right = input_tags(step, instruction->right, word);
+    struct tags *result = &step->result.words[word];
     *result = right;
     if (instruction->passage == PASSAGE_MOVE || (!tags_present(left) && !tags_present(right)))
         return true;
+    if (instruction->passage == PASSAGE_COMPARE)
+        return compare(step, left, right);
     if (instruction->passage == PASSAGE_SELECT)
         return choose(instruction, left, right, result);
     return is_deferred(left.low) || is_deferred(right.low)
-               ? defer(instruction, left, right, result, effect)
+               ? defer(instruction, left, right, result, &step->effect)
                : fold(instruction, left, right, result);
 }
 
-static void step_flags(struct flow_state *state, const struct lane_use *use, uint32_t sources,
-                       struct flow_effect *effect)
+static bool pass(struct step *step)
 {
-    if (use->read.other & state->tagged_flags) {
-        effect->escaped |= state->flag_sources;
+    struct flow_effect *effect = &step->effect;
+    effect->escaped |= use_address(step->state, step->instruction);
+    if (!pass_word(step, 0))
+        return false;
+    if (words_passed(step->instruction) == 1)
+        return true;
+    /* Both words are logged, in the same form, or neither is. */
+    const struct flow_effect first = *effect;
+    effect->deferred = false;
+    return pass_word(step, 1) && effect->deferred == first.deferred && effect->form == first.form;
+}
+
+/* A guard fixes the order of two integers: CF, ZF, and whether SF equals OF. */
+static bool reads_only_order(const struct flow_state *state, const struct lane_use *use)
+{
+    return state->order_is_guarded &&
+           (use->read.other & LANE_FLAGS & ~BIT(FLAG_ZF)) == (BIT(FLAG_SF) | BIT(FLAG_OF));
+}
+
+static void step_flags(struct step *step, bool passed)
+{
+    struct flow_state *state = step->state;
+    const struct instruction *instruction = step->instruction;
+    const struct lane_use *use = &instruction->use;
+    bool excused = (passed && instruction->finds_extreme) || reads_only_order(state, use);
+    if ((use->read.other & state->tagged_flags) && !excused) {
+        step->effect.escaped |= state->flag_sources;
         state->tagged_flags = 0;
     }
-    state->tagged_flags &= ~(uint32_t)use->written.other;
+    state->tagged_flags &= (uint16_t)~use->written.other;
     if (state->tagged_flags == 0)
         state->flag_sources = 0;
-    uint32_t changed = (use->written.other | use->maybe_written.other) & LANE_FLAGS;
+
+    uint32_t sources = memory_tags_sources(step->result);
+    uint64_t changed = (use->written.other | use->maybe_written.other) & LANE_FLAGS;
+    if (changed != 0)
+        state->order_is_guarded = step->effect.guarded;
+    if (step->effect.guarded)
+        changed &= instruction->vectors != 0 ? 0 : ~(BIT(FLAG_CF) | BIT(FLAG_ZF));
     if (sources != 0 && changed != 0) {
-        state->tagged_flags |= changed;
+        state->tagged_flags |= (uint16_t)changed;
         state->flag_sources |= sources;
     }
 }
 
+static void deliver(struct step *step)
+{
+    const struct instruction *instruction = step->instruction;
+    for (unsigned word = 0; word < words_passed(instruction); word++) {
+        struct tags *target = register_tags(step->state, instruction->target, word);
+        if (!target)
+            step->effect.stored.words[word] = step->result.words[word];
+        else if (instruction->width < 8 && instruction->target.kind == OPERAND_VECTOR)
+            target->low = step->result.words[word].low;
+        else
+            *target = step->result.words[word];
+    }
+}
+
 struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
-                             struct tags loaded)
+                             struct memory_tags loaded)
 {
     const struct lane_use *use = &instruction->use;
-    struct flow_effect effect = {0};
-    struct tags result = untagged;
+    struct step step = {.state = state, .instruction = instruction, .loaded = loaded};
     struct lanes used = {use->read.gpr | use->maybe_written.gpr,
                          use->read.vector | use->maybe_written.vector, 0};
 
-    bool passed =
-        instruction->passage != PASSAGE_NONE && pass(state, instruction, loaded, &result, &effect);
+    bool passed = instruction->passage != PASSAGE_NONE && pass(&step);
     if (passed) {
         exempt(&used, instruction, instruction->left);
         exempt(&used, instruction, instruction->right);
     } else {
-        effect.escaped |= sources_of(loaded);
-        result = untagged;
+        step.effect =
+            (struct flow_effect){.escaped = step.effect.escaped | memory_tags_sources(loaded)};
+        step.result = NO_MEMORY_TAGS;
     }
-    effect.escaped |= use_registers(state->gpr, GPR_LOW, GPR_HIGH, used.gpr, use->written.gpr);
-    effect.escaped |=
-        use_registers(state->vector, VECTOR_LOW, VECTOR_HIGH, used.vector, use->written.vector);
-    step_flags(state, use, sources_of(result), &effect);
-
-    struct tags *target = register_tags(state, instruction->target);
-    if (!passed)
-        return effect;
-    if (!target)
-        effect.stored = result;
-    else if (instruction->width < 8 && instruction->target.kind == OPERAND_VECTOR)
-        target->low = result.low;
-    else
-        *target = result;
-    return effect;
+    step.effect.escaped |=
+        use_registers(state->gpr, GPR_LOW, GPR_HIGH, used.gpr, use->written.gpr) |
+        use_registers(state->vector[0], VECTOR_LOW, VECTOR_HIGH, used.vector, use->written.vector) |
+        use_registers(state->vector[1], VECTOR_UPPER, VECTOR_UPPER, used.vector,
+                      use->written.vector);
+    step_flags(&step, passed);
+    if (passed && instruction->passage != PASSAGE_COMPARE)
+        deliver(&step);
+    return step.effect;
 }
 
 void flow_lose_flags(struct flow_state *state, const struct instruction *instruction)
@@ -285,6 +363,7 @@ void flow_lose_flags(struct flow_state *state, const struct instruction *instruc
     if (instruction_ends_block(instruction) && !instruction_is_direct_branch(instruction)) {
         state->tagged_flags = LANE_FLAGS;
         state->flag_sources |= LOST_FLAGS;
+        state->order_is_guarded = false;
     }
 }
 

@@ -5,6 +5,9 @@
  * a tagged cell in any other way makes its source *escape*, and the source is then an ordinary
  * read. Sources 2n and 2n+1 are the halves of one word.
  *
+ * A source that is only compared gets a guard: the range of values for which every comparison comes
+ * out the same.
+ *
  * A *deferred* cell holds no value at all, but the handle of a logged operation, so its escape
  * ruins the segment.
  */
@@ -43,7 +46,7 @@ static inline unsigned tag_source(uint8_t tag)
 /* The sources that `tag` depends on, as a mask. */
 uint32_t tag_sources(uint8_t tag);
 
-/* The tags of the low 8 bytes of a register or a memory operand. */
+/* The tags of an 8-byte word. */
 struct tags {
     uint8_t low;
     uint8_t high;
@@ -54,27 +57,50 @@ static inline bool tags_present(struct tags tags)
     return (tags.low | tags.high) != NO_TAG;
 }
 
+/* Those of a memory operand's first 16 bytes. No instruction passes on tags from beyond. */
+enum { TAGGED_WORDS = 2, TAGGED_CELLS = 2 * TAGGED_WORDS };
+
+struct memory_tags {
+    union {
+        struct tags words[TAGGED_WORDS];
+        uint8_t cells[TAGGED_CELLS];
+    };
+};
+
+#define NO_MEMORY_TAGS ((struct memory_tags){.cells = {NO_TAG}})
+
+static inline bool any_tags(struct memory_tags tags)
+{
+    return tags_present(tags.words[0]) || tags_present(tags.words[1]);
+}
+
+/* The sources of them all. */
+uint32_t memory_tags_sources(struct memory_tags tags);
+
 /* True for the two halves of one 64-bit sum or deferred value. */
 bool tags_are_pair(struct tags tags);
 
 /* The tags of all registers. Without padding, so that it can be hashed. */
 struct flow_state {
     struct tags gpr[GPR_COUNT];
-    struct tags vector[VECTOR_COUNT];
+    struct tags vector[TAGGED_WORDS][VECTOR_COUNT];
     uint32_t flag_sources;
-    uint32_t tagged_flags;
+    uint16_t tagged_flags;
+    uint16_t order_is_guarded; /* the flags are a guarded comparison's */
 };
 
 struct flow_effect {
-    uint32_t escaped;   /* sources */
-    struct tags stored; /* for the memory that the instruction writes */
-    bool deferred;      /* the instruction must be logged, not run */
-    uint8_t form;       /* if so, its `enum step_form` */
+    uint32_t escaped;          /* sources */
+    struct memory_tags stored; /* for the memory that the instruction writes */
+    bool deferred;             /* the instruction must be logged, not run */
+    bool guarded;              /* it compares `source` with a known value, which must be noted */
+    uint8_t source;
+    uint8_t form; /* in either case, an `enum step_form` */
 };
 
 /* Advances `state` over an instruction whose memory operand has the tags `loaded`. */
 struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
-                             struct tags loaded);
+                             struct memory_tags loaded);
 
 /* A source of no value, which stands for flags that were overwritten in the hope that they are
  * dead. */

@@ -43,12 +43,19 @@ struct memory_operand {
     bool short_address; /* 32 bits */
 };
 
+static inline bool same_operand(struct memory_operand a, struct memory_operand b)
+{
+    return a.base == b.base && a.index == b.index && a.scale == b.scale && a.segment == b.segment &&
+           a.displacement == b.displacement && a.short_address == b.short_address;
+}
+
 /* How a value can pass through an instruction without being examined. */
 enum passage {
     PASSAGE_NONE,
     PASSAGE_MOVE,    /* target = right */
     PASSAGE_SELECT,  /* target = left or right */
     PASSAGE_COMPUTE, /* target = left `operation` right */
+    PASSAGE_COMPARE, /* the flags say how left and right are ordered */
 };
 
 struct instruction {
@@ -82,9 +89,10 @@ struct instruction {
     bool idle_prefix : 1; /* it has one that means nothing here */
     bool repeated : 1;
     bool repeat_while_different : 1;
-    bool uses_carry : 1;   /* adc, sbb: `operation` holds only up to an added flag */
-    bool packed : 1;       /* integer vector arithmetic; `width` covers its low 8 bytes */
-    bool halves_apart : 1; /* and treats them as two 4-byte values */
+    bool uses_carry : 1;    /* adc, sbb: `operation` holds only up to an added flag */
+    bool packed : 1;        /* vector arithmetic, word by word; `width` covers one word */
+    bool halves_apart : 1;  /* and treats them as two 4-byte values */
+    bool finds_extreme : 1; /* the cmp or the cmov of a pair that takes a minimum or maximum */
     bool needs_alignment : 1;
     bool unsupported : 1; /* a fault of ascvm's making: some real processor would run it */
     uint8_t extension;    /* ZydisISAExt */
@@ -95,6 +103,9 @@ struct instruction {
 /* `available` is how many bytes could be fetched. Whatever cannot run becomes KIND_FAULT. */
 void instruction_decode(struct instruction *instruction, guest_addr address, const uint8_t *bytes,
                         size_t available);
+
+/* Finds the minima and maxima in instructions that always run in this order. */
+void instructions_find_extremes(struct instruction *instructions, uint32_t count);
 
 static inline guest_addr instruction_end(const struct instruction *instruction)
 {
@@ -112,7 +123,7 @@ static inline bool instruction_is_direct_branch(const struct instruction *instru
            instruction->right.kind == OPERAND_IMMEDIATE;
 }
 
-/* The condition code of a KIND_BRANCH. Its lowest bit negates it. */
+/* The condition code of a KIND_BRANCH or a cmov. Its lowest bit negates it. */
 static inline unsigned instruction_condition(const struct instruction *instruction)
 {
     const uint8_t *opcode = instruction->bytes + instruction->prefix_count;

@@ -24,6 +24,12 @@ static void set_binary(struct instruction *instruction, enum passage passage,
     }
 }
 
+static void set_compare(struct instruction *instruction, unsigned width)
+{
+    set_binary(instruction, PASSAGE_COMPARE, OPERATION_NONE);
+    instruction->width = (uint8_t)width;
+}
+
 static void set_unary(struct instruction *instruction, enum operation operation, int64_t constant)
 {
     instruction->left = immediate_operand;
@@ -90,6 +96,8 @@ static void decode_integer(struct instruction *instruction, const struct decodin
         set_move(instruction, instruction->width);
     else if (instruction->mnemonic == M(INC) || instruction->mnemonic == M(DEC))
         set_unary(instruction, OPERATION_ADD, instruction->mnemonic == M(INC) ? 1 : -1);
+    else if (instruction->mnemonic == M(CMP))
+        set_compare(instruction, instruction->width);
     else if (instruction->mnemonic == M(NOT))
         set_unary(instruction, OPERATION_XOR, -1);
     else if (decoding->info.meta.category == ZYDIS_CATEGORY_CMOV)
@@ -167,6 +175,30 @@ static void decode_vector(struct instruction *instruction, const struct decoding
     case M(VPXOR):
         set_packed(instruction, OPERATION_XOR, false);
         break;
+    case M(ADDPD):
+    case M(VADDPD):
+        set_packed(instruction, OPERATION_FLOAT_ADD, false);
+        break;
+    case M(SUBPD):
+    case M(VSUBPD):
+        set_packed(instruction, OPERATION_FLOAT_SUBTRACT, false);
+        break;
+    case M(MULPD):
+    case M(VMULPD):
+        set_packed(instruction, OPERATION_FLOAT_MULTIPLY, false);
+        break;
+    case M(COMISS):
+    case M(VCOMISS):
+    case M(UCOMISS):
+    case M(VUCOMISS):
+        set_compare(instruction, 4);
+        break;
+    case M(COMISD):
+    case M(VCOMISD):
+    case M(UCOMISD):
+    case M(VUCOMISD):
+        set_compare(instruction, 8);
+        break;
     case M(VMOVSD):
         if (merging)
             instruction->left = instruction->right;
@@ -214,5 +246,56 @@ void decode_passage(struct instruction *instruction, const struct decoding *deco
         decode_vector(instruction, decoding);
     } else if (instruction->kind == KIND_PLAIN && whole) {
         decode_integer(instruction, decoding);
+    }
+}
+
+static bool is_same(const struct instruction *one, struct operand of_one,
+                    const struct instruction *other, struct operand of_other)
+{
+    return of_one.kind == of_other.kind &&
+           (of_one.kind == OPERAND_MEMORY
+                ? same_operand(one->memory, other->memory)
+                : of_one.kind == OPERAND_GPR && of_one.number == of_other.number);
+}
+
+static void join_extreme(struct instruction *compare, struct instruction *select)
+{
+    /* By pairs of condition codes: what the cmov takes if its target is the left operand. */
+    static const uint8_t operations[8] = {[1] = OPERATION_MAX_UNSIGNED,
+                                          [3] = OPERATION_MAX_UNSIGNED,
+                                          [6] = OPERATION_MAX,
+                                          [7] = OPERATION_MAX};
+    unsigned condition = instruction_condition(select);
+    bool straight = is_same(compare, compare->left, select, select->left) &&
+                    is_same(compare, compare->right, select, select->right);
+    bool crossed = is_same(compare, compare->left, select, select->right) &&
+                   is_same(compare, compare->right, select, select->left);
+    if (straight == crossed || compare->width != select->width ||
+        operations[condition / 2] == OPERATION_NONE)
+        return;
+    bool is_minimum = crossed != (condition % 2 == 1);
+    select->passage = PASSAGE_COMPUTE;
+    select->operation = (uint8_t)(operations[condition / 2] - is_minimum);
+    compare->finds_extreme = select->finds_extreme = true;
+}
+
+static bool leaves_alone(const struct instruction *instruction, const struct instruction *compare)
+{
+    const struct lane_use *use = &instruction->use;
+    return instruction->kind <= KIND_LEA && !instruction->writes_memory &&
+           !((use->written.other | use->maybe_written.other) & LANE_FLAGS) &&
+           !(lanes_registers(use->written.gpr | use->maybe_written.gpr) & compare->gprs);
+}
+
+void instructions_find_extremes(struct instruction *instructions, uint32_t count)
+{
+    struct instruction *compare = NULL;
+    for (struct instruction *at = instructions; at < instructions + count; at++) {
+        if (compare && at->passage == PASSAGE_SELECT)
+            join_extreme(compare, at);
+        if (at->mnemonic == M(CMP) && at->passage == PASSAGE_COMPARE)
+            compare = at;
+        else if (compare && !leaves_alone(at, compare))
+            compare = NULL;
     }
 }

@@ -43,6 +43,8 @@ struct engine {
     uint64_t epoch;  /* of the change log, as far as it has been acted on */
     int64_t warm_up; /* instructions left to the stepper before the backend first runs */
     guest_addr watch;
+    guest_addr floor;
+    guest_addr floor_exit;
     GHashTable *probes;
     void (*found_branch)(void *context, const struct instruction *branch);
     void *found_branch_context;
@@ -72,6 +74,25 @@ struct engine {
 };
 
 bool engine_has_probe(const struct engine *engine, guest_addr address);
+
+/* True if a backend must leave the block at `address` to the stepper unless rsp is below the floor.
+ */
+static inline bool engine_is_floored(const struct engine *engine, guest_addr address)
+{
+    return engine->floor != 0 && (address == engine->watch || address == engine->floor_exit);
+}
+
+/* True if a backend counts an arrival when it runs the block at `address`. */
+static inline bool engine_counts_at(const struct engine *engine, guest_addr address)
+{
+    return address == engine->watch && engine->floor == 0;
+}
+
+/* True if the state, with rip at `address`, is an arrival. */
+static inline bool engine_is_arrival(const struct engine *engine, guest_addr address)
+{
+    return address == engine->watch && engine->state->registers.gpr[RSP] >= engine->floor;
+}
 
 /* True if a block may not start at `address` without the engine's attention. */
 bool engine_should_stop(const struct engine *engine, guest_addr address);

@@ -161,6 +161,17 @@ void engine_watch(struct engine *engine, guest_addr address)
     code_add_boundary(engine->code, address);
 }
 
+void engine_set_floor(struct engine *engine, guest_addr floor, guest_addr exit)
+{
+    const guest_addr affected[] = {engine->watch, engine->floor_exit, floor != 0 ? exit : 0};
+    bool changes_code = (floor != 0) != (engine->floor != 0) || affected[1] != affected[2];
+    engine->floor = floor;
+    engine->floor_exit = affected[2];
+    for (size_t i = 0; i < G_N_ELEMENTS(affected) && changes_code; i++)
+        if (affected[i] != 0)
+            engine->backend->attend(engine->self, affected[i], true);
+}
+
 void engine_probe(struct engine *engine, guest_addr address)
 {
     if (g_hash_table_add(engine->probes, GSIZE_TO_POINTER(address)))
@@ -214,14 +225,21 @@ void engine_interrupt(struct engine *engine)
         engine->backend->interrupt(engine->self);
 }
 
+static bool is_probed(const struct engine *engine, guest_addr address)
+{
+    return engine_has_probe(engine, address) ||
+           (engine_is_floored(engine, address) &&
+            engine->state->registers.gpr[RSP] >= engine->floor + (address == engine->watch));
+}
+
 static bool reason_to_stop(const struct engine *engine, guest_addr address,
                            enum stop_reason *reason)
 {
     if (engine->interrupted)
         *reason = STOP_INTERRUPT;
-    else if (!engine->leaving_probe && engine_has_probe(engine, address))
+    else if (!engine->leaving_probe && is_probed(engine, address))
         *reason = STOP_PROBE;
-    else if (engine->arrivals_left == 0 && address == engine->watch)
+    else if (engine->arrivals_left == 0 && engine_is_arrival(engine, address))
         *reason = STOP_ARRIVAL;
     else if (engine->budget <= 0 || (engine->request && *engine->request != 0))
         *reason = STOP_BUDGET;
@@ -291,9 +309,10 @@ static void advance(struct engine *engine, uint64_t exact_left)
         engine_step(engine, MIN(engine->owed, most));
     } else if (must_step(engine) || exact_left <= EXACT_MARGIN) {
         int64_t before = engine->budget;
+        bool arrival = engine_is_arrival(engine, rip);
         engine->step_next = engine->leaving_probe = false;
         engine_step(engine, most);
-        engine->arrivals_left -= rip == engine->watch && engine->budget != before;
+        engine->arrivals_left -= arrival && engine->budget != before;
         engine->warm_up -= before - engine->budget;
     } else {
         /* Holds back the part of the budget that lies too near the exact limit. */
@@ -318,7 +337,7 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
     if (engine->tracker)
         view_forget_openers(engine->tracker->view);
     /* A probe at the start is meant for the next arrival. */
-    engine->leaving_probe = engine_has_probe(engine, engine->state->registers.rip);
+    engine->leaving_probe = is_probed(engine, engine->state->registers.rip);
     while (!engine->stopped) {
         if (!engine->tracker)
             follow_changes(engine);

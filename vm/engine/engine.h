@@ -70,6 +70,9 @@ void engine_heed(struct engine *engine, const _Atomic uint32_t *request);
 
 /* The address whose arrivals are counted; 0 for none. */
 void engine_watch(struct engine *engine, guest_addr address);
+/* For a watched loop in a recursive function: arrivals with rsp below `floor` pass uncounted. One
+ * above it stops the run like a probe, and so does reaching `exit` unless below. 0 for no floor. */
+void engine_set_floor(struct engine *engine, guest_addr floor, guest_addr exit);
 /* Stops a run, once, when a block next starts at `address`, other than the run's first. */
 void engine_probe(struct engine *engine, guest_addr address);
 void engine_remove_probe(struct engine *engine, guest_addr address);

@@ -2,7 +2,7 @@
 #include "vm/speculate/words.h"
 
 /* More wrong cells than this mean that iterations depend on each other through an array. */
-enum { MAX_WRONG_CELLS = 48, MAX_FLOWS_EXAMINED = 64 };
+enum { MAX_WRONG_CELLS = 48, MAX_FLOWS_EXAMINED = 64, MAX_GUARD_MISSES = 3 };
 
 static guest_addr word_of(guest_addr address)
 {
@@ -32,6 +32,13 @@ static void note_needs(struct model *model, const struct entry *entry)
         unsigned bytes =
             word->address == 0 ? 0 : sparse_get(parts.equal, word->address, 8, &unused);
         need(model, word, (bytes & 0x0f ? LOW_CELL : 0) | (bytes & 0xf0 ? HIGH_CELL : 0));
+    }
+    for (size_t i = 0; i < parts.guard_count; i++) {
+        struct watched *word = model_find_word(model, word_of(parts.guards[i].address));
+        if (!word)
+            continue;
+        need(model, word, cells_of(parts.guards[i].address, (unsigned)parts.guards[i].width));
+        word->guarded = true;
     }
     for (size_t i = 0; i < MIN(parts.flow_count, MAX_FLOWS_EXAMINED); i++) {
         struct watched *word = model_find_word(model, word_of(parts.flows[i].source));
@@ -130,6 +137,13 @@ static bool learn_wrong_word(struct model *model, guest_addr address, unsigned c
     word->mispredicted = !is_new;
     if (word->treatment == TREAT_RUN_IN && !had_run_in)
         return model_insist_on_run_in(model);
+    if (word->guarded && word->treatment == TREAT_FOLD) {
+        word->guard_streak = (int8_t)(MIN(word->guard_streak, 0) - 1);
+        if (word->guard_streak > -MAX_GUARD_MISSES)
+            return false;
+        model_escalate(model, word);
+        return true;
+    }
     /* A counter that seldom moves looks predictable, and still spoils every long segment. */
     bool escalates =
         !is_new && (word->treatment == TREAT_PREDICT ||

@@ -43,6 +43,9 @@ static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arri
     uint64_t instructions = 0;
 
     engine_watch(attempt->engine, watch);
+    engine_set_floor(attempt->engine,
+                     watch == attempt->job->start.registers.rip ? attempt->job->floor : 0,
+                     attempt->job->exit);
     for (bool going = engine_begin_segment(attempt->engine, &attempt->start); going;) {
         stop = engine_run(attempt->engine,
                           (struct run_limits){STRETCH_INSTRUCTIONS, UNLIMITED, arrivals});
@@ -127,7 +130,7 @@ static void run_attempt(struct attempt *attempt)
         return;
     }
     /* What follows the loop may need what the main run has yet to write, and spoil the entry. */
-    if (job->exit != 0)
+    if (job->exit != 0 && job->floor == 0)
         engine_probe(attempt->engine, job->exit);
     run_segment(attempt, job->start.registers.rip, job->arrivals);
     engine_remove_probe(attempt->engine, job->exit);
@@ -150,6 +153,7 @@ static void study(struct attempt *attempt, struct slice *slice)
 {
     struct dependences *dependences = dependences_create();
     start_from(attempt, &attempt->job->start, false);
+    engine_set_floor(attempt->engine, 0, 0);
     engine_observe(attempt->engine, on_execution, dependences);
     for (bool going = engine_begin_segment(attempt->engine, &attempt->start); going;) {
         struct stop stop = engine_run(

@@ -25,8 +25,9 @@ struct job {
     struct guess start;
     struct carry_plan plan;
     uint64_t arrivals;
-    uint64_t budget; /* instructions: at most, or for a study at least */
-    guest_addr exit; /* where the function returns to, or the loop ends; 0 if unknown */
+    uint64_t budget;  /* instructions: at most, or for a study at least */
+    guest_addr exit;  /* where the function returns to, or the loop ends; 0 if unknown */
+    guest_addr floor; /* see `engine_set_floor` */
     bool forget_habits;
 
     /* Two ways to improve the guess first. A *run-in* is some arrivals of the loop itself, for

@@ -156,7 +156,7 @@ static void fill_job(struct job *job, const struct function *function, const str
     job->start.line_count = 0;
     job->exit = return_address(state);
     job->budget = function->cost * BUDGET_FACTOR;
-    job->run_in = job->slice_arrivals = 0;
+    job->run_in = job->slice_arrivals = job->floor = 0;
     memset(&job->plan, 0, sizeof job->plan);
     for (size_t i = 0; i < sizeof saved_by_callee; i++) {
         struct carried_word *word = &job->plan.words[job->plan.word_count++];

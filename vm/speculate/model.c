@@ -4,6 +4,7 @@
 
 /* How many units in a row the learners get: enough for an affine recurrence, or for xorshift. */
 enum { BRIEF_UNITS = 16, PATIENT_UNITS = 200, MAX_DEFIANT_WORDS = 6, MAX_STUCK_WORDS = 2 };
+enum { CALM_HITS = 16 };
 
 struct model *model_create(struct learner_set learners, enum effort effort)
 {
@@ -71,6 +72,8 @@ static void choose_words(struct model *model)
         add_if_changed(model, REGISTER_PAGE + gprs[i] * sizeof(uint64_t));
     for (size_t i = 0; i < VECTOR_COUNT; i++)
         add_if_changed(model, REGISTER_ADDRESS(vector) + i * VECTOR_BYTES);
+    for (size_t i = 0; i < VECTOR_COUNT; i++)
+        add_if_changed(model, REGISTER_ADDRESS(vector) + i * VECTOR_BYTES + sizeof(uint64_t));
     for (int above_rsp = 1; above_rsp >= 0; above_rsp--)
         for (size_t i = 0; i < latest->line_count; i++)
             for (guest_addr at = latest->lines[i].address;
@@ -138,10 +141,26 @@ void model_restart(struct model *model)
     model->restarting = true;
 }
 
+void model_move_frame(struct model *model, uint64_t distance)
+{
+    for (struct watched *word = model->words; word < model->words + ROW_WORDS; word++)
+        if (!is_register_address(word->address) &&
+            snapshot_word(&model->latest, word->address, &(uint64_t){0}))
+            word->address += distance;
+}
+
 void model_note_hit(struct model *model)
 {
     model->strays_in_a_row = 0;
     model->misses_on_new_memory = 0;
+    /* A guard slows the worker, so a word that has come to rest is predicted again. */
+    for (struct watched *word = model->words; word < model->words + ROW_WORDS; word++) {
+        if (!word->guarded || word->treatment != TREAT_FOLD)
+            continue;
+        word->guard_streak = (int8_t)CLAMP(word->guard_streak + 1, 1, CALM_HITS);
+        if (word->guard_streak == CALM_HITS && model_untrusted_cells(model, word) == 0)
+            *word = (struct watched){.address = word->address, .needed = word->needed};
+    }
 }
 
 bool model_observe(struct model *model, uint64_t unit, const struct snapshot *snapshot,
@@ -186,7 +205,7 @@ static bool can_be_carried(guest_addr address)
     const guest_addr vectors = REGISTER_ADDRESS(vector);
     return address < REGISTER_ADDRESS(rip) ||
            (address >= vectors && address < REGISTER_ADDRESS(x87) &&
-            (address - vectors) % VECTOR_BYTES == 0);
+            (address - vectors) % VECTOR_BYTES < TAGGED_WORDS * sizeof(uint64_t));
 }
 
 void model_escalate(struct model *model, struct watched *word)
@@ -417,7 +436,8 @@ struct model_summary model_summarize(const struct model *model)
         const struct learner *champion = predictor_champion(model->predictor, i);
 
         summary.bits_changed += (uint64_t)__builtin_popcountll(changed);
-        summary.words_folded += folded;
+        summary.words_guarded += folded && word->guarded;
+        summary.words_folded += folded && !word->guarded;
         summary.words_replayed += replayed;
         if (!word->needed || folded || replayed)
             continue;

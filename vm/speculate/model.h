@@ -26,6 +26,8 @@ bool model_observe(struct model *model, uint64_t unit, const struct snapshot *sn
 
 /* The next observation begins a new visit. */
 void model_restart(struct model *model);
+/* The loop goes on in another stack frame, `distance` bytes up. */
+void model_move_frame(struct model *model, uint64_t distance);
 void model_note_hit(struct model *model);
 
 enum readiness {
@@ -68,6 +70,7 @@ struct model_summary {
     uint64_t bits_predicted;
     uint32_t words_folded;
     uint32_t words_replayed;
+    uint32_t words_guarded;
     bool sliced;
     uint32_t culprit_count;
     guest_addr culprits[MAX_CULPRITS]; /* words that were mispredicted, and still may be */

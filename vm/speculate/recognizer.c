@@ -41,7 +41,7 @@ void recognizer_note_branch(struct recognizer *recognizer, const struct instruct
     struct loop *loop = recognizer_loop(recognizer, (guest_addr)branch->immediate);
     if (branch->address >= loop->last_branch) {
         loop->last_branch = branch->address;
-        loop->exit = branch->kind == KIND_JUMP ? 0 : instruction_end(branch);
+        loop->exit = loop->fall_through = branch->kind == KIND_JUMP ? 0 : instruction_end(branch);
     }
 }
 

@@ -13,9 +13,10 @@
 /* Times are instruction counts. */
 struct loop {
     guest_addr head;
-    guest_addr last_branch; /* the furthest one back to the head */
-    guest_addr exit;        /* where that falls through; 0 if that does not end a visit */
-    uint64_t gap;           /* between arrivals */
+    guest_addr last_branch;  /* the furthest one back to the head */
+    guest_addr fall_through; /* where that falls through; 0 for a jump */
+    guest_addr exit;         /* the same, or 0 if that does not end a visit */
+    uint64_t gap;            /* between arrivals */
     uint64_t last_report;
     guest_addr stack;           /* rsp at that report */
     unsigned reports;           /* in this survey */
@@ -34,6 +35,8 @@ struct loop {
     uint64_t visit_time;        /* of the last whole visit; 0 if unknown */
     uint64_t visit_arrivals[2]; /* of the last two visits that ended at `exit`, latest first */
     unsigned false_exits;
+    bool recursive;   /* it is reached at many depths, and followed at the shallowest so far */
+    guest_addr frame; /* if so, rsp in the visit that the model knows */
     uint64_t hits;
     uint64_t misses;
     uint64_t instructions_skipped;

@@ -162,7 +162,6 @@ static void freeze_if_due(struct scheduler *scheduler)
         scheduler->assignments[i].has_stale_habits = true;
 }
 
-/* The main run's stint and each worker's, in units. */
 /* Visits are taken to grow or shrink as the last two did. UNLIMITED if the end is not in sight. */
 static uint64_t arrivals_left_in_visit(const struct trial *trial)
 {
@@ -189,6 +188,12 @@ static bool size_round(const struct scheduler *scheduler, uint64_t *lead, uint64
     double stint = (double)pace_main_arrivals(&trial->pace);
     double last_stint = (double)arrivals_left_in_visit(trial) / (1 + efficiency * workers);
 
+    /* A recursive loop has few iterations, of any size, so each job starts as soon as it can. */
+    if (trial->loop->recursive) {
+        *lead = (uint64_t)model_needs_run_in(model) + (trial->position == trial->observed_position);
+        *length = 1;
+        return !trial->between_frames;
+    }
     if (scheduler->options.lockstep) {
         *lead = *length = LOCKSTEP_UNITS;
         return true;
@@ -211,10 +216,11 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
     count_result(scheduler, worker, pool_result(scheduler->pool, worker, 0));
     model_fill_job(loop->model, unit, loop->period, job);
     job->exit = loop->exit;
+    job->floor = trial->floor;
     job->arrivals = length * loop->period;
     job->budget =
         (uint64_t)(trial->pace.instructions_per_arrival * (double)job->arrivals) * OPEN_END +
-        LARGE_UNIT;
+        LARGE_UNIT + (loop->recursive ? OPEN_END * trial->instructions : 0);
     job->forget_habits = assignment->has_stale_habits;
     *assignment = (struct assignment){.status = RUNNING,
                                       .start = unit * loop->period,
@@ -281,7 +287,7 @@ bool rounds_dispatch(struct scheduler *scheduler)
         if (!job)
             continue;
         bool open_ended = i == workers - 1 && !scheduler->options.lockstep;
-        assign(scheduler, i, job, unit, open_ended ? OPEN_END * (lead + 1) : length);
+        assign(scheduler, i, job, unit, open_ended ? OPEN_END * (lead + 2) : length);
         unit += length;
     }
     bool dispatched = rounds_next_start(scheduler) != UNLIMITED;

@@ -79,6 +79,12 @@ static uint64_t blind_visit_time(const struct trial *trial)
                : MAX(loop->visit_time, loop->time_spent - trial->visit_start);
 }
 
+static void set_floor(struct scheduler *scheduler, guest_addr floor)
+{
+    scheduler->trial.floor = floor;
+    engine_set_floor(scheduler->committer.engine, floor, scheduler->trial.loop->exit);
+}
+
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
 {
     const struct tally *tally = &scheduler->tally;
@@ -86,12 +92,14 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         model_destroy(g_steal_pointer(&loop->model));
     if (!loop->model) {
         loop->model = model_create(scheduler->options.learners, effort_for(loop, tally));
-        loop->period =
-            scheduler->options.period ? scheduler->options.period : period_for(loop->gap);
+        loop->period = scheduler->options.period ? scheduler->options.period
+                       : loop->recursive         ? 1
+                                                 : period_for(loop->gap);
     }
     /* The recognizer's snapshots spare a slow loop two iterations of watching. */
-    for (size_t i = 0;
-         at_its_report && loop->snapshots && loop->period == 1 && i < FIRST_SNAPSHOTS - 1; i++)
+    for (size_t i = 0; at_its_report && loop->snapshots && !loop->recursive && loop->period == 1 &&
+                       i < FIRST_SNAPSHOTS - 1;
+         i++)
         model_observe(loop->model, loop->next_unit++, &loop->snapshots[i], scheduler->state);
 
     scheduler->trial = (struct trial){
@@ -109,11 +117,12 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         model_restart(loop->model);
         pace_resume(&scheduler->trial.pace, loop->time_spent, blind_visit_time(&scheduler->trial));
     }
-    if (loop->exit != 0)
+    if (loop->exit != 0 && !loop->recursive)
         engine_probe(scheduler->committer.engine, loop->exit);
     for (unsigned i = 0; i < scheduler->options.workers; i++)
         scheduler->assignments[i].has_stale_habits = true;
     engine_watch(scheduler->committer.engine, loop->head);
+    set_floor(scheduler, loop->recursive ? loop->stack : 0);
 }
 
 static void end_visit(struct trial *trial)
@@ -125,6 +134,17 @@ static void end_visit(struct trial *trial)
 }
 
 /* The next arrival begins a visit, and a unit. */
+static void start_over(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    const uint64_t period = trial->loop->period;
+    rounds_drop(scheduler, UNLIMITED);
+    end_visit(trial);
+    model_restart(trial->loop->model);
+    trial->position = trial->visit_position = (trial->position / period + 2) * period;
+    trial->observed_position = UNLIMITED;
+}
+
 static void leave_by_exit(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
@@ -138,14 +158,31 @@ static void leave_by_exit(struct scheduler *scheduler)
         loop->exit = 0;
     else
         engine_probe(scheduler->committer.engine, loop->exit);
-
-    rounds_drop(scheduler, UNLIMITED);
-    end_visit(trial);
-    model_restart(loop->model);
     loop->visit_arrivals[1] = loop->visit_arrivals[0];
     loop->visit_arrivals[0] = arrivals;
-    trial->position = trial->visit_position = (trial->position / loop->period + 2) * loop->period;
-    trial->observed_position = UNLIMITED;
+    start_over(scheduler);
+}
+
+/* Each caller's iterations are longer than the last, and what was learnt holds for them too. */
+static void climb(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    struct loop *loop = trial->loop;
+    const struct registers *registers = &scheduler->state->registers;
+    const guest_addr rsp = registers->gpr[RSP];
+    if (rsp < trial->floor)
+        return;
+    if (registers->rip == loop->exit) {
+        rounds_drop(scheduler, UNLIMITED);
+        trial->between_frames = true;
+        set_floor(scheduler, rsp + 1);
+    } else if (registers->rip == loop->head && (rsp != loop->frame || rsp != trial->floor)) {
+        start_over(scheduler);
+        model_move_frame(loop->model, rsp - loop->frame);
+        trial->between_frames = false;
+        loop->frame = loop->stack = rsp;
+        set_floor(scheduler, rsp);
+    }
 }
 
 void scheduler_release(struct scheduler *scheduler)
@@ -159,13 +196,18 @@ void scheduler_release(struct scheduler *scheduler)
     trial->loop->next_unit = trial->position / trial->loop->period + 2;
     trial->loop->gap = (uint64_t)trial->pace.instructions_per_arrival;
     trial->loop->proven = trial->instructions_skipped > trial->instructions / 8;
+    set_floor(scheduler, 0);
     trial->loop = NULL;
     engine_watch(scheduler->committer.engine, 0);
 }
 
 static uint64_t absence_limit(const struct trial *trial)
 {
-    return MAX((uint64_t)trial->pace.instructions_per_arrival * ABSENT_GAPS, LEAST_ABSENCE);
+    /* One iteration of a recursive loop may outlast all the deeper ones that were seen. */
+    uint64_t gap = trial->floor != 0 && !trial->between_frames
+                       ? 2 * (trial->instructions - trial->instructions_since_arrival)
+                       : (uint64_t)trial->pace.instructions_per_arrival;
+    return MAX(gap * ABSENT_GAPS, LEAST_ABSENCE);
 }
 
 struct run_limits scheduler_limits(const struct scheduler *scheduler)
@@ -178,7 +220,7 @@ struct run_limits scheduler_limits(const struct scheduler *scheduler)
     uint64_t units_between_looks =
         pace_main_arrivals(&trial->pace) / period / (trial->studying ? 1 : LOOKS_PER_STINT);
 
-    if (!trial->needs_every_unit && trial->observed_position != UNLIMITED)
+    if (!trial->needs_every_unit && trial->floor == 0 && trial->observed_position != UNLIMITED)
         next_unit = MAX(next_unit, trial->observed_position / period + units_between_looks);
     return (struct run_limits){
         .budget = absence_limit(trial),
@@ -276,6 +318,8 @@ static uint64_t learning_limit(const struct scheduler *scheduler)
     const struct trial *trial = &scheduler->trial;
     double unit = unit_instructions(trial);
     double patience = (double)((uint64_t)LEARNING_INSTRUCTIONS << MIN(trial->loop->failures, 4));
+    if (trial->loop->recursive)
+        return (uint64_t)patience;
     return (uint64_t)CLAMP(patience, unit * LEAST_LEARNING_UNITS, unit * MOST_LEARNING_UNITS);
 }
 
@@ -315,7 +359,8 @@ static void plan_ahead(struct scheduler *scheduler)
     }
     enum readiness readiness =
         trial->studying ? MODEL_NEEDS_STUDY
-                        : model_readiness(model, unit_instructions(trial) < 2 * UNIT_INSTRUCTIONS);
+                        : model_readiness(model, unit_instructions(trial) < 2 * UNIT_INSTRUCTIONS &&
+                                                     trial->floor == 0);
     judge(scheduler, readiness);
     if (trial->failed)
         return;
@@ -341,25 +386,70 @@ static bool is_at_unit(const struct scheduler *scheduler)
 {
     const struct trial *trial = &scheduler->trial;
     return scheduler->state->registers.rip == trial->loop->head &&
+           scheduler->state->registers.gpr[RSP] >= trial->floor &&
            trial->position % trial->loop->period == 0 &&
            trial->position != trial->observed_position;
 }
 
-/* The survey's few gaps may each have spanned the time between two visits. */
-static void correct_period(struct scheduler *scheduler, const struct stop *stop)
+static void adopt_anew(struct scheduler *scheduler, uint64_t gap, bool recursive)
 {
-    struct trial *trial = &scheduler->trial;
-    struct loop *loop = trial->loop;
-    if (stop->arrivals == 0 || scheduler->options.period != 0)
-        return;
-    uint64_t gap = stop->instructions / stop->arrivals;
-    trial->tiny_units = period_for(gap) > MAX_TINY_UNITS * loop->period ? trial->tiny_units + 1 : 0;
-    if (trial->tiny_units < MAX_TINY_UNITS)
-        return;
+    struct loop *loop = scheduler->trial.loop;
     scheduler_release(scheduler);
     loop->gap = gap;
     loop->proven = false;
+    loop->recursive = recursive;
+    loop->exit = loop->fall_through;
+    loop->stack = scheduler->state->registers.gpr[RSP];
     scheduler_adopt(scheduler, loop, false);
+}
+
+/* True if `rsp` is one depth too many. */
+static bool note_depth(struct trial *trial, guest_addr rsp)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(trial->depths); i++) {
+        if (trial->depths[i] == 0 || trial->depths[i] == rsp) {
+            trial->depths[i] = rsp;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A survey sees three arrivals. They may all be at one depth of a recursion, and their gaps may
+ * each span the time between two visits. */
+static void correct_survey(struct scheduler *scheduler, const struct stop *stop)
+{
+    struct trial *trial = &scheduler->trial;
+    const struct loop *loop = trial->loop;
+    if (stop->reason != STOP_ARRIVAL || stop->arrivals == 0 || scheduler->options.period != 0 ||
+        loop->recursive)
+        return;
+    uint64_t gap = stop->instructions / stop->arrivals;
+    trial->tiny_units = period_for(gap) > MAX_TINY_UNITS * loop->period ? trial->tiny_units + 1 : 0;
+    if (trial->tiny_units == MAX_TINY_UNITS)
+        adopt_anew(scheduler, gap, false);
+    else if (loop->visit_arrivals[0] < FIRST_SNAPSHOTS * loop->period &&
+             note_depth(trial, scheduler->state->registers.gpr[RSP]))
+        adopt_anew(scheduler, gap, true);
+}
+
+static void follow_visits(struct scheduler *scheduler, bool may_be_at_exit)
+{
+    const struct loop *loop = scheduler->trial.loop;
+    if (loop->recursive)
+        climb(scheduler);
+    else if (may_be_at_exit && scheduler->state->registers.rip == loop->exit)
+        leave_by_exit(scheduler);
+}
+
+/* True if it skipped to another unit. */
+static bool serve_unit(struct scheduler *scheduler, uint64_t horizon)
+{
+    observe(scheduler);
+    rounds_collect(scheduler);
+    bool hit = fast_forward(scheduler, horizon - scheduler->skipped);
+    follow_visits(scheduler, hit);
+    return hit && !scheduler->committer.failure && is_at_unit(scheduler);
 }
 
 uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
@@ -376,18 +466,12 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
         stop->arrivals > 0 ? 0 : trial->instructions_since_arrival + stop->instructions;
 
     scheduler->skipped = 0;
-    if (stop->reason == STOP_PROBE && stop->address == trial->loop->exit)
-        leave_by_exit(scheduler);
-    correct_period(scheduler, stop);
+    correct_survey(scheduler, stop);
+    follow_visits(scheduler, stop->reason == STOP_PROBE);
     if (!is_at_unit(scheduler))
         return 0;
-    do {
-        observe(scheduler);
-        rounds_collect(scheduler);
-    } while (fast_forward(scheduler, horizon - scheduler->skipped) &&
-             !scheduler->committer.failure && is_at_unit(scheduler));
-    if (scheduler->state->registers.rip == trial->loop->exit)
-        leave_by_exit(scheduler);
+    while (serve_unit(scheduler, horizon)) {
+    }
     plan_ahead(scheduler);
     return scheduler->skipped;
 }

@@ -18,6 +18,8 @@
 
 /* The size of a unit: enough that stopping once in each costs little. */
 enum { UNIT_INSTRUCTIONS = 1 << 15 };
+/* A loop that is found at this many depths of the stack counts as recursive. */
+enum { DEPTHS_OF_RECURSION = 3 };
 
 /* A worker's part in the current round. */
 struct assignment {
@@ -49,6 +51,9 @@ struct trial {
     uint64_t visit_position; /* where this visit began; UNLIMITED if that was not seen */
     unsigned visits;
     unsigned tiny_units;
+    guest_addr depths[DEPTHS_OF_RECURSION - 1]; /* the values of rsp seen at units; then 0 */
+    guest_addr floor;                           /* 0 unless the loop is recursive */
+    bool between_frames;    /* a recursive loop's visit has ended, and its caller's is awaited */
     unsigned failed_rounds; /* since the last hit */
     unsigned barren_rounds; /* since the last hit or lesson */
     int64_t balance;        /* nanoseconds that it may still lose */

@@ -26,6 +26,8 @@ struct watched {
     uint8_t needed;      /* cells that entries depend on */
     uint8_t troublesome; /* cells that were untrusted when it was first deferred */
     bool mispredicted;
+    bool guarded;        /* an entry has had a guard on it */
+    int8_t guard_streak; /* hits in a row if positive, misses if negative */
 };
 
 struct model {

@@ -30,13 +30,13 @@ struct check {
     unsigned failure_count;
 };
 
-static void cut_into_pieces(struct check *check, struct tags expected)
+static void cut_into_pieces(struct check *check, struct memory_tags expected)
 {
     for (unsigned offset = 0; offset < check->size;) {
-        bool tagged = offset < 8 && tags_present(expected);
+        bool tagged = offset / 8 < TAGGED_WORDS && tags_present(expected.words[offset / 8]);
         unsigned left = check->size - offset;
         unsigned size = left >= 8 && !tagged ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        uint8_t tag = !tagged ? NO_TAG : offset == 0 ? expected.low : expected.high;
+        uint8_t tag = tagged ? expected.cells[offset / CELL_BYTES] : NO_TAG;
         check->pieces[check->piece_count++] = (struct piece){offset, size, tag_pattern(tag)};
         offset += size;
     }
@@ -213,7 +213,7 @@ static void emit_cold_path(struct check *check)
 }
 
 static void emit_check(struct translator *translator, struct memory_operand operand, unsigned size,
-                       enum access access, struct tags expected)
+                       enum access access, struct memory_tags expected)
 {
     struct translations *translations = translator->translations;
     struct check check = {
@@ -239,12 +239,6 @@ static void emit_check(struct translator *translator, struct memory_operand oper
     emit_cold_path(&check);
 }
 
-static bool same_operand(struct memory_operand a, struct memory_operand b)
-{
-    return a.base == b.base && a.index == b.index && a.scale == b.scale &&
-           a.displacement == b.displacement && a.short_address == b.short_address;
-}
-
 static bool is_known(const struct translator *translator, struct memory_operand operand,
                      unsigned size)
 {
@@ -259,12 +253,11 @@ static bool is_known(const struct translator *translator, struct memory_operand 
 static void emit_stored_tags(struct translator *translator, struct memory_operand operand,
                              unsigned size)
 {
-    const struct tags stored = translator->effect.stored;
-    struct assembler *hot = &translator->translations->hot;
-    if (stored.low != translator->loaded.low)
-        emit_set(hot, shadow_of(operand, 0), CELL_BYTES, tag_pattern(stored.low));
-    if (stored.high != translator->loaded.high && size >= 8)
-        emit_set(hot, shadow_of(operand, CELL_BYTES), CELL_BYTES, tag_pattern(stored.high));
+    const uint8_t *stored = translator->effect.stored.cells;
+    for (unsigned cell = 0; cell < MIN(size / CELL_BYTES, TAGGED_CELLS); cell++)
+        if (stored[cell] != translator->loaded.cells[cell])
+            emit_set(&translator->translations->hot, shadow_of(operand, cell * CELL_BYTES),
+                     CELL_BYTES, tag_pattern(stored[cell]));
 }
 
 struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
@@ -272,11 +265,11 @@ struct memory_operand check_access(struct translator *translator, struct memory_
 {
     if (!translator->engine->tracker)
         return operand;
-    struct tags expected = access == ACCESS_COUNT   ? counter_tags(size)
-                           : access == ACCESS_STORE ? translator->effect.stored
-                                                    : translator->loaded;
-    bool known = !tags_present(expected) && is_known(translator, operand, size);
-    if (access == ACCESS_LOAD && !known && operand.base != RSP && !tags_present(expected) &&
+    struct memory_tags expected = access == ACCESS_COUNT   ? counter_tags(size)
+                                  : access == ACCESS_STORE ? translator->effect.stored
+                                                           : translator->loaded;
+    bool known = !any_tags(expected) && is_known(translator, operand, size);
+    if (access == ACCESS_LOAD && !known && operand.base != RSP && !any_tags(expected) &&
         !g_hash_table_contains(translator->checked_loads,
                                GSIZE_TO_POINTER(translator->place.address))) {
         translator->unchecked_load = true;
@@ -287,9 +280,9 @@ struct memory_operand check_access(struct translator *translator, struct memory_
     if (access == ACCESS_UPDATE)
         emit_stored_tags(translator, operand, size);
 
-    if (tags_present(translator->effect.stored))
+    if (any_tags(translator->effect.stored))
         translator->known_count = 0;
-    else if (!known && !tags_present(expected) && translator->scratch == 0 &&
+    else if (!known && !any_tags(expected) && translator->scratch == 0 &&
              translator->known_count < MAX_KNOWN_ACCESSES)
         translator->known[translator->known_count++] = (struct known_access){operand, size};
     operand.segment = SEGMENT_GS;

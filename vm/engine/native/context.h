@@ -31,6 +31,7 @@ struct context {
     uint64_t check_rax, check_rcx, check_flags; /* the same, for the length of a check */
     guest_addr target;                          /* of an indirect branch */
     guest_addr guest_fs;
+    guest_addr floor, minus_floor;
     struct logged_read *read_log; /* its end; each record is a `struct logged_read` */
     uint8_t *replay_log;
     struct registers *registers; /* vectors and MXCSR go straight there */

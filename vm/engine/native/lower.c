@@ -36,7 +36,7 @@ static void borrow_register(struct translator *translator, unsigned gpr)
 
 /* The lowest free register. No instruction with a memory operand names enough of them to push
  * the first choice past rdi, where it would need a prefix. */
-static unsigned borrow(struct translator *translator)
+unsigned lower_borrow(struct translator *translator)
 {
     uint64_t taken = translator->instruction->gprs | translator->scratch | BIT(RSP) |
                      BIT(translator->place.counter);
@@ -70,19 +70,18 @@ static bool can_address(const struct translator *translator)
              __builtin_popcount(instruction->gprs) <= 4));
 }
 
-/* The instruction's memory operand, as translated code can name it. */
-static struct memory_operand resolve(struct translator *translator)
+struct memory_operand lower_operand(struct translator *translator)
 {
     struct memory_operand operand = translator->instruction->memory;
     if (translator->instruction->rip_relative && !fits_displacement(operand.displacement)) {
-        unsigned gpr = borrow(translator);
+        unsigned gpr = lower_borrow(translator);
         emit_constant(hot_of(translator), gpr, (uint64_t)operand.displacement);
         return at_register(gpr, 0);
     }
     if (operand.segment == SEGMENT_FS && !translator->engine->tracker) {
         operand.segment = SEGMENT_GS;
     } else if (operand.segment == SEGMENT_FS) {
-        unsigned gpr = borrow(translator);
+        unsigned gpr = lower_borrow(translator);
         emit_memory(hot_of(translator), OP_LOAD, gpr, at_host(&context_of(translator)->guest_fs),
                     0);
         operand.segment = SEGMENT_NONE;
@@ -96,81 +95,10 @@ static struct memory_operand resolve(struct translator *translator)
     return operand;
 }
 
-/* Stores the 8 bytes, or with `handle` the low 4, of an operand. A memory one is in `value`. */
-static void emit_log_operand(struct translator *translator, struct operand operand, unsigned value,
-                             struct memory_operand field, bool handle)
-{
-    struct assembler *hot = hot_of(translator);
-    if (operand.kind == OPERAND_IMMEDIATE)
-        emit_memory(hot, OP_SET, 0, field, translator->instruction->immediate);
-    else if (operand.kind == OPERAND_VECTOR)
-        emit_memory(hot, PREFIX_66 | (handle ? 0x0f7e : 0x0fd6) /* movd, movq */, operand.number,
-                    field, 0);
-    else
-        emit_memory(hot, handle ? OP_STORE32 : OP_STORE,
-                    operand.kind == OPERAND_GPR ? operand.number : value, field, 0);
-}
-
-static void emit_handle_to_target(struct translator *translator, unsigned handle,
-                                  struct memory_operand memory)
-{
-    const struct instruction *instruction = translator->instruction;
-    struct assembler *hot = hot_of(translator);
-    unsigned wide = instruction->width == 8 ? WIDE : 0;
-    unsigned target = instruction->target.number;
-    unsigned left = instruction->left.number;
-
-    if (instruction->target.kind == OPERAND_MEMORY) {
-        emit_memory(hot, wide | OP_STORE32, handle, memory, 0);
-    } else if (instruction->target.kind == OPERAND_GPR) {
-        emit_registers(hot, OP_LOAD32, target, handle, 0);
-    } else {
-        if (instruction->vex) /* vmovaps target, left */
-            EMIT(hot, 0xc4, (uint8_t)((target < 8) << 7 | 0x40 | (left < 8) << 5 | 1), 0x78, 0x28,
-                 (uint8_t)(0xc0 | (target & 7) << 3 | (left & 7)));
-        emit_registers(hot, PREFIX_66 | wide | IMMEDIATE_8 | 0x0f3a22 /* pinsr */, target, handle,
-                       0);
-    }
-}
-
-/* Logs the instruction in place of running it. */
-static void lower_deferred(struct translator *translator)
-{
-    const struct instruction *instruction = translator->instruction;
-    struct assembler *hot = hot_of(translator);
-    struct memory_operand log = at_host(&context_of(translator)->replay_log);
-    struct replay_step step = flow_replay_step(instruction, translator->effect.form);
-    bool swapped = step.form & STEP_SWAPPED;
-    struct memory_operand memory =
-        instruction->reads_memory ? resolve(translator) : instruction->memory;
-    unsigned end = borrow(translator);
-    unsigned value = borrow(translator);
-    int32_t description = 0;
-
-    memcpy(&description, &step.operation, sizeof description);
-    if (instruction->reads_memory) {
-        memory = check_access(translator, memory, instruction->width,
-                              instruction->writes_memory ? ACCESS_UPDATE : ACCESS_LOAD);
-        emit_memory(hot, instruction->width == 8 ? OP_LOAD : OP_LOAD32, value, memory, 0);
-    }
-    emit_memory(hot, OP_LOAD, end, log, 0);
-    emit_log_operand(translator, swapped ? instruction->left : instruction->right, value,
-                     at_register(end, offsetof(struct replay_step, other)), false);
-    emit_log_operand(translator, swapped ? instruction->right : instruction->left, value,
-                     at_register(end, offsetof(struct replay_step, earlier)), true);
-    emit_memory(hot, OP_SET32, 0, at_register(end, offsetof(struct replay_step, operation)),
-                description);
-    uint32_t start = (uint32_t)(uintptr_t)tracker_log_start(translator->engine->tracker);
-    emit_memory(hot, OP_LEA & ~WIDE, value, at_register(end, (int32_t)-start), 0);
-    emit_memory(hot, OP_LEA, end, at_register(end, sizeof step), 0);
-    emit_memory(hot, OP_STORE, end, log, 0);
-    emit_handle_to_target(translator, value, memory);
-}
-
 static enum access access_of(const struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
-    if (!tags_present(translator->loaded) && translator->engine->tracker &&
+    if (!any_tags(translator->loaded) && translator->engine->tracker &&
         stepper_folds_counter(&translator->engine->stepper, translator->place.flow,
                               translator->version->block, translator->index))
         return ACCESS_COUNT;
@@ -184,14 +112,16 @@ static void lower_plain(struct translator *translator)
     const struct instruction *instruction = translator->instruction;
     if (translator->effect.deferred)
         lower_deferred(translator);
+    else if (translator->effect.guarded)
+        lower_guarded(translator);
     else if (instruction->access_bytes == 0 ||
              (!translator->engine->tracker && !instruction->rip_relative &&
               !instruction->memory.segment))
         emit_bytes(hot_of(translator), instruction->bytes, instruction->length);
     else
         emit_relocated(hot_of(translator), instruction,
-                       check_access(translator, resolve(translator), instruction->access_bytes,
-                                    access_of(translator)));
+                       check_access(translator, lower_operand(translator),
+                                    instruction->access_bytes, access_of(translator)));
 }
 
 static void move_stack(struct translator *translator, unsigned from, int64_t distance)
@@ -236,13 +166,13 @@ static void lower_stack(struct translator *translator)
         load_word(translator, instruction->target.number, at_register(RSP, 0));
         move_stack(translator, RSP, 8);
     } else if (instruction->kind == KIND_LEAVE) {
-        unsigned frame = borrow(translator);
+        unsigned frame = lower_borrow(translator);
         load_word(translator, frame, at_register(RBP, 0));
         move_stack(translator, RBP, 8);
         emit_registers(hot_of(translator), OP_LOAD, RBP, frame, 0);
     } else if (instruction->right.kind == OPERAND_MEMORY) {
-        unsigned value = borrow(translator);
-        load_word(translator, value, resolve(translator));
+        unsigned value = lower_borrow(translator);
+        load_word(translator, value, lower_operand(translator));
         push_word(translator, value, 0);
     } else {
         push_word(translator,
@@ -260,7 +190,7 @@ static void lower_transfer(struct translator *translator)
             load_word(translator, RCX, at_register(RSP, 0));
             move_stack(translator, RSP, 8 + (uint16_t)instruction->immediate);
         } else if (instruction->right.kind == OPERAND_MEMORY) {
-            load_word(translator, RCX, resolve(translator));
+            load_word(translator, RCX, lower_operand(translator));
         } else {
             emit_registers(hot_of(translator), OP_LOAD, RCX, instruction->right.number, 0);
         }

@@ -76,6 +76,8 @@ static struct place load_state(struct native *native)
         (uint64_t)(engine->budget + MAX_BLOCK_INSTRUCTIONS - 1) << COUNTER_SHIFT | arrivals;
     native->arrivals_not_loaded = engine->arrivals_left - arrivals;
     context->flags = registers_packed_flags(registers);
+    context->floor = engine->floor;
+    context->minus_floor = -engine->floor;
     context->guest_fs = registers->fs_base;
     if (engine->tracker) {
         place.flow = engine_intern_flow(engine, &engine->tracker->flow);
@@ -124,7 +126,7 @@ static void leave_inside_block(struct native *native, const struct exit *exit)
     bool system = kind == KIND_SYSTEM;
     store_state(native, exit->place,
                 ((uint64_t)(rest + exit->version->prepaid) << COUNTER_SHIFT) +
-                    (system && exit->place.address == native->engine->watch));
+                    (system && engine_counts_at(native->engine, exit->place.address)));
     native->engine->step_next = system;
     native->engine->owed = system ? 0 : rest;
 }
@@ -147,18 +149,17 @@ static void on_fault(struct native *native, const struct exit *site)
 }
 
 /* The tags that the instruction would load, if it can carry them on. */
-static struct tags tags_to_carry(const struct native *native, const struct exit *exit)
+static struct memory_tags tags_to_carry(const struct native *native, const struct exit *exit)
 {
     const struct instruction *instruction = &exit->version->block->instructions[exit->index];
-    const struct tags none = {NO_TAG, NO_TAG};
     if (!flow_can_load(instruction) || exit->version->depth == MAX_CONTINUATION_DEPTH)
-        return none;
-    struct tags tags =
+        return NO_MEMORY_TAGS;
+    struct memory_tags tags =
         tracker_peek_tags(native->engine->tracker, native->translations.context->fault_address,
                           instruction->access_bytes ? instruction->access_bytes : 8);
     struct flow_state flow = *exit->place.flow;
     uint32_t escaped = flow_step(&flow, instruction, tags).escaped;
-    return escaped & (tag_sources(tags.low) | tag_sources(tags.high)) ? none : tags;
+    return escaped & memory_tags_sources(tags) ? NO_MEMORY_TAGS : tags;
 }
 
 static const uint8_t *on_check(struct native *native, uint32_t index)
@@ -166,9 +167,8 @@ static const uint8_t *on_check(struct native *native, uint32_t index)
     struct exit exit = *translations_exit(&native->translations, index);
     const struct instruction *instruction = &exit.version->block->instructions[exit.index];
     guest_addr address = native->translations.context->fault_address;
-    struct tags tags = tags_to_carry(native, &exit);
-
-    if (tags_present(tags)) {
+    struct memory_tags tags = tags_to_carry(native, &exit);
+    if (any_tags(tags)) {
         struct version *version = translate_continuation(&native->translator, &exit, tags);
         translations_link(&native->translations, index, version);
         return version->code;
@@ -180,6 +180,13 @@ static const uint8_t *on_check(struct native *native, uint32_t index)
     return NULL;
 }
 
+static const uint8_t *leave_at_floor(struct native *native, const struct exit *exit)
+{
+    store_state(native, exit->place, 0);
+    native->engine->step_next = true;
+    return NULL;
+}
+
 /* A tracked version counts as run from here, so it must be certain not to stop at its start. */
 static const uint8_t *on_armed(struct native *native, const struct exit *exit)
 {
@@ -188,9 +195,12 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
     uint64_t counter = native->translations.context->live[exit->place.counter];
     guest_addr address = exit->place.address;
 
+    if (version->depth == 0 && engine_is_floored(engine, address) &&
+        native->translations.context->live[RSP] >= engine->floor)
+        return leave_at_floor(native, exit);
     if (version->depth == 0 &&
         (engine->interrupted || engine_has_probe(engine, address) || budget_in(counter) <= 0 ||
-         (address == engine->watch && (uint16_t)counter == 0))) {
+         (engine_counts_at(engine, address) && (uint16_t)counter == 0))) {
         store_state(native, exit->place, 0);
         return NULL;
     }
@@ -252,13 +262,15 @@ static const uint8_t *take_exit(struct native *native)
         return on_edge(native, context->exit, *exit);
     case EXIT_ARMED:
         return on_armed(native, exit);
+    case EXIT_FLOOR:
+        return leave_at_floor(native, exit);
     case EXIT_CHECK:
         return on_check(native, context->exit);
     case EXIT_COUNTER:
         store_state(
             native, exit->place,
             ((uint64_t)(exit->version->block->count + exit->version->prepaid) << COUNTER_SHIFT) +
-                (exit->place.address == native->engine->watch));
+                engine_counts_at(native->engine, exit->place.address));
         return NULL;
     default:
         on_fault(native, exit);

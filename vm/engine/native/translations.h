@@ -23,6 +23,7 @@ enum exit_kind {
     EXIT_GUESS,    /* an indirect one that has no usual target yet */
     EXIT_ARMED,    /* the start of an armed version */
     EXIT_COUNTER,  /* the budget or the arrivals ran out */
+    EXIT_FLOOR,    /* the start of a floored block, with rsp at the floor or above */
     EXIT_STEP,     /* an instruction for the stepper, or one that faulted */
     EXIT_CHECK,    /* an access whose shadow was not as expected */
 };

@@ -26,8 +26,10 @@ static uint8_t *add_cold_exit(struct translator *translator, struct exit exit)
     return stub;
 }
 
-/* Takes the exit if the arrivals have wrapped around, or with `sign` if the counter is negative. */
-static void emit_flagless_test(struct translator *translator, bool sign, const uint8_t *stub)
+enum test { ARRIVALS_WRAPPED, BUDGET_OVERDRAWN, FLOOR_REACHED };
+
+/* Takes the exit if the test holds. */
+static void emit_flagless_test(struct translator *translator, enum test test, const uint8_t *stub)
 {
     struct assembler *hot = &translator->translations->hot;
     struct assembler *cold = &translator->translations->cold;
@@ -37,8 +39,15 @@ static void emit_flagless_test(struct translator *translator, bool sign, const u
     emit_jump(cold, ALWAYS, stub);
 
     emit_memory(hot, OP_STORE, RCX, saved, 0);
-    emit_memory(hot, OP_LEA, RCX, at_register(translator->place.counter, sign ? 0 : 1), 0);
-    if (sign) {
+    if (test == FLOOR_REACHED) {
+        emit_memory(hot, OP_LOAD, RCX, at_host(&translator->translations->context->minus_floor), 0);
+        emit_memory(hot, OP_LEA, RCX, (struct memory_operand){.base = RSP, .index = RCX}, 0);
+        EMIT(hot, 0x48, 0xf7, 0xd1); /* not rcx */
+    } else {
+        emit_memory(hot, OP_LEA, RCX,
+                    at_register(translator->place.counter, test == ARRIVALS_WRAPPED), 0);
+    }
+    if (test != ARRIVALS_WRAPPED) {
         EMIT(hot, 0x48, 0x0f, 0xc9); /* bswap rcx */
         emit_registers(hot, OP_LOAD_BYTE, RCX, RCX, 0);
         EMIT(hot, 0xe3, 0x05); /* jrcxz past the jump */
@@ -50,18 +59,33 @@ static void emit_flagless_test(struct translator *translator, bool sign, const u
     emit_memory(hot, OP_LOAD, RCX, saved, 0);
 }
 
+static bool flags_dead_at_start(const struct translator *translator)
+{
+    return code_flags_dead(translator->engine->code, translator->version->block, 0,
+                           translator->engine->tracker ? PAST_DIRECT_BRANCHES : WITHIN_BLOCK);
+}
+
+static void emit_floor_test(struct translator *translator)
+{
+    struct assembler *hot = &translator->translations->hot;
+    const uint8_t *stub = add_cold_exit(translator, translator_exit(translator, EXIT_FLOOR));
+    if (flags_dead_at_start(translator)) {
+        emit_memory(hot, OP_COMPARE, RSP, at_host(&translator->translations->context->floor), 0);
+        emit_jump(hot, IF_NOT_BELOW, stub);
+    } else {
+        emit_flagless_test(translator, FLOOR_REACHED, stub);
+    }
+}
+
 /* Charges the whole block to the counter. Returns true if it also stops when that runs out. */
 static bool emit_charge(struct translator *translator, bool wants_check)
 {
     struct assembler *hot = &translator->translations->hot;
     const struct block *block = translator->version->block;
     unsigned counter = translator->place.counter;
-    bool watched = block->range.start == translator->engine->watch;
+    bool watched = engine_counts_at(translator->engine, block->range.start);
     int64_t charge = ((int64_t)block->count << COUNTER_SHIFT) + watched;
-    bool flags_dead =
-        (wants_check || watched) &&
-        code_flags_dead(translator->engine->code, block, 0,
-                        translator->engine->tracker ? PAST_DIRECT_BRANCHES : WITHIN_BLOCK);
+    bool flags_dead = (wants_check || watched) && flags_dead_at_start(translator);
     const uint8_t *stub = flags_dead || watched || translator->exact
                               ? add_cold_exit(translator, translator_exit(translator, EXIT_COUNTER))
                               : NULL;
@@ -78,9 +102,9 @@ static bool emit_charge(struct translator *translator, bool wants_check)
     emit_memory(hot, OP_LEA, counter, at_register(counter, -charge), 0);
     translator->version->charge_end = hot->at;
     if (watched)
-        emit_flagless_test(translator, false, stub);
+        emit_flagless_test(translator, ARRIVALS_WRAPPED, stub);
     if (translator->exact)
-        emit_flagless_test(translator, true, stub);
+        emit_flagless_test(translator, BUDGET_OVERDRAWN, stub);
     return translator->exact;
 }
 
@@ -250,7 +274,7 @@ static bool translate_instruction(struct translator *translator)
     }
     if (has_tags)
         translator->place.flow = engine_intern_flow(translator->engine, &after);
-    translator->loaded = (struct tags){NO_TAG, NO_TAG};
+    translator->loaded = NO_MEMORY_TAGS;
     return true;
 }
 
@@ -293,6 +317,8 @@ static void start_version(struct translator *translator, bool *wants_check)
     version->code = translator->translations->hot.at;
     version->checks_budget = *wants_check;
     translations_add_version(translator->translations, version);
+    if (engine_is_floored(translator->engine, version->place.address))
+        emit_floor_test(translator);
     if (emit_charge(translator, *wants_check || translator->exact)) {
         version->checks_budget = true;
         *wants_check = false;
@@ -389,7 +415,7 @@ struct version *translate_trace(struct translator *translator, struct place plac
     bool wants_check = arrival >= BY_GUESS;
 
     translator->place = place;
-    translator->loaded = (struct tags){NO_TAG, NO_TAG};
+    translator->loaded = NO_MEMORY_TAGS;
     struct version *version = add_version(translator, trace, block, 0);
     if (arrival == BY_BACKWARD_EDGE)
         emit_alignment(&translations->hot, LOOP_ALIGNMENT);
@@ -413,7 +439,7 @@ static struct version *add_continuation(struct translator *translator, struct tr
 /* The block has been charged for already, and may not stop. The load has a version to itself, so
  * that what follows from its tags counts only once they have been found. */
 struct version *translate_continuation(struct translator *translator, const struct exit *exit,
-                                       struct tags loaded)
+                                       struct memory_tags loaded)
 {
     const struct exit from = *exit;
     struct trace *trace = translations_add_trace(translator->translations);

@@ -22,8 +22,8 @@ struct translator {
     struct version *version;
     uint32_t index;
     const struct instruction *instruction;
-    struct place place; /* before it */
-    struct tags loaded; /* what its memory operand is assumed to hold */
+    struct place place;        /* before it */
+    struct memory_tags loaded; /* what its memory operand is assumed to hold */
     struct flow_effect effect;
     uint16_t scratch;
     bool unchecked_load;
@@ -40,7 +40,7 @@ enum arrival { BY_DISPATCH, BY_FORWARD_EDGE, BY_GUESS, BY_BACKWARD_EDGE, BY_INDI
 struct version *translate_trace(struct translator *translator, struct place place,
                                 enum arrival arrival);
 struct version *translate_continuation(struct translator *translator, const struct exit *exit,
-                                       struct tags loaded);
+                                       struct memory_tags loaded);
 
 /* For EXIT_GUESS: the branch has gone to `target`, which none of its guesses is. */
 void translator_add_guess(struct translator *translator, uint32_t index, guest_addr target);
@@ -53,6 +53,16 @@ struct exit translator_exit(const struct translator *translator, enum exit_kind 
 /* Emits an instruction, or for a branch all but the jump; an indirect one leaves its target in rcx.
  * False, with nothing emitted, if it is for the stepper. */
 bool lower_instruction(struct translator *translator);
+
+/* A free register, whose guest value is put back after the instruction. */
+unsigned lower_borrow(struct translator *translator);
+/* The instruction's memory operand, as translated code can name it. */
+struct memory_operand lower_operand(struct translator *translator);
+
+/* carried.c: logs the instruction in place of running it. */
+void lower_deferred(struct translator *translator);
+/* Runs a comparison, and notes the value that its source meets. */
+void lower_guarded(struct translator *translator);
 
 enum access { ACCESS_LOAD, ACCESS_STORE, ACCESS_UPDATE, ACCESS_COUNT };
 

@@ -71,7 +71,8 @@ bool step_with_unicorn_nans(struct stepper *stepper)
 
     struct registers *registers = &stepper->state->registers;
     uint8_t *target = registers->vector[instruction->target.number];
-    struct operand source = shape.total < 16 ? instruction->right : instruction->left;
+    struct operand source =
+        instruction->passage == PASSAGE_COMPUTE ? instruction->right : instruction->left;
     uint8_t first[16];
     uint8_t second[16];
     memcpy(first, target, sizeof first);

@@ -91,7 +91,7 @@ bool step_on_host(struct stepper *stepper)
 }
 
 /* A memory operand has already been loaded into the thunks' buffer. */
-static uint64_t operand_value(struct stepper *stepper, struct operand operand)
+static uint64_t operand_value(struct stepper *stepper, struct operand operand, size_t word)
 {
     const struct registers *registers = &stepper->state->registers;
     uint64_t value = 0;
@@ -100,8 +100,9 @@ static uint64_t operand_value(struct stepper *stepper, struct operand operand)
     if (operand.kind == OPERAND_IMMEDIATE)
         return (uint64_t)stepper->instruction->immediate;
     memcpy(&value,
-           operand.kind == OPERAND_VECTOR ? registers->vector[operand.number]
-                                          : thunks_operand(stepper->thunks),
+           (operand.kind == OPERAND_VECTOR ? registers->vector[operand.number]
+                                           : thunks_operand(stepper->thunks)) +
+               word * sizeof value,
            sizeof value);
     return value;
 }
@@ -113,24 +114,36 @@ static bool defer(struct stepper *stepper)
     struct registers *registers = &stepper->state->registers;
     struct replay_step step = flow_replay_step(instruction, stepper->effect.form);
     bool swapped = step.form & STEP_SWAPPED;
-    uint64_t handle = 0;
-    step.earlier =
-        (uint32_t)operand_value(stepper, swapped ? instruction->right : instruction->left);
-    step.other = operand_value(stepper, swapped ? instruction->left : instruction->right);
-    if (!tracker_log(stepper->tracker, step, &handle))
-        return step_fault(stepper, SIGKILL, 0);
+    uint64_t handles[TAGGED_WORDS] = {0};
+    for (size_t word = 0; word <= instruction->packed; word++) {
+        step.earlier = (uint32_t)operand_value(
+            stepper, swapped ? instruction->right : instruction->left, word);
+        step.other = operand_value(stepper, swapped ? instruction->left : instruction->right, word);
+        if (!tracker_log(stepper->tracker, step, &handles[word]))
+            return step_fault(stepper, SIGKILL, 0);
+    }
 
     uint8_t *target = thunks_operand(stepper->thunks);
     if (instruction->target.kind == OPERAND_GPR) {
-        registers->gpr[instruction->target.number] = handle;
+        registers->gpr[instruction->target.number] = handles[0];
     } else if (instruction->target.kind == OPERAND_VECTOR) {
         target = registers->vector[instruction->target.number];
         memmove(target, registers->vector[instruction->left.number], 16);
         if (instruction->vex)
             memset(target + 16, 0, 16);
     }
-    memcpy(target, &handle, instruction->width);
+    memcpy(target, handles, instruction->packed ? sizeof handles : instruction->width);
     return true;
+}
+
+static void note_comparison(struct stepper *stepper)
+{
+    const struct instruction *instruction = stepper->instruction;
+    struct operand other =
+        stepper->effect.form & STEP_SWAPPED ? instruction->left : instruction->right;
+    neighbours_add(
+        comparisons_for(&stepper->tracker->comparisons, instruction, stepper->effect.source),
+        operand_value(stepper, other, 0) & low_bits(UINT64_C(8) * instruction->width));
 }
 
 static bool step_plain(struct stepper *stepper, bool counter)
@@ -153,6 +166,8 @@ static bool step_plain(struct stepper *stepper, bool counter)
         (instruction->reads_memory && !step_load(stepper, address, operand, size)))
         return false;
     advance_flow(stepper);
+    if (stepper->effect.guarded)
+        note_comparison(stepper);
     bool ran = stepper->effect.deferred ? defer(stepper)
                : stepper->like_unicorn  ? step_with_unicorn_nans(stepper)
                                         : step_on_host(stepper);
@@ -178,7 +193,7 @@ static bool fetch_word(struct stepper *stepper, uint64_t *value)
     if (instruction->right.kind == OPERAND_MEMORY)
         return step_load(stepper, operand_address(&instruction->memory, &stepper->state->registers),
                          value, sizeof *value);
-    *value = operand_value(stepper, instruction->right);
+    *value = operand_value(stepper, instruction->right, 0);
     return true;
 }
 
@@ -276,7 +291,7 @@ bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index)
     guest_addr next = instruction_end(instruction);
 
     stepper->instruction = instruction;
-    stepper->loaded = (struct tags){NO_TAG, NO_TAG};
+    stepper->loaded = NO_MEMORY_TAGS;
     stepper->effect = (struct flow_effect){0};
     stepper->loads = stepper->stores = (struct range){0, 0};
     stepper->flow_advanced = false;

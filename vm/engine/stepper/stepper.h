@@ -30,7 +30,7 @@ struct stepper {
     struct instruction *instruction;
     struct range loads; /* roughly what it has accessed, for slicing */
     struct range stores;
-    struct tags loaded;
+    struct memory_tags loaded;
     struct flow_effect effect;
     bool flow_advanced;
 };

@@ -1,4 +1,5 @@
 /* vm/engine/tracking/summary.c - turns what the tracker saw into an entry. */
+#include "cache/replay.h"
 #include "vm/engine/tracking/tracker.h"
 
 #include "state/ranges.h"
@@ -79,8 +80,11 @@ static void find_tagged(struct summary *summary)
     const struct tracker *tracker = summary->tracker;
     for (size_t i = 0; i < GPR_COUNT; i++) {
         find_in_register(summary, i * sizeof(uint64_t), tracker->flow.gpr[i]);
-        find_in_register(summary, offsetof(struct registers, vector) + i * VECTOR_BYTES,
-                         tracker->flow.vector[i]);
+        for (size_t word = 0; word < TAGGED_WORDS; word++)
+            find_in_register(summary,
+                             offsetof(struct registers, vector) + i * VECTOR_BYTES +
+                                 word * sizeof(uint64_t),
+                             tracker->flow.vector[word][i]);
     }
     if (tracker->plan.word_count == 0 && !tracker->plan.fold_counters)
         return;
@@ -147,8 +151,26 @@ static void settle(struct summary *summary, const struct tagged *word)
     if (known)
         return;
     struct flow flow = flow_of(tracker, word);
-    if (flow.kind != FLOW_COPY || flow.source != flow.target)
+    if (flow.kind == FLOW_REPLAY)
+        replay_fold_extreme(&flow, (const struct replay_step *)(void *)tracker_log_start(tracker));
+    /* A word of memory that was only loaded must still be there. */
+    if (flow.kind != FLOW_COPY || flow.source != flow.target || !is_register_address(flow.source))
         g_array_append_val(tracker->flows, flow);
+}
+
+/* Returns their number. A source that escaped must be equal, which says more. */
+static size_t list_guards(const struct tracker *tracker, struct guard *guards)
+{
+    size_t count = 0;
+    for (unsigned source = 0; source < 2 * tracker->plan.word_count; source++) {
+        for (unsigned way = 0; way < WAYS_TO_COMPARE; way++) {
+            uint32_t sources = (way & COMPARED_WIDE ? 3U : 1U) << source;
+            if ((tracker->escaped & sources) != sources &&
+                comparisons_guard(&tracker->comparisons, source, way, &guards[count]))
+                guards[count++].address = source_address(tracker, source);
+        }
+    }
+    return count;
 }
 
 static void read_escaped(struct summary *summary)
@@ -243,6 +265,7 @@ enum segment_outcome tracker_finish(struct tracker *tracker, const struct regist
         settle(&summary, &g_array_index(tagged, struct tagged, i));
     add_lines(&summary);
 
+    struct guard guards[MAX_SOURCES * WAYS_TO_COMPARE];
     g_autoptr(GArray) pages = view_pages_read(tracker->view);
     struct entry_parts parts = {
         .header = header,
@@ -250,11 +273,15 @@ enum segment_outcome tracker_finish(struct tracker *tracker, const struct regist
         .write = sparse_of(tracker->write),
         .pages = ranges_items(pages),
         .page_count = pages->len,
+        .guards = guards,
+        .guard_count = list_guards(tracker, guards),
         .flows = (const struct flow *)(void *)tracker->flows->data,
         .flow_count = tracker->flows->len,
         .steps = (const struct replay_step *)(void *)tracker_log_start(tracker),
         .step_count = tracker->log_bytes / sizeof(struct replay_step),
     };
+    if (!replay_is_needed(&parts))
+        parts.step_count = 0;
     if (entry_packed_size(&parts) > tracker->entry_capacity)
         return SEGMENT_REFUSED;
     entry_pack(&parts, tracker->entry);

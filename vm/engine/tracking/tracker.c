@@ -10,11 +10,13 @@ uint8_t tag_at(const uint8_t *shadow)
     return leads && pattern == tag_pattern(shadow[0]) ? shadow[0] : NO_TAG;
 }
 
-static void set_tag(guest_addr address, uint8_t tag)
+static void set_tags(guest_addr address, struct memory_tags tags)
 {
-    uint32_t pattern = tag_pattern(tag);
-    if (tag != NO_TAG)
-        memcpy(view_shadow(address), &pattern, sizeof pattern);
+    for (size_t cell = 0; cell < TAGGED_CELLS; cell++) {
+        uint32_t pattern = tag_pattern(tags.cells[cell]);
+        if (tags.cells[cell] != NO_TAG)
+            memcpy(view_shadow(address + cell * CELL_BYTES), &pattern, sizeof pattern);
+    }
 }
 
 struct tracker *tracker_create(struct view *view)
@@ -59,9 +61,10 @@ static void tag_register(struct tracker *tracker, guest_addr address, struct tag
                                     << 4 * number;
     } else {
         uint64_t number = (offset - offsetof(struct registers, vector)) / VECTOR_BYTES;
-        tracker->flow.vector[number] = tags;
-        tracker->use.written.vector |= (uint64_t)((tags.low ? 0x1 : 0) | (tags.high ? 0x2 : 0))
-                                       << 4 * number;
+        bool upper = offset % VECTOR_BYTES != 0;
+        uint64_t lanes = upper ? 0x4 : (tags.low ? 0x1 : 0) | (tags.high ? 0x2 : 0);
+        tracker->flow.vector[upper][number] = tags;
+        tracker->use.written.vector |= lanes << 4 * number;
     }
 }
 
@@ -71,6 +74,10 @@ static bool plant_word(struct tracker *tracker, struct registers *registers, uns
     const unsigned source = 2 * index;
     size_t size = word->halves & 2 ? 8 : 4;
     bool in_register = is_register_address(word->address);
+    /* The second word of a vector register is one lane, so it is tagged whole or not at all. */
+    if (word->address >= REGISTER_ADDRESS(vector) && word->address % VECTOR_BYTES != 0 &&
+        word->halves != 3)
+        return true;
     if (!in_register && !open_for_writing(tracker, word->address, size))
         return false;
 
@@ -91,12 +98,10 @@ static bool plant_word(struct tracker *tracker, struct registers *registers, uns
         memcpy(bytes, &handle, size);
         tracker->deferred_sources |= word->halves << source;
     }
-    if (in_register) {
+    if (in_register)
         tag_register(tracker, word->address, tags);
-    } else {
-        set_tag(word->address, tags.low);
-        set_tag(word->address + CELL_BYTES, tags.high);
-    }
+    else
+        set_tags(word->address, (struct memory_tags){.words = {tags}});
     return true;
 }
 
@@ -119,6 +124,7 @@ bool tracker_begin(struct tracker *tracker, struct registers *registers,
     bool planted = plant_guesses(tracker, start->guesses);
     for (unsigned i = 0; i < tracker->plan.word_count && planted; i++)
         planted = plant_word(tracker, registers, i);
+    comparisons_begin(&tracker->comparisons, tracker->source_values);
     /* Nothing has run yet, so what planting closed was not read. */
     g_array_set_size(tracker->view->also_read, 0);
     return planted;
@@ -161,31 +167,31 @@ static void touch_for_reading(struct tracker *tracker, guest_addr address, size_
     }
 }
 
-struct tags tracker_peek_tags(const struct tracker *tracker, guest_addr address, size_t size)
+struct memory_tags tracker_peek_tags(const struct tracker *tracker, guest_addr address, size_t size)
 {
-    uint8_t tags[2] = {NO_TAG, NO_TAG};
+    struct memory_tags tags = NO_MEMORY_TAGS;
     if (view_openness(tracker->view, address) != VIEW_PRIVATE ||
         bytes_in_page(address, size) < size)
-        return (struct tags){NO_TAG, NO_TAG};
-    for (size_t cell = 0; cell < 2 && (cell + 1) * CELL_BYTES <= size; cell++) {
+        return tags;
+    for (size_t cell = 0; cell < MIN(size / CELL_BYTES, TAGGED_CELLS); cell++) {
         uint8_t tag = tag_at(view_shadow(address + cell * CELL_BYTES));
-        tags[cell] = tag < TAG_COUNTER32 ? tag : NO_TAG;
+        tags.cells[cell] = tag < TAG_COUNTER32 ? tag : NO_TAG;
     }
-    return (struct tags){tags[0], tags[1]};
+    return tags;
 }
 
-static void read_tagged(struct tracker *tracker, guest_addr address, size_t size, struct tags tags)
+static void read_tagged(struct tracker *tracker, guest_addr address, size_t size,
+                        struct memory_tags tags)
 {
-    if (tags.low == NO_TAG)
-        touch_for_reading(tracker, address, CELL_BYTES);
-    size_t done = tags.high == NO_TAG ? CELL_BYTES : 2 * CELL_BYTES;
-    touch_for_reading(tracker, address + done, size - done);
+    for (size_t cell = 0; cell < size / CELL_BYTES; cell++)
+        if (cell >= TAGGED_CELLS || tags.cells[cell] == NO_TAG)
+            touch_for_reading(tracker, address + cell * CELL_BYTES, CELL_BYTES);
 }
 
 bool tracker_read(struct tracker *tracker, guest_addr site, guest_addr address, void *bytes,
-                  size_t size, struct tags *loaded)
+                  size_t size, struct memory_tags *loaded)
 {
-    if (loaded && tags_present(*loaded = tracker_peek_tags(tracker, address, size))) {
+    if (loaded && any_tags(*loaded = tracker_peek_tags(tracker, address, size))) {
         read_tagged(tracker, address, size, *loaded);
         memcpy(bytes, view_data(address), size);
         return true;
@@ -205,14 +211,13 @@ bool tracker_read(struct tracker *tracker, guest_addr site, guest_addr address, 
 }
 
 bool tracker_write(struct tracker *tracker, guest_addr address, const void *bytes, size_t size,
-                   struct tags tags)
+                   struct memory_tags tags)
 {
     if (!open_for_writing(tracker, address, size))
         return false;
     memcpy(view_data(address), bytes, size);
     memset(view_shadow(address), SHADOW_TOUCHED, size);
-    set_tag(address, tags.low);
-    set_tag(address + CELL_BYTES, tags.high);
+    set_tags(address, tags);
     return true;
 }
 
@@ -222,12 +227,11 @@ bool tracker_claim_counter(struct tracker *tracker, guest_addr address, unsigned
     if (address % width != 0 || !open_for_writing(tracker, address, width))
         return false;
     const uint8_t *shadow = view_shadow(address);
-    struct tags tags = counter_tags(width);
-    if (memcmp(shadow, untouched, width) == 0) {
-        set_tag(address, tags.low);
-        set_tag(address + CELL_BYTES, tags.high);
-    }
-    return tag_at(shadow) == tags.low && (width == 4 || tag_at(shadow + CELL_BYTES) == tags.high);
+    struct memory_tags tags = counter_tags(width);
+    if (memcmp(shadow, untouched, width) == 0)
+        set_tags(address, tags);
+    return tag_at(shadow) == tags.cells[0] &&
+           (width == 4 || tag_at(shadow + CELL_BYTES) == tags.cells[1]);
 }
 
 bool tracker_log(struct tracker *tracker, struct replay_step step, uint64_t *handle)

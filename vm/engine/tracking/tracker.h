@@ -8,6 +8,7 @@
 #define ASCVM_VM_ENGINE_TRACKING_TRACKER_H
 
 #include "vm/engine/segment.h"
+#include "vm/engine/tracking/comparisons.h"
 #include "vm/engine/tracking/view.h"
 
 /* A counter is its own source. These follow the tags of flow.h. */
@@ -28,10 +29,10 @@ static inline uint32_t tag_pattern(uint8_t tag)
 /* The tag whose whole pattern is at `shadow`, or NO_TAG. */
 uint8_t tag_at(const uint8_t *shadow);
 
-static inline struct tags counter_tags(unsigned width)
+static inline struct memory_tags counter_tags(unsigned width)
 {
-    return width == 8 ? (struct tags){TAG_COUNTER64, TAG_COUNTER64_HIGH}
-                      : (struct tags){TAG_COUNTER32, NO_TAG};
+    return width == 8 ? (struct memory_tags){.cells = {TAG_COUNTER64, TAG_COUNTER64_HIGH}}
+                      : (struct memory_tags){.cells = {TAG_COUNTER32}};
 }
 
 struct tracker {
@@ -41,6 +42,7 @@ struct tracker {
     struct flow_state flow;
     struct carry_plan plan;
     uint32_t source_values[MAX_SOURCES];
+    struct comparisons comparisons;
     uint32_t deferred_sources;
     uint32_t escaped;
     bool hopeful;     /* the engine overwrites flags before indirect branches; see LOST_FLAGS */
@@ -57,12 +59,12 @@ struct tracker *tracker_create(struct view *view);
 bool tracker_begin(struct tracker *tracker, struct registers *registers,
                    const struct segment_start *start);
 
-/* False if a worker may not make the access. With `loaded`, the tags of the first two cells are
+/* False if a worker may not make the access. With `loaded`, the tags of the first cells are
  * reported instead of escaping. */
 bool tracker_read(struct tracker *tracker, guest_addr site, guest_addr address, void *bytes,
-                  size_t size, struct tags *loaded);
+                  size_t size, struct memory_tags *loaded);
 bool tracker_write(struct tracker *tracker, guest_addr address, const void *bytes, size_t size,
-                   struct tags tags);
+                   struct memory_tags tags);
 /* For an engine that has already made the shadow SHADOW_TOUCHED. */
 void tracker_note_read(struct tracker *tracker, guest_addr address, size_t size);
 /* Puts a counter whose byte at `address` is examined into the read set. */
@@ -71,7 +73,8 @@ void tracker_read_counter(struct tracker *tracker, guest_addr address);
 /* True if the word at `address` is, or has now become, a counter that may be added to in place. */
 bool tracker_claim_counter(struct tracker *tracker, guest_addr address, unsigned width);
 /* The flow tags in the first `size` bytes at `address`, without touching them. */
-struct tags tracker_peek_tags(const struct tracker *tracker, guest_addr address, size_t size);
+struct memory_tags tracker_peek_tags(const struct tracker *tracker, guest_addr address,
+                                     size_t size);
 
 /* Appends to the replay log, and returns the step's handle in `*handle`. */
 bool tracker_log(struct tracker *tracker, struct replay_step step, uint64_t *handle);

@@ -32,7 +32,7 @@ static void on_read(uc_engine *uc, uc_mem_type type, uint64_t address, int size,
     if ((~shadow & low_bits(8 * (uint64_t)size)) == 0)
         return;
 
-    if (unicorn->running && tags_present(tracker_peek_tags(tracker, address, (size_t)size))) {
+    if (unicorn->running && any_tags(tracker_peek_tags(tracker, address, (size_t)size))) {
         unicorn->running->span->loads_tags = true;
         tracker->missed_tags = true;
     }

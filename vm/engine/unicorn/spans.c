@@ -64,8 +64,8 @@ bool span_advance_flow(struct engine *engine, const struct span *span, uint32_t 
         const struct instruction *instruction = next(&cursor);
         if (stepper_folds_counter(&engine->stepper, flow, cursor.block, cursor.index - 1))
             return false;
-        struct flow_effect effect = flow_step(flow, instruction, (struct tags){NO_TAG, NO_TAG});
-        if (effect.deferred || tags_present(effect.stored))
+        struct flow_effect effect = flow_step(flow, instruction, NO_MEMORY_TAGS);
+        if (effect.deferred || effect.guarded || any_tags(effect.stored))
             return false;
         *escaped |= effect.escaped;
     }

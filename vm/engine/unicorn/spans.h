@@ -26,7 +26,7 @@ struct span *span_create(struct code *code, struct range range);
 uint32_t span_count_before(struct code *code, const struct span *span, guest_addr address);
 
 /* Advances `flow` over the first `count` instructions, taking their loads to be untagged. False if
- * one of them moves a tag to memory or must be logged, which only the stepper can do. */
+ * one of them moves a tag to memory or must be logged or guarded, which only the stepper can do. */
 bool span_advance_flow(struct engine *engine, const struct span *span, uint32_t count,
                        struct flow_state *flow, uint32_t *escaped);
 

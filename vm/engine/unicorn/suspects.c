@@ -15,6 +15,9 @@ static bool extension_is_trusted(ZydisISAExt extension)
 static bool is_miscomputed(const struct instruction *instruction)
 {
     bool in_memory = instruction->access_bytes != 0;
+    /* A hook or a fault on its store leaves the flags wrong. */
+    if (instruction->mnemonic >= M(SETB) && instruction->mnemonic <= M(SETZ))
+        return in_memory;
     switch (instruction->mnemonic) {
     case M(POPCNT):
     case M(CMPXCHG):

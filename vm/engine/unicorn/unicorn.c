@@ -92,8 +92,9 @@ static void step_in_hook(struct unicorn *unicorn, const struct span *span)
     registers->rip = span->range.start;
     if (engine->tracker)
         engine->tracker->flow = *unicorn->flow;
+    bool arrival = engine_is_arrival(engine, span->range.start);
     engine_step(engine, UINT32_MAX);
-    engine->arrivals_left -= span->range.start == engine->watch && engine->budget != before;
+    engine->arrivals_left -= arrival && engine->budget != before;
     if (engine->tracker &&
         memcmp(&engine->tracker->flow, unicorn->flow, sizeof *unicorn->flow) != 0)
         unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
@@ -135,20 +136,26 @@ static __attribute__((noinline)) void attend_to(struct unicorn *unicorn, guest_a
     struct engine *engine = unicorn->engine;
     struct slot *slot = fill_slot(unicorn, address, size);
     const struct span *span = slot->span;
-    bool holds_watch = range_holds(span->range, engine->watch);
+    bool floored = engine->floor != 0 && (range_holds(span->range, engine->watch) ||
+                                          range_holds(span->range, engine->floor_exit));
+    bool holds_watch = !floored && range_holds(span->range, engine->watch);
+    guest_addr *rsp = &engine->state->registers.gpr[RSP];
+
+    if (floored)
+        UNICORN(uc_reg_read)(unicorn->machine.uc, UC_X86_REG_RSP, rsp);
 
     unicorn->running = NULL;
     engine->budget = unicorn->budget;
     if (engine_should_stop(engine, address) || is_behind(engine)) {
         stop_at(unicorn, address);
     } else if (span->suspect || (span->uses_vectors && unicorn->steps_vectors) ||
-               (holds_watch && engine->arrivals_left == 0) ||
+               (holds_watch && engine->arrivals_left == 0) || (floored && *rsp >= engine->floor) ||
                (engine->tracker && !track(unicorn, slot))) {
         step_in_hook(unicorn, span);
         unicorn->budget = engine->budget;
     } else {
         engine->arrivals_left -= holds_watch;
-        slot->quick_key = holds_watch ? 0 : slot->key;
+        slot->quick_key = holds_watch || floored ? 0 : slot->key;
         unicorn->budget -= slot->count;
         unicorn->running = slot;
         unicorn->flow = slot->flow_after;
@@ -248,7 +255,7 @@ static void recover(struct unicorn *unicorn, uc_err status)
     }
     if (!engine->tracker && map_around(unicorn, address)) {
         engine->arrivals_left +=
-            rest > 0 &&
+            rest > 0 && engine->floor == 0 &&
             range_holds((struct range){*rip, unicorn->running->span->range.end}, engine->watch);
         return;
     }

@@ -1,0 +1,156 @@
+/* vm/engine/native/carried.c - the host code for instructions that use a carried value. */
+#include "vm/engine/native/translator.h"
+
+#include <string.h>
+
+enum {
+    OP_VECTOR_TO_WORD = PREFIX_66 | 0x0f7e, /* movd, or with WIDE movq */
+    OP_EXTRACT = PREFIX_66 | IMMEDIATE_8 | 0x0f3a16,
+    OP_INSERT = PREFIX_66 | IMMEDIATE_8 | 0x0f3a22,
+    OP_LOAD_ALIGNED = 0x0f28,
+};
+
+static unsigned wide_if_needed(const struct instruction *instruction)
+{
+    return instruction->width == 8 ? WIDE : 0;
+}
+
+/* Stores one word of an operand, or with `handle` its low half. A memory one is in `value`. */
+static void emit_log_operand(struct translator *translator, struct operand operand, unsigned word,
+                             unsigned value, struct memory_operand field, bool handle)
+{
+    struct assembler *hot = &translator->translations->hot;
+    unsigned wide = handle ? 0 : WIDE;
+    if (operand.kind == OPERAND_IMMEDIATE)
+        emit_memory(hot, OP_SET, 0, field, translator->instruction->immediate);
+    else if (operand.kind == OPERAND_VECTOR)
+        emit_memory(hot, wide | (word == 0 ? OP_VECTOR_TO_WORD : OP_EXTRACT), operand.number, field,
+                    handle ? 2 : 1);
+    else
+        emit_memory(hot, wide | OP_STORE32, operand.kind == OPERAND_GPR ? operand.number : value,
+                    field, 0);
+}
+
+/* Writes the step for one word at the log's `end`. */
+static void emit_step(struct translator *translator, unsigned word, struct memory_operand memory,
+                      unsigned end, unsigned value)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = &translator->translations->hot;
+    struct replay_step step = flow_replay_step(instruction, translator->effect.form);
+    bool swapped = step.form & STEP_SWAPPED;
+    int64_t at = (int64_t)(word * sizeof step);
+    int32_t description = 0;
+
+    memcpy(&description, &step.operation, sizeof description);
+    memory.displacement += (int64_t)(word * sizeof(uint64_t));
+    if (instruction->reads_memory)
+        emit_memory(hot, wide_if_needed(instruction) | OP_LOAD32, value, memory, 0);
+    emit_log_operand(translator, swapped ? instruction->left : instruction->right, word, value,
+                     at_register(end, at), false);
+    emit_log_operand(translator, swapped ? instruction->right : instruction->left, word, value,
+                     at_register(end, at + (int64_t)offsetof(struct replay_step, earlier)), true);
+    emit_memory(hot, OP_SET32, 0,
+                at_register(end, at + (int64_t)offsetof(struct replay_step, operation)),
+                description);
+}
+
+static void emit_handle_to_target(struct translator *translator, unsigned word, unsigned handle,
+                                  struct memory_operand memory)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = &translator->translations->hot;
+    unsigned target = instruction->target.number;
+    unsigned left = instruction->left.number;
+    if (instruction->target.kind == OPERAND_MEMORY) {
+        emit_memory(hot, wide_if_needed(instruction) | OP_STORE32, handle, memory, 0);
+    } else if (instruction->target.kind == OPERAND_GPR) {
+        emit_registers(hot, OP_LOAD32, target, handle, 0);
+    } else {
+        if (instruction->vex && word == 0) /* vmovaps target, left */
+            EMIT(hot, 0xc4, (uint8_t)((target < 8) << 7 | 0x40 | (left < 8) << 5 | 1), 0x78, 0x28,
+                 (uint8_t)(0xc0 | (target & 7) << 3 | (left & 7)));
+        emit_registers(hot, wide_if_needed(instruction) | OP_INSERT, target, handle, word);
+    }
+}
+
+void lower_deferred(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = &translator->translations->hot;
+    struct memory_operand log = at_host(&translator->translations->context->replay_log);
+    struct memory_operand memory =
+        instruction->reads_memory ? lower_operand(translator) : instruction->memory;
+    const unsigned words = instruction->packed ? TAGGED_WORDS : 1;
+    unsigned end = lower_borrow(translator);
+    unsigned value = lower_borrow(translator);
+
+    if (instruction->reads_memory)
+        memory = check_access(translator, memory, instruction->access_bytes,
+                              instruction->writes_memory ? ACCESS_UPDATE : ACCESS_LOAD);
+    emit_memory(hot, OP_LOAD, end, log, 0);
+    for (unsigned word = 0; word < words; word++)
+        emit_step(translator, word, memory, end, value);
+    /* This faults where the instruction would. The handles overwrite what it loads. */
+    if (instruction->packed && instruction->reads_memory && instruction->needs_alignment)
+        emit_memory(hot, OP_LOAD_ALIGNED, instruction->target.number, memory, 0);
+
+    uint32_t start = (uint32_t)(uintptr_t)tracker_log_start(translator->engine->tracker);
+    for (unsigned word = 0; word < words; word++) {
+        emit_memory(hot, OP_LEA & ~WIDE, value, at_register(end, (int32_t)-start), 0);
+        emit_memory(hot, OP_LEA, end, at_register(end, sizeof(struct replay_step)), 0);
+        emit_handle_to_target(translator, word, value, memory);
+    }
+    emit_memory(hot, OP_STORE, end, log, 0);
+}
+
+static void emit_keep_unless(struct assembler *hot, unsigned condition, unsigned value,
+                             struct memory_operand extreme)
+{
+    emit_memory(hot, OP_COMPARE, value, extreme, 0);
+    uint8_t *past = emit_jump(hot, condition, NULL);
+    emit_memory(hot, OP_STORE, value, extreme, 0);
+    retarget_jump(past, hot->at);
+}
+
+/* The comparison overwrites all flags, so they are free until then. */
+void lower_guarded(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = &translator->translations->hot;
+    struct operand other =
+        translator->effect.form & STEP_SWAPPED ? instruction->left : instruction->right;
+    struct memory_operand memory =
+        instruction->reads_memory ? lower_operand(translator) : instruction->memory;
+    const unsigned wide = wide_if_needed(instruction);
+    unsigned value = lower_borrow(translator);
+    unsigned neighbours = lower_borrow(translator);
+
+    if (instruction->reads_memory)
+        memory = check_access(translator, memory, instruction->access_bytes, ACCESS_LOAD);
+    if (other.kind == OPERAND_MEMORY)
+        emit_memory(hot, wide | OP_LOAD32, value, memory, 0);
+    else if (other.kind == OPERAND_GPR)
+        emit_registers(hot, wide | OP_LOAD32, value, other.number, 0);
+    else if (other.kind == OPERAND_VECTOR)
+        emit_registers(hot, wide | OP_VECTOR_TO_WORD, other.number, value, 0);
+    else
+        emit_constant(hot, value,
+                      (uint64_t)instruction->immediate &
+                          low_bits(UINT64_C(8) * instruction->width));
+
+    emit_constant(hot, neighbours,
+                  (uintptr_t)comparisons_for(&translator->engine->tracker->comparisons, instruction,
+                                             translator->effect.source));
+    emit_memory(hot, WIDE | 0x2b /* sub */, value,
+                at_register(neighbours, offsetof(struct neighbours, guess)), 0);
+    emit_keep_unless(hot, IF_NOT_BELOW, value,
+                     at_register(neighbours, offsetof(struct neighbours, least_difference)));
+    emit_keep_unless(hot, IF_BELOW, value,
+                     at_register(neighbours, offsetof(struct neighbours, greatest_difference)));
+
+    if (instruction->reads_memory)
+        emit_relocated(hot, instruction, memory);
+    else
+        emit_bytes(hot, instruction->bytes, instruction->length);
+}

@@ -1,24 +1,24 @@
-# `make` builds build/ascvm. `make demo`, `make test`, `make bench` and `make lint` first install
-# the Debian packages they lack.
+# `make` builds build/ascvm. The other commands first install the Debian
+# packages they lack.
 CFLAGS ?= -O2 -g
 BUILD ?= build
 export BUILD
 MAKEFLAGS += --no-print-directory
 JOBS := $(shell nproc)
 
-LINKED := glib-2.0 libxxhash jansson libelf libseccomp
+LINKED := glib-2.0 libxxhash libzstd jansson libelf libseccomp
 # The rest are loaded when first needed; see state/lazy.h.
-LIBRARIES := $(LINKED) unicorn capstone openblas
+LIBRARIES := $(LINKED) unicorn capstone openblas minizip
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
 INCLUDES = -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 COMPILE = $(CC) -std=gnu11 -fPIE $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP
 LINK_LIBRARIES = $(shell pkg-config --libs $(LINKED)) -lZydis -lm
 
-LIBRARY_SOURCES := $(shell find state cache learners loader vm -name '*.c' | sort)
+LIBRARY_SOURCES := $(shell find state traces cache learners loader vm -name '*.c' | sort)
 TOOL_SOURCES := $(wildcard tools/*.c)
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
-.PHONY: all bench-programs check-packages demo test bench lint clean
+.PHONY: all bench-programs check-packages demo test bench fuzz lint clean
 all: $(BUILD)/ascvm
 
 $(BUILD)/ascvm: $(call objects,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
@@ -46,12 +46,20 @@ bench:
 	@$(MAKE) -j$(JOBS) all bench-programs
 	@papers/bench.sh $(ONLY)
 
-CHECKED_SOURCES = $(shell find state cache learners loader vm tools papers tests \
+# `make fuzz ONLY=trace FUZZ_SECONDS=600` gives one reader longer.
+fuzz:
+	@tools/packages.sh install build fuzz
+	@$(MAKE) -j$(JOBS) all $(addprefix $(BUILD)/fuzz/,trace model elf)
+	@tests/fuzz/run.sh $(ONLY)
+
+CHECKED_SOURCES = $(shell find state traces cache learners loader vm tools papers tests \
                     -name '*.[ch]' -o -name '*.[ch]pp' | sort)
 
 lint:
 	@tools/packages.sh install build lint
 	@tests/layers.sh
+	@flake8 docs papers tests
+	@mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy $(wildcard docs/examples/*.py papers/*.py)
 	@clang-format --dry-run --Werror $(CHECKED_SOURCES)
 	@printf '%s\n' $(filter %.c,$(CHECKED_SOURCES)) | xargs -P$(JOBS) -I{} \
 	    clang-tidy --quiet {} -- -std=gnu11 $(INCLUDES) -fno-caret-diagnostics

@@ -78,6 +78,12 @@ void entry_unref(struct entry *entry)
         g_atomic_rc_box_release(entry);
 }
 
+bool entry_wants_freeze(const struct entry *entry)
+{
+    const uint64_t many_lines = 1024;
+    return entry->equal_count > entry->write_count + many_lines;
+}
+
 /* A line's bytes in `state`, if it is a register line or lies in a private writable page. A
  * worker does not notice a store of an equal value to a byte it has read, so what it read by value
  * must be writable too. */
@@ -198,9 +204,12 @@ uint64_t flow_result(const struct flow *flow, uint64_t source_value)
 
 static void apply_writes(struct sparse write, struct state *state)
 {
+    const struct memory_observer *observer = state->memory->observer;
     struct range thawed = {0, 0};
     for (size_t i = 0; i < write.count; i++) {
         const struct line *line = &write.lines[i];
+        if (observer)
+            observer->will_write(observer->context, line->address, line->mask);
         if (is_register_address(line->address)) {
             line_apply(line, state_writable(state, line->address, LINE_BYTES));
             continue;

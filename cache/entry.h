@@ -89,6 +89,9 @@ struct entry *entry_ref(struct entry *entry);
 /* Accepts NULL. */
 void entry_unref(struct entry *entry);
 
+/* True if it compares so much memory that freezing would pay. */
+bool entry_wants_freeze(const struct entry *entry);
+
 enum verdict {
     VERDICT_VALID,
     VERDICT_PAST_HORIZON,

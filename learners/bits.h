@@ -6,17 +6,10 @@
 #ifndef ASCVM_LEARNERS_BITS_H
 #define ASCVM_LEARNERS_BITS_H
 
-#include "learners/learner.h"
+#include "learners/models.h"
 
-enum { MAX_INPUT_BITS = 31, MAX_OUTPUT_BITS = 24, MAX_BIT_EXAMPLES = 512, LEAST_BIT_EXAMPLES = 32 };
-
-/* Which bits vary. The field's own come first among the inputs. */
-struct bit_layout {
-    unsigned input_count;
-    unsigned output_count;
-    uint32_t inputs[MAX_INPUT_BITS]; /* word * 64 + bit */
-    uint8_t outputs[MAX_OUTPUT_BITS];
-};
+enum { MAX_INPUT_BITS = 31, MAX_OUTPUT_BITS = 24, LEAST_BIT_EXAMPLES = 32 };
+enum { ONLINE_BIT_EXAMPLES = 512, MAX_BIT_EXAMPLES = 32768 };
 
 struct bit_examples {
     size_t count;
@@ -24,12 +17,18 @@ struct bit_examples {
     uint32_t flips[MAX_BIT_EXAMPLES];
 };
 
-/* False if no bit of the field varies, or too many do. */
+/* The inputs are the bits that vary, the field's own first. False if no bit of the field varies, or
+ * too many do. */
 bool bits_gather(const struct examples *examples, struct bit_layout *layout,
                  struct bit_examples *bits);
 
-uint32_t bits_inputs(const struct bit_layout *layout, const struct row *row);
+static inline bool bits_input(const struct bit_layout *layout, const struct row *row, size_t index)
+{
+    return row->words[layout->inputs[index] / 64] >> layout->inputs[index] % 64 & 1;
+}
+
+/* `answers` has a bit for each output. */
 uint64_t bits_apply(const struct bit_layout *layout, const struct question *question,
-                    uint32_t flips);
+                    uint64_t answers);
 
 #endif

@@ -20,9 +20,23 @@ struct field {
     unsigned bits; /* 32 or 64 */
 };
 
+enum { LOW_HALF, HIGH_HALF, WHOLE, FIELDS };
+
+static inline struct field field_for(unsigned word, unsigned field)
+{
+    return (struct field){word, field == HIGH_HALF ? 32 : 0, field == WHOLE ? 64 : 32};
+}
+
 static inline uint64_t field_of(const struct row *row, struct field field)
 {
     return row->words[field.word] >> field.shift & low_bits(field.bits);
+}
+
+/* `word` with the field's bits replaced. */
+static inline uint64_t with_field(uint64_t word, struct field field, uint64_t value)
+{
+    uint64_t mask = low_bits(field.bits) << field.shift;
+    return (word & ~mask) | (value << field.shift & mask);
 }
 
 /* Rows at consecutive positions, oldest first. */
@@ -32,6 +46,10 @@ struct examples {
     uint64_t last_position;
     struct field field;
     uint64_t inputs; /* the words that are known in all of these rows, as a mask */
+    /* For the learners of bits, offline. `breaks` marks the rows that do not follow the one before.
+     */
+    const bool *breaks;
+    size_t most;
 };
 
 /* The field `back` rows before the newest. */
@@ -57,6 +75,13 @@ struct learner {
     bool (*fit)(void *model, const struct examples *examples);
     /* Bits above the field's are ignored. */
     uint64_t (*predict)(const void *model, const struct question *question);
+};
+
+/* A learner with its model. */
+struct fitted {
+    const struct learner *learner; /* NULL for none */
+    void *model;
+    size_t model_bytes;
 };
 
 extern const struct learner last_learner, mean_learner, stride_learner, float_learner,

@@ -3,19 +3,12 @@
  * It fits differences between successive rows, and only small ones. The normal equations are then
  * sums of small integers, which every OpenBLAS kernel gets exactly.
  */
-#include "learners/learner.h"
 #include "learners/matrix.h"
+#include "learners/models.h"
 
 #include <math.h>
 
 enum { MAX_INPUTS = 8, COLUMNS = MAX_INPUTS + 1, MAX_EXAMPLES = 32, LARGEST_DIFFERENCE = 1 << 23 };
-
-struct linear {
-    unsigned count;
-    unsigned words[MAX_INPUTS];
-    int64_t weights[MAX_INPUTS];
-    uint64_t constant;
-};
 
 static int64_t change(const struct row *rows, struct field field)
 {

@@ -20,14 +20,19 @@ enum {
 };
 
 typedef double weights[WIDTH][WIDTH];
+#define NETWORK_BYTES (sizeof(struct network) + 2 * sizeof(weights))
 typedef double activations[BATCH][WIDTH];
 
-struct network {
-    struct bit_layout layout;
-    bool has_hidden_layer;
-    weights hidden;
-    weights output;
-};
+/* The first layer is the hidden one, if there are two. */
+static double (*layer_of(const struct network *network, unsigned index))[WIDTH]
+{
+    return (double(*)[WIDTH])network->weights + (size_t)index * WIDTH;
+}
+
+static double (*output_layer(const struct network *network))[WIDTH]
+{
+    return layer_of(network, network->layer_count - 1);
+}
 
 struct pass {
     activations input;
@@ -57,8 +62,9 @@ static void forward(const struct network *network, const uint32_t *inputs, int c
                                                                          : -1;
         pass->input[row][WIDTH - 1] = 1;
     }
-    if (network->has_hidden_layer) {
-        multiply(false, false, count, WIDTH, pass->input[0], network->hidden[0], pass->hidden[0]);
+    if (network->layer_count > 1) {
+        multiply(false, false, count, WIDTH, pass->input[0], layer_of(network, 0)[0],
+                 pass->hidden[0]);
         for (int row = 0; row < count; row++) {
             for (unsigned unit = 0; unit < WIDTH; unit++)
                 pass->hidden[row][unit] = on_grid(MAX(pass->hidden[row][unit], 0));
@@ -67,7 +73,8 @@ static void forward(const struct network *network, const uint32_t *inputs, int c
     } else {
         memcpy(pass->hidden, pass->input, (size_t)count * sizeof pass->input[0]);
     }
-    multiply(false, false, count, WIDTH, pass->hidden[0], network->output[0], pass->output[0]);
+    multiply(false, false, count, WIDTH, pass->hidden[0], output_layer(network)[0],
+             pass->output[0]);
 }
 
 static void descend(double (*layer)[WIDTH], double (*inputs)[WIDTH], double (*errors)[WIDTH],
@@ -96,17 +103,17 @@ static size_t train_batch(struct network *network, const uint32_t *inputs, const
             errors[row][unit] = on_grid(1 / (1 + exp(-pass.output[row][unit])) - target);
         }
     }
-    if (network->has_hidden_layer) {
+    if (network->layer_count > 1) {
         activations hidden_errors;
-        multiply(false, true, count, WIDTH, errors[0], network->output[0], hidden_errors[0]);
+        multiply(false, true, count, WIDTH, errors[0], output_layer(network)[0], hidden_errors[0]);
         for (int row = 0; row < count; row++)
             for (unsigned unit = 0; unit < WIDTH; unit++)
                 hidden_errors[row][unit] =
                     pass.hidden[row][unit] > 0 ? on_grid(hidden_errors[row][unit]) : 0;
-        descend(network->hidden, pass.input, hidden_errors, count, 1.0 / 128);
+        descend(layer_of(network, 0), pass.input, hidden_errors, count, 1.0 / 128);
     }
-    descend(network->output, pass.hidden, errors, count,
-            network->has_hidden_layer ? 1.0 / 128 : 1.0 / 8);
+    descend(output_layer(network), pass.hidden, errors, count,
+            network->layer_count > 1 ? 1.0 / 128 : 1.0 / 8);
     return wrong;
 }
 
@@ -132,10 +139,11 @@ static bool train(struct network *network, const struct examples *examples, bool
 
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     if (memcmp(&layout, &network->layout, sizeof layout) != 0) {
-        *network = (struct network){.layout = layout, .has_hidden_layer = has_hidden_layer};
-        for (size_t from = 0; from < WIDTH; from++)
+        memset(network, 0, NETWORK_BYTES);
+        *network = (struct network){layout, has_hidden_layer ? 2 : 1, WIDTH, -1};
+        for (size_t from = 0; from < WIDTH && has_hidden_layer; from++)
             for (size_t to = 0; to < WIDTH; to++)
-                network->hidden[from][to] = on_grid(g_rand_double_range(random, -0.5, 0.5));
+                layer_of(network, 0)[from][to] = on_grid(g_rand_double_range(random, -0.5, 0.5));
     }
     size_t wrong = 1;
     for (int epoch = 0; epoch < MAX_EPOCHS && wrong > 0; epoch++) {
@@ -161,19 +169,34 @@ static bool fit_network(void *model, const struct examples *examples)
     return train(model, examples, true);
 }
 
+/* Sums in a fixed order, since a file's weights need not lie on the grid. */
 static uint64_t predict(const void *model, const struct question *question)
 {
     const struct network *network = model;
-    uint32_t inputs = bits_inputs(&network->layout, question->row);
-    uint32_t flips = 0;
-    struct pass pass;
-    forward(network, &inputs, 1, &pass);
-    for (unsigned unit = 0; unit < network->layout.output_count; unit++)
-        flips |= (uint32_t)(pass.output[0][unit] > 0) << unit;
-    return bits_apply(&network->layout, question, flips);
+    const size_t width = network->width;
+    const double *row = network->weights;
+    double inputs[WIDEST_NETWORK];
+    double sums[WIDEST_NETWORK];
+    uint64_t answers = 0;
+    for (size_t unit = 0; unit < width; unit++)
+        inputs[unit] = unit >= network->layout.input_count                 ? 0
+                       : bits_input(&network->layout, question->row, unit) ? 1
+                                                                           : network->zero;
+    for (unsigned layer = 0; layer < network->layer_count; layer++) {
+        inputs[width - 1] = 1;
+        memset(sums, 0, width * sizeof *sums);
+        for (size_t from = 0; from < width; from++, row += width)
+            for (size_t to = 0; to < width && inputs[from] != 0; to++)
+                sums[to] += inputs[from] * row[to];
+        for (size_t unit = 0; unit < width; unit++)
+            inputs[unit] = MAX(sums[unit], 0);
+    }
+    for (size_t unit = 0; unit < MIN(network->layout.output_count, width); unit++)
+        answers |= (uint64_t)(inputs[unit] > 0) << unit;
+    return bits_apply(&network->layout, question, answers);
 }
 
-const struct learner logistic_learner = {"logistic", sizeof(struct network), LEAST_BIT_EXAMPLES,
-                                         true,       fit_logistic,           predict};
-const struct learner network_learner = {
-    "neural", sizeof(struct network), LEAST_BIT_EXAMPLES, true, fit_network, predict};
+const struct learner logistic_learner = {"logistic", NETWORK_BYTES, LEAST_BIT_EXAMPLES,
+                                         true,       fit_logistic,  predict};
+const struct learner network_learner = {"neural", NETWORK_BYTES, LEAST_BIT_EXAMPLES,
+                                        true,     fit_network,   predict};

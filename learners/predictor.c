@@ -19,8 +19,6 @@ static const struct learner *const learners[] = {
     &tree_learner,     &logistic_learner, &network_learner,
 };
 
-enum { LOW_HALF, HIGH_HALF, WHOLE, FIELDS };
-
 struct series {
     const struct learner *champion;
     void *model;
@@ -34,6 +32,7 @@ struct word {
     enum attention attention;
     size_t observations;
     uint64_t changed_bits;
+    bool preset; /* its champions came from a file, and are never replaced */
     struct series series[FIELDS];
 };
 
@@ -49,6 +48,11 @@ struct predictor {
 struct learner_set learner_set_default(void)
 {
     return (struct learner_set){.members = (uint32_t)low_bits(G_N_ELEMENTS(learners))};
+}
+
+const struct learner *learner_at(size_t index)
+{
+    return index < G_N_ELEMENTS(learners) ? learners[index] : NULL;
 }
 
 char *learner_names(void)
@@ -121,14 +125,24 @@ void predictor_add_word(struct predictor *predictor, unsigned word)
     predictor->words[word].attention = ATTENTION_QUICK;
 }
 
+void predictor_preset(struct predictor *predictor, unsigned word,
+                      const struct fitted fields[FIELDS])
+{
+    struct word *known = &predictor->words[word];
+    known->preset = true;
+    known->observations = FIRST_VERDICT;
+    known->changed_bits = UINT64_MAX;
+    for (size_t i = 0; i < FIELDS; i++)
+        known->series[i] =
+            (struct series){.champion = fields[i].learner,
+                            .model = g_memdup2(fields[i].model, fields[i].model_bytes),
+                            .record = UINT32_MAX,
+                            .verdicts = RECORD_LENGTH};
+}
+
 void predictor_attend(struct predictor *predictor, unsigned word, enum attention attention)
 {
     predictor->words[word].attention = attention;
-}
-
-static struct field field_for(unsigned word, unsigned field)
-{
-    return (struct field){word, field == HIGH_HALF ? 32 : 0, field == WHOLE ? 64 : 32};
 }
 
 static const struct row *newest(const struct predictor *predictor)
@@ -160,8 +174,10 @@ static bool is_trusted(const struct series *series)
 static struct examples examples_for(const struct predictor *predictor, struct field field)
 {
     size_t count = MIN(predictor->rows->len, predictor->words[field.word].observations);
-    struct examples examples = {newest(predictor) + 1 - count, count, predictor->position, field,
-                                0};
+    struct examples examples = {.rows = newest(predictor) + 1 - count,
+                                .count = count,
+                                .last_position = predictor->position,
+                                .field = field};
     for (unsigned i = 0; i < ROW_WORDS; i++)
         if (predictor->words[i].attention == ATTENTION_FULL &&
             predictor->words[i].observations >= count)
@@ -228,7 +244,8 @@ static bool judge(const struct predictor *predictor, struct series *series,
                     (~series->record & low_bits(MIN(series->verdicts, 32))) == 0;
     series->record = series->record << 1 | right;
     series->verdicts++;
-    if (!right && !forgiven && question->distance == 1)
+    if (!right && !forgiven && question->distance == 1 &&
+        !predictor->words[question->field.word].preset)
         elect(predictor, series, question, row);
     return right || !trusted;
 }
@@ -275,6 +292,9 @@ uint64_t predictor_observe(struct predictor *predictor, uint64_t position, const
 
 void predictor_restart(struct predictor *predictor, uint64_t position, const struct row *row)
 {
+    for (unsigned i = 0; i < ROW_WORDS; i++)
+        predictor->words[i].observations += predictor->words[i].observations == 0 &&
+                                            predictor->words[i].attention != ATTENTION_NONE;
     g_array_set_size(predictor->rows, 0);
     g_array_append_vals(predictor->rows, row, 1);
     predictor->position = position;
@@ -313,10 +333,8 @@ static uint64_t predict_word(const struct word *word, unsigned index, struct que
         if (!is_trusted(series))
             continue;
         question.field = field_for(index, field);
-        uint64_t mask = low_bits(question.field.bits) << question.field.shift;
         value =
-            (value & ~mask) |
-            (series->champion->predict(series->model, &question) << question.field.shift & mask);
+            with_field(value, question.field, series->champion->predict(series->model, &question));
         if (field == WHOLE)
             break;
     }

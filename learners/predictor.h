@@ -19,6 +19,8 @@ struct learner_set {
 struct learner_set learner_set_default(void);
 /* Reads a list such as "stride,tree", in any letter case. */
 bool learner_set_parse(const char *list, struct learner_set *set, GError **error);
+/* NULL past the last. */
+const struct learner *learner_at(size_t index);
 /* The names, separated by commas. The caller frees them. */
 char *learner_names(void);
 
@@ -39,6 +41,10 @@ void predictor_destroy(struct predictor *predictor);
 
 /* Starts on a word afresh: earlier rows say nothing about it. */
 void predictor_add_word(struct predictor *predictor, unsigned word);
+/* Gives an added word its champions for good, and trusts them from the first row. With none, the
+ * word is known at once to be unpredictable. */
+void predictor_preset(struct predictor *predictor, unsigned word,
+                      const struct fitted fields[FIELDS]);
 void predictor_attend(struct predictor *predictor, unsigned word, enum attention attention);
 
 /* Positions increase. Returns the words whose champions were trusted and wrong. */

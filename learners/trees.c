@@ -1,21 +1,7 @@
 /* learners/trees.c - a CART decision tree for each bit, split by Gini impurity. */
 #include "learners/bits.h"
 
-enum { MAX_NODES = 2048, LEAF = UINT8_MAX };
-
-/* An inner node's branch for a zero follows it, and `other` is the one for a one. */
-struct node {
-    uint8_t input;
-    bool flips;
-    uint16_t other;
-};
-
-struct forest {
-    struct bit_layout layout;
-    uint16_t roots[MAX_OUTPUT_BITS];
-    uint16_t node_count;
-    struct node nodes[MAX_NODES];
-};
+enum { MAX_NODES = 2048 };
 
 /* An example's inputs, with its answer in the top bit. */
 enum { ANSWER = MAX_INPUT_BITS };
@@ -54,12 +40,12 @@ static bool grow(struct forest *forest, uint32_t *examples, size_t count)
 {
     if (forest->node_count == MAX_NODES)
         return false;
-    struct node *node = &forest->nodes[forest->node_count++];
+    struct tree_node *node = &forest->nodes[forest->node_count++];
     size_t positive = 0;
     for (size_t i = 0; i < count; i++)
         positive += examples[i] >> ANSWER;
-    node->flips = 2 * positive > count;
-    node->input = (uint8_t)best_split(examples, count, positive, forest->layout.input_count);
+    node->answer = 2 * positive > count;
+    node->input = (uint16_t)best_split(examples, count, positive, forest->layout.input_count);
     if (node->input == LEAF)
         return true;
 
@@ -71,9 +57,10 @@ static bool grow(struct forest *forest, uint32_t *examples, size_t count)
             examples[zeros++] = example;
         }
     }
+    node->next[0] = forest->node_count;
     if (!grow(forest, examples, zeros))
         return false;
-    node->other = forest->node_count;
+    node->next[1] = forest->node_count;
     return grow(forest, examples + zeros, count - zeros);
 }
 
@@ -98,16 +85,20 @@ static bool fit(void *model, const struct examples *examples)
 static uint64_t predict(const void *model, const struct question *question)
 {
     const struct forest *forest = model;
-    uint32_t inputs = bits_inputs(&forest->layout, question->row);
-    uint32_t flips = 0;
+    uint64_t answers = 0;
     for (unsigned output = 0; output < forest->layout.output_count; output++) {
-        const struct node *node = &forest->nodes[forest->roots[output]];
+        const struct tree_node *node = &forest->nodes[forest->roots[output]];
         while (node->input != LEAF)
-            node = inputs >> node->input & 1 ? &forest->nodes[node->other] : node + 1;
-        flips |= (uint32_t)node->flips << output;
+            node =
+                &forest->nodes[node->next[bits_input(&forest->layout, question->row, node->input)]];
+        answers |= (uint64_t)node->answer << output;
     }
-    return bits_apply(&forest->layout, question, flips);
+    return bits_apply(&forest->layout, question, answers);
 }
 
-const struct learner tree_learner = {"tree", sizeof(struct forest), LEAST_BIT_EXAMPLES, true, fit,
+const struct learner tree_learner = {"tree",
+                                     sizeof(struct forest) + MAX_NODES * sizeof(struct tree_node),
+                                     LEAST_BIT_EXAMPLES,
+                                     true,
+                                     fit,
                                      predict};

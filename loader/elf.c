@@ -4,11 +4,8 @@
 #include "state/ranges.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <libelf.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* An open file whose headers have been checked. */
 struct elf_file {
@@ -59,12 +56,7 @@ static const char *check_segment(const struct elf_file *file, const Elf64_Phdr *
 /* Returns what is wrong with the file, or NULL. */
 static const char *read_headers(Elf *elf, struct elf_file *file)
 {
-    file->bytes = (const uint8_t *)elf_rawfile(elf, &file->size);
-    if (!file->bytes)
-        file->size = 0;
-    const char *problem = check_identity(file);
-    if (problem)
-        return problem;
+    const char *problem = NULL;
     file->header = elf64_getehdr(elf);
     if (!file->header)
         return "its ELF header is malformed; build it again";
@@ -159,31 +151,22 @@ static bool load_segments(struct memory *memory, const struct elf_file *file,
     return true;
 }
 
-bool elf_load(struct memory *memory, const char *path, guest_addr base, uint64_t limit_bytes,
-              struct elf_image *image, GError **error)
+bool elf_load(struct memory *memory, const char *path, GBytes *contents, guest_addr base,
+              uint64_t limit_bytes, struct elf_image *image, GError **error)
 {
-    struct elf_file file = {.path = path};
-    struct stat status;
+    struct elf_file file = {.path = path,
+                            .size = g_bytes_get_size(contents),
+                            .bytes = g_bytes_get_data(contents, NULL)};
     *image = (struct elf_image){0};
-    if (stat(path, &status) != 0)
-        return fail(error, errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_LOAD,
-                    "cannot open %s: %s; check the path", path, g_strerror(errno));
-    if (!S_ISREG(status.st_mode))
-        return refuse(&file, "it is not a regular file; name a program", error);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return refuse(&file, g_strerror(errno), error);
-
     elf_version(EV_CURRENT);
-    Elf *elf = elf_begin(descriptor, ELF_C_READ_MMAP, NULL);
-    const char *problem = elf ? read_headers(elf, &file)
-                              : "the ELF file is truncated or malformed; copy or build it again";
-    if (!problem && access(path, X_OK) != 0)
-        problem = "it is not executable; try `chmod +x`";
+    const char *problem = check_identity(&file);
+    Elf *elf = problem ? NULL : elf_memory((char *)file.bytes, file.size);
+    if (!problem)
+        problem = elf ? read_headers(elf, &file)
+                      : "the ELF file is truncated or malformed; copy or build it again";
     bool loaded = problem ? refuse(&file, problem, error)
                           : place(memory, &file, base, limit_bytes, image, error) &&
                                 load_segments(memory, &file, image, error);
     elf_end(elf);
-    close(descriptor);
     return loaded;
 }

@@ -14,9 +14,9 @@ struct elf_image {
     char *interpreter; /* NULL for a static program; owned by the caller */
 };
 
-/* Loads `path`, at `base` if it is position-independent. Fails if the image needs more than
- * `limit_bytes` or overlaps memory that is already mapped. */
-bool elf_load(struct memory *memory, const char *path, guest_addr base, uint64_t limit_bytes,
-              struct elf_image *image, GError **error);
+/* Loads `contents`, which came from `path`, at `base` if it is position-independent. Fails if the
+ * image needs more than `limit_bytes` or overlaps memory that is already mapped. */
+bool elf_load(struct memory *memory, const char *path, GBytes *contents, guest_addr base,
+              uint64_t limit_bytes, struct elf_image *image, GError **error);
 
 #endif

@@ -2,10 +2,11 @@
 
 #include <fcntl.h>
 #include <gelf.h>
-#include <glib.h>
-#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
+
+/* Both keep a table within a chunk. */
+enum { SYMBOLS_PER_TABLE = 8192, LONGEST_NAME = 1024 };
 
 struct mapping {
     char *path;
@@ -14,44 +15,60 @@ struct mapping {
 };
 
 struct symbols {
-    GArray *mappings; /* oldest first */
+    GArray *unread; /* mappings, oldest first */
+    json_t *tables;
+    bool reads_files;
+    struct names *names;
+    size_t tables_named;
 };
 
-/* A search for the symbol with `name`, or else for the one that holds `address`. */
-struct query {
-    const char *name;
-    guest_addr address;
-    char *found_name;
-    guest_addr found_address;
-};
-
-struct symbols *symbols_create(void)
+static void clear_mapping(gpointer mapping)
 {
-    struct symbols *symbols = g_new(struct symbols, 1);
-    symbols->mappings = g_array_new(false, false, sizeof(struct mapping));
-    return symbols;
+    g_free(((struct mapping *)mapping)->path);
+}
+
+struct symbols *symbols_create(json_t *tables)
+{
+    struct symbols symbols = {g_array_new(false, false, sizeof(struct mapping)),
+                              tables ? json_incref(tables) : json_array(), !tables, names_create(),
+                              0};
+    g_array_set_clear_func(symbols.unread, clear_mapping);
+    return g_memdup2(&symbols, sizeof symbols);
 }
 
 void symbols_destroy(struct symbols *symbols)
 {
-    for (guint i = 0; i < symbols->mappings->len; i++)
-        g_free(g_array_index(symbols->mappings, struct mapping, i).path);
-    g_array_unref(symbols->mappings);
+    g_array_unref(symbols->unread);
+    json_decref(symbols->tables);
+    names_destroy(symbols->names);
     g_free(symbols);
 }
 
 void symbols_add_mapping(struct symbols *symbols, const char *path, struct range range,
                          uint64_t offset)
 {
-    for (guint i = symbols->mappings->len; i-- > 0;) {
-        struct mapping *old = &g_array_index(symbols->mappings, struct mapping, i);
-        if (old->range.start >= range.start && old->range.end <= range.end) {
-            g_free(old->path);
-            g_array_remove_index(symbols->mappings, i);
-        }
+    for (guint i = symbols->unread->len; i-- > 0;) {
+        const struct mapping *old = &g_array_index(symbols->unread, struct mapping, i);
+        if (old->range.start >= range.start && old->range.end <= range.end)
+            g_array_remove_index(symbols->unread, i);
     }
-    struct mapping mapping = {g_strdup(path), range, offset};
-    g_array_append_val(symbols->mappings, mapping);
+    if (symbols->reads_files)
+        g_array_append_vals(symbols->unread, &(struct mapping){g_strdup(path), range, offset}, 1);
+}
+
+static json_t *triple(guest_addr start, uint64_t size, const char *name)
+{
+    g_autofree char *valid = g_utf8_make_valid(name, (gssize)strnlen(name, LONGEST_NAME));
+    return json_pack("[IIs]", (json_int_t)start, (json_int_t)size, valid);
+}
+
+static void add_symbol(json_t *tables, json_t *symbol)
+{
+    json_t *list = json_object_get(json_array_get(tables, json_array_size(tables) - 1), "symbols");
+    if (json_array_size(list) < SYMBOLS_PER_TABLE)
+        json_array_append_new(list, symbol);
+    else
+        json_array_append_new(tables, json_pack("{s[o]}", "symbols", symbol));
 }
 
 /* What was added to the file's addresses when it was mapped. */
@@ -67,29 +84,25 @@ static bool find_bias(Elf *elf, const struct mapping *mapping, guest_addr *bias)
     return false;
 }
 
-static void search_table(Elf *elf, Elf_Scn *section, size_t names, guest_addr bias,
-                         struct query *query)
+static void read_section(json_t *tables, Elf *elf, Elf_Scn *section, size_t names, guest_addr bias)
 {
-    Elf_Data *table = elf_getdata(section, NULL);
+    Elf_Data *data = elf_getdata(section, NULL);
     GElf_Sym symbol;
-    for (int i = 0; table && gelf_getsym(table, i, &symbol); i++) {
+    for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
         const char *name = elf_strptr(elf, names, symbol.st_name);
-        guest_addr start = symbol.st_value + bias;
-        if (!name || !*name || symbol.st_shndx == SHN_UNDEF ||
-            GELF_ST_TYPE(symbol.st_info) == STT_TLS || GELF_ST_TYPE(symbol.st_info) == STT_FILE)
-            continue;
-        bool wanted = query->name ? strcmp(name, query->name) == 0
-                                  : query->address - start < MAX(symbol.st_size, 1);
-        if (wanted) {
-            query->found_name = g_strdup(name);
-            query->found_address = start;
-            return;
-        }
+        if (name && *name && symbol.st_shndx != SHN_UNDEF && symbol.st_shndx != SHN_ABS &&
+            GELF_ST_TYPE(symbol.st_info) != STT_TLS)
+            add_symbol(tables, triple(symbol.st_value + bias, symbol.st_size, name));
     }
 }
 
-static void search_file(const struct mapping *mapping, struct query *query)
+static void read_file(json_t *tables, const struct mapping *mapping)
 {
+    g_autofree char *name = g_path_get_basename(mapping->path);
+    json_array_append_new(tables, json_pack("{so s[]}", "file",
+                                            triple(mapping->range.start,
+                                                   mapping->range.end - mapping->range.start, name),
+                                            "symbols"));
     int file = open(mapping->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return;
@@ -98,37 +111,28 @@ static void search_file(const struct mapping *mapping, struct query *query)
     guest_addr bias = 0;
     if (elf && find_bias(elf, mapping, &bias)) {
         GElf_Shdr header;
-        for (Elf_Scn *section = elf_nextscn(elf, NULL); section && !query->found_name;
+        for (Elf_Scn *section = elf_nextscn(elf, NULL); section;
              section = elf_nextscn(elf, section))
             if (gelf_getshdr(section, &header) &&
                 (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM))
-                search_table(elf, section, header.sh_link, bias, query);
+                read_section(tables, elf, section, header.sh_link, bias);
     }
     elf_end(elf);
     close(file);
 }
 
-char *symbols_describe(const struct symbols *symbols, guest_addr address)
+const json_t *symbols_tables(struct symbols *symbols)
 {
-    for (guint i = symbols->mappings->len; i-- > 0;) {
-        const struct mapping *mapping = &g_array_index(symbols->mappings, struct mapping, i);
-        if (!range_holds(mapping->range, address))
-            continue;
-        struct query query = {.address = address,
-                              .found_address = mapping->range.start - mapping->offset};
-        search_file(mapping, &query);
-        g_autofree char *name =
-            query.found_name ? query.found_name : g_path_get_basename(mapping->path);
-        return g_strdup_printf("%s+0x%" PRIx64, name, address - query.found_address);
-    }
-    return g_strdup("");
+    for (guint i = 0; i < symbols->unread->len; i++)
+        read_file(symbols->tables, &g_array_index(symbols->unread, struct mapping, i));
+    g_array_set_size(symbols->unread, 0);
+    return symbols->tables;
 }
 
-guest_addr symbols_find(const struct symbols *symbols, const char *name)
+struct names *symbols_names(struct symbols *symbols)
 {
-    struct query query = {.name = name};
-    for (guint i = 0; i < symbols->mappings->len && !query.found_name; i++)
-        search_file(&g_array_index(symbols->mappings, struct mapping, i), &query);
-    g_free(query.found_name);
-    return query.found_address;
+    const json_t *tables = symbols_tables(symbols);
+    while (symbols->tables_named < json_array_size(tables))
+        names_add(symbols->names, json_array_get(tables, symbols->tables_named++));
+    return symbols->names;
 }

@@ -1,22 +1,22 @@
-/* loader/symbols.h - names for addresses, for messages and for `--at`. Nothing else uses them. */
+/* loader/symbols.h - the symbols of the files that a process has mapped, for people. No run depends
+ * on them. */
 #ifndef ASCVM_LOADER_SYMBOLS_H
 #define ASCVM_LOADER_SYMBOLS_H
 
-#include "state/address.h"
+#include "traces/names.h"
 
 struct symbols;
 
-struct symbols *symbols_create(void);
+/* With `tables`, from a recording, no file is ever read. */
+struct symbols *symbols_create(json_t *tables);
 void symbols_destroy(struct symbols *symbols);
 
 /* Notes that `range` shows `path` from `offset` on. The file is read only when a name is wanted. */
 void symbols_add_mapping(struct symbols *symbols, const char *path, struct range range,
                          uint64_t offset);
 
-/* "main+0x26", or "libc.so.6+0x1234" without a symbol, or "" outside any file. Caller frees. */
-char *symbols_describe(const struct symbols *symbols, guest_addr address);
-
-/* The address of a symbol in the files mapped so far, or 0. */
-guest_addr symbols_find(const struct symbols *symbols, const char *name);
+/* Both are borrowed. The JSON array of tables only ever grows. */
+const json_t *symbols_tables(struct symbols *symbols);
+struct names *symbols_names(struct symbols *symbols);
 
 #endif

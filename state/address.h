@@ -74,6 +74,14 @@ static inline struct range range_overlap(struct range a, struct range b)
     return (struct range){a.start > b.start ? a.start : b.start, a.end < b.end ? a.end : b.end};
 }
 
+/* For sorting anything that begins with an address. */
+static inline int compare_addresses(const void *a, const void *b)
+{
+    guest_addr left = *(const guest_addr *)a;
+    guest_addr right = *(const guest_addr *)b;
+    return (left > right) - (left < right);
+}
+
 /* A mask of the `count` lowest bits, for a count up to 64. */
 static inline uint64_t low_bits(uint64_t count)
 {

@@ -2,6 +2,7 @@
 
 #include "state/failure.h"
 #include "state/ranges.h"
+#include "state/sparse.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -94,6 +95,31 @@ bool memory_next_change(const struct memory *memory, uint64_t *epoch, struct cha
     return true;
 }
 
+static void announce_remap(const struct memory *memory, enum remapping how, struct range range,
+                           unsigned flags)
+{
+    if (memory->observer)
+        memory->observer->will_remap(memory->observer->context, how, range, flags);
+}
+
+static void announce_fill(const struct memory *memory, struct range range)
+{
+    if (memory->observer)
+        memory->observer->was_filled(memory->observer->context, range);
+}
+
+static void announce_access(const struct memory_observer *observer, guest_addr address,
+                            uint64_t size, bool writing)
+{
+    void (*tell)(void *, guest_addr, uint64_t) =
+        writing ? observer->will_write : observer->was_read;
+    for (uint64_t part = 0; tell && size > 0; size -= part, address += part) {
+        uint64_t offset = address % LINE_BYTES;
+        part = MIN(size, LINE_BYTES - offset);
+        tell(observer->context, address - offset, low_bits(part) << offset);
+    }
+}
+
 /* Returns the union of the flags that the pages had. */
 static unsigned edit_flags(struct memory *memory, struct range range, unsigned keep, unsigned set)
 {
@@ -116,6 +142,12 @@ bool memory_protect(struct memory *memory, struct range range, unsigned permissi
 {
     /* x86 has no write-only pages. */
     unsigned flags = PAGE_MAPPED | permissions | (permissions != 0 ? PAGE_READ : 0);
+    for (struct range rest = range; memory->observer && rest.start < rest.end;) {
+        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_SHARED)};
+        announce_remap(memory, REMAP_PROTECT, run,
+                       flags | (memory_page_flags(memory, run.start) & PAGE_SHARED));
+        rest.start = run.end;
+    }
     if (!protect_host(memory, range, flags))
         return false;
     edit_flags(memory, range, PAGE_SHARED | PAGE_FILLED, flags);
@@ -146,6 +178,7 @@ void memory_unmap(struct memory *memory, struct range range)
     for (size_t i = ranges_search(mapped, count, range.start);
          i < count && mapped[i].start < range.end; i++) {
         struct range part = range_overlap(range, mapped[i]);
+        announce_remap(memory, REMAP_UNMAP, part, 0);
         if (edit_flags(memory, part, 0, 0) & PAGE_SHARED)
             attach(memory, part, PROT_NONE, memory->file, part.start);
         else
@@ -160,6 +193,7 @@ void memory_unmap(struct memory *memory, struct range range)
 bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset)
 {
     unsigned flags = memory_page_flags(memory, range.start);
+    announce_remap(memory, REMAP_PROTECT, range, flags | PAGE_SHARED);
     edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
     log_change(memory, range, true);
     return attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset);
@@ -167,6 +201,7 @@ bool memory_share_file(struct memory *memory, struct range range, int file, uint
 
 void memory_zero(struct memory *memory, struct range range)
 {
+    announce_remap(memory, REMAP_ZERO, range, 0);
     punch_hole(memory, range);
     log_change(memory, range, true);
 }
@@ -180,6 +215,7 @@ bool memory_fill(struct memory *memory, guest_addr address, const void *bytes, s
     struct range pages = {page_floor(address), page_ceiling(address + size)};
     edit_flags(memory, pages, UINT8_MAX, PAGE_FILLED);
     log_change(memory, pages, true);
+    announce_fill(memory, (struct range){address, address + size});
     return done == size;
 }
 
@@ -195,7 +231,9 @@ bool memory_next_data(const struct memory *memory, struct range within, struct r
 
 bool memory_move(struct memory *memory, struct range from, guest_addr to)
 {
+    const struct range target_range = {to, to + size_of(from)};
     struct range data;
+    announce_remap(memory, REMAP_ZERO, from, 0);
     for (struct range rest = from; memory_next_data(memory, rest, &data); rest.start = data.end) {
         /* Piece by piece, so that a large block is never held twice. */
         while (data.start < data.end) {
@@ -209,7 +247,8 @@ bool memory_move(struct memory *memory, struct range from, guest_addr to)
         }
     }
     log_change(memory, from, true);
-    log_change(memory, (struct range){to, to + size_of(from)}, true);
+    log_change(memory, target_range, true);
+    announce_fill(memory, target_range);
     return true;
 }
 
@@ -220,6 +259,17 @@ guest_addr memory_run_end(const struct memory *memory, struct range range, unsig
     while (end < range.end && (memory_page_flags(memory, end) & mask) == flags)
         end += PAGE_BYTES;
     return end;
+}
+
+bool memory_next_mapping(const struct memory *memory, struct range *run)
+{
+    size_t index = ranges_search(ranges_items(memory->mapped), memory->mapped->len, run->end);
+    if (index == memory->mapped->len)
+        return false;
+    *run =
+        range_overlap(ranges_items(memory->mapped)[index], (struct range){run->end, GUEST_LIMIT});
+    run->end = memory_run_end(memory, *run, PAGE_PERMISSIONS | PAGE_SHARED);
+    return true;
 }
 
 uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t size, unsigned flags)
@@ -254,7 +304,7 @@ static void thaw_around(struct memory *memory, struct range needed, bool more_ma
                                     : GIB(1);
     struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
     uint64_t now = (uint64_t)g_get_monotonic_time();
-    if (more_may_follow && needed.start == memory->last_thaw.end &&
+    if (more_may_follow && !memory->timeless && needed.start == memory->last_thaw.end &&
         now - memory->last_thaw_time <
             QUICK_WRITER_MICROSECONDS * (size_of(memory->last_thaw) / PAGE_BYTES))
         wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);
@@ -314,8 +364,11 @@ const uint8_t *memory_readable(const struct memory *memory, guest_addr address, 
 {
     if (size == 0)
         return memory_host(memory, GUEST_FLOOR);
-    return memory_span(memory, address, size, PAGE_READ) == size ? memory_host(memory, address)
-                                                                 : NULL;
+    if (memory_span(memory, address, size, PAGE_READ) != size)
+        return NULL;
+    if (memory->observer)
+        announce_access(memory->observer, address, size, false);
+    return memory_host(memory, address);
 }
 
 static void thaw_all(struct memory *memory, struct range rest, bool more_may_follow)
@@ -340,6 +393,8 @@ uint8_t *memory_writable(struct memory *memory, guest_addr address, uint64_t siz
     if (memory_span(memory, address, size, PAGE_WRITE) != size)
         return NULL;
     thaw_all(memory, (struct range){page_floor(address), address + size}, true);
+    if (memory->observer)
+        announce_access(memory->observer, address, size, true);
     return memory_host(memory, address);
 }
 

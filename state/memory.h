@@ -37,6 +37,18 @@ struct change_log {
     struct change ring[CHANGE_LOG_LENGTH];
 };
 
+enum remapping { REMAP_PROTECT, REMAP_UNMAP, REMAP_ZERO };
+
+/* Is told what is done through the functions below; an engine's own stores pass it by. Accesses
+ * come as a line's address and a mask of its bytes. */
+struct memory_observer {
+    void *context;
+    void (*was_read)(void *context, guest_addr line, uint64_t mask); /* may be NULL */
+    void (*will_write)(void *context, guest_addr line, uint64_t mask);
+    void (*will_remap)(void *context, enum remapping how, struct range range, unsigned flags);
+    void (*was_filled)(void *context, struct range range); /* and was zero before */
+};
+
 struct memory {
     int file;
     uintptr_t base;          /* the host address of guest address 0 */
@@ -44,6 +56,8 @@ struct memory {
     struct change_log *log;
     GArray *mapped; /* a set of ranges */
     uint64_t mapped_bytes;
+    const struct memory_observer *observer; /* may be NULL */
+    bool timeless;                          /* what thaws must not depend on the host's clock */
     struct range last_thaw;
     uint64_t last_thaw_time;
     uint64_t thaw_count;
@@ -60,7 +74,8 @@ bool memory_protect(struct memory *memory, struct range range, unsigned permissi
 void memory_unmap(struct memory *memory, struct range range);
 /* Puts a host file behind a mapped range. Sets errno on failure. */
 bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset);
-/* These three ignore permissions. `memory_move` leaves the source zero. */
+/* These three ignore permissions. The last two need a target that is zero, and `memory_move` leaves
+ * the source so. */
 void memory_zero(struct memory *memory, struct range range);
 bool memory_fill(struct memory *memory, guest_addr address, const void *bytes, size_t size);
 bool memory_move(struct memory *memory, struct range from, guest_addr to);
@@ -84,6 +99,9 @@ static inline uint8_t *memory_host(const struct memory *memory, guest_addr addre
 
 /* The end of the run of pages from `range.start` that agree with it on the flags in `mask`. */
 guest_addr memory_run_end(const struct memory *memory, struct range range, unsigned mask);
+/* Moves `run` on to the next run of mapped pages that a program could not tell apart. Start it
+ * empty. */
+bool memory_next_mapping(const struct memory *memory, struct range *run);
 /* How many bytes from `address`, up to `size`, lie in pages that have all of `flags`. */
 uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t size,
                      unsigned flags);

@@ -60,7 +60,7 @@ size_t lanes_to_ranges(struct lanes lanes, struct range ranges[MAX_LANE_RANGES])
     return lanes.other & LANE_X87 ? add_range(ranges, count, x87, x87 + sizeof(struct x87)) : count;
 }
 
-void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINES])
+static void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINES])
 {
     struct range ranges[MAX_LANE_RANGES + 1];
     size_t count = lanes_to_ranges(lanes, ranges);
@@ -70,6 +70,17 @@ void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINES])
         for (size_t byte = ranges[i].start - REGISTER_PAGE; byte < ranges[i].end - REGISTER_PAGE;
              byte++)
             masks[byte / 64] |= BIT(byte % 64);
+}
+
+/* A lane that may have kept its value is both read and written. */
+void lane_use_to_byte_masks(const struct lane_use *use, uint64_t read[REGISTER_LINES],
+                            uint64_t written[REGISTER_LINES])
+{
+    struct lane_use whole = *use;
+    lane_use_append(&whole,
+                    &(struct lane_use){.read = use->maybe_written, .written = use->maybe_written});
+    lanes_to_byte_masks(whole.read, read);
+    lanes_to_byte_masks(whole.written, written);
 }
 
 void registers_reset(struct registers *registers)

@@ -75,8 +75,9 @@ enum { MAX_LANE_RANGES = 2 * 64 + FLAG_COUNT + 1 };
 /* The addresses of the bytes that `lanes` cover. Returns the number of ranges. */
 size_t lanes_to_ranges(struct lanes lanes, struct range ranges[MAX_LANE_RANGES]);
 
-/* The bytes of `struct registers` that `lanes` and the laneless registers cover. */
-void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINES]);
+/* The bytes of `struct registers` that count as read and as written. */
+void lane_use_to_byte_masks(const struct lane_use *use, uint64_t read[REGISTER_LINES],
+                            uint64_t written[REGISTER_LINES]);
 
 /* The state in which Linux starts a program. */
 void registers_reset(struct registers *registers);

@@ -54,6 +54,11 @@ static void hash_data(XXH3_state_t *hash, const struct memory *memory, struct ra
     }
 }
 
+void hash_to_text(XXH128_hash_t hash, char hex[STATE_HASH_DIGITS + 1])
+{
+    g_snprintf(hex, STATE_HASH_DIGITS + 1, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
+
 void state_hash(const struct state *state, char hex[STATE_HASH_DIGITS + 1])
 {
     const unsigned visible = PAGE_PERMISSIONS | PAGE_SHARED;
@@ -62,20 +67,15 @@ void state_hash(const struct state *state, char hex[STATE_HASH_DIGITS + 1])
 
     XXH3_128bits_reset(hash);
     XXH3_128bits_update(hash, &state->registers, sizeof state->registers);
-    for (guint i = 0; i < memory->mapped->len; i++) {
-        for (struct range rest = ranges_items(memory->mapped)[i]; rest.start < rest.end;) {
-            uint64_t run[] = {rest.start, memory_run_end(memory, rest, visible),
-                              memory_page_flags(memory, rest.start) & visible};
-            XXH3_128bits_update(hash, run, sizeof run);
-            rest.start = run[1];
-        }
+    for (struct range run = {0, 0}; memory_next_mapping(memory, &run);) {
+        const uint64_t mapping[] = {run.start, run.end,
+                                    memory_page_flags(memory, run.start) & visible};
+        XXH3_128bits_update(hash, mapping, sizeof mapping);
     }
     struct range data;
     for (struct range rest = {0, GUEST_LIMIT}; memory_next_data(memory, rest, &data);
          rest.start = data.end)
         hash_data(hash, memory, data);
-    XXH128_hash_t digest = XXH3_128bits_digest(hash);
-    g_snprintf(hex, STATE_HASH_DIGITS + 1, "%016" PRIx64 "%016" PRIx64, digest.high64,
-               digest.low64);
+    hash_to_text(XXH3_128bits_digest(hash), hex);
     XXH3_freeState(hash);
 }

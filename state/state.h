@@ -5,6 +5,8 @@
 #include "state/memory.h"
 #include "state/registers.h"
 
+#include <xxhash.h>
+
 struct state {
     struct registers registers;
     struct memory *memory; /* borrowed */
@@ -25,6 +27,7 @@ uint64_t state_value(const struct state *state, guest_addr address, unsigned siz
 
 enum { STATE_HASH_DIGITS = 32 };
 
+void hash_to_text(XXH128_hash_t hash, char hex[STATE_HASH_DIGITS + 1]);
 /* XXH3-128 of the registers, the mappings with their permissions, and the private bytes. */
 void state_hash(const struct state *state, char hex[STATE_HASH_DIGITS + 1]);
 

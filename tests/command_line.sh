@@ -7,15 +7,6 @@ gcc -O2 -o world "$root/tests/guest/world.c"
 gcc -O2 -o divide "$root/tests/guest/fault_divide.c"
 echo 'int main(void) { for (;;) ; }' | gcc -O2 -o forever -x c -
 
-# refuses STATUS WORDS ARGUMENTS...
-refuses() {
-    local status=$1 words=$2
-    shift 2
-    timeout 20 "$ascvm" "$@" >out 2>err
-    [[ $? == "$status" && ! -s out && $(wc -l <err) == 1 ]] || fail "wrong status or output: $(cat err)"
-    grep -q "^ascvm: .*$words" err || fail "unclear: $(cat err)"
-}
-
 printf '#!/bin/sh\r\n' >script
 head -c 3000 collatz >truncated
 { head -c 18 collatz; printf '\267\0'; tail -c +21 collatz; } >foreign

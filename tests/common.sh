@@ -30,9 +30,10 @@ check() {
 
 # run_as NAME OPTIONS... -- PROGRAM...: leaves NAME.out, NAME.err and NAME.json.
 run_as() {
-    local name=$1
+    local name=$1 command=run
     shift
-    timeout 120 "$ascvm" --stats "$name.json" "$@" <"${input:-/dev/null}" >"$name.out" 2>"$name.err"
+    [[ $1 != replay ]] || { command=$1 && shift; }
+    timeout 120 "$ascvm" "$command" --stats "$name.json" "$@" <"${input:-/dev/null}" >"$name.out" 2>"$name.err"
     local status=$?
     [[ $status == "$(jq .run.exit_status "$name.json")" ]] || fail "$name: status $status: $(cat "$name.err")"
 }
@@ -81,4 +82,17 @@ run_speculating() {
         [[ -z ${loop:-} ]] || expect steady ".speculation.loops[0] | $loop"
         [[ $expectations != *misses* ]] || expect steady '.speculation.misses > 0'
     done
+}
+
+# refuses STATUS WORDS ARGUMENTS...
+refuses() {
+    local status=$1 words=$2
+    shift 2
+    timeout 20 "$ascvm" "$@" >out 2>err
+    [[ $? == "$status" && ! -s out && $(wc -l <err) == 1 ]] || fail "wrong status or output: $(cat err)"
+    grep -q "^ascvm: .*$words" err || fail "unclear: $(cat err)"
+}
+
+first_core() {
+    taskset -pc $$ | grep -oE ': [0-9]+' | cut -c3-
 }

@@ -1,10 +1,21 @@
 #!/usr/bin/env bash
 # Usage: guests.sh [NAME...]
-# Each program in tests/guest: natively, plainly and speculating, on both engines.
+# Each program in tests/guest: natively, plainly and speculating, on both engines; then traced and replayed.
 source "$(dirname "$0")/common.sh"
 
 directive() {
     sed -n "s|^ \* $1:* *\([^*]*\).*|\1 |p" "$2"
+}
+
+# traces_lead_to_the_end ENGINE LEVEL...
+traces_lead_to_the_end() {
+    for level in "${@:2}"; do
+        rm -f guest.trace
+        run_as traced --engine "$1" --trace guest.trace --trace-level "$level" ./guest
+        same_run "$1" traced
+        "$ascvm" trace check guest.trace | grep -qF "$(jq -r .run.state_hash "$1.json")" ||
+            fail "the $level trace on $1 leads to another state"
+    done
 }
 
 test_guest() {
@@ -16,6 +27,11 @@ test_guest() {
     gcc -O2 $(directive flags "$source") -o guest "$source" -lm || exit 1
     run_plain $((status)) ./guest
     run_speculating "$(directive expect "$source")" ./guest
+    traces_lead_to_the_end native loop block
+    traces_lead_to_the_end unicorn loop instruction
+    run_as recorded --engine native --record guest.recording ./guest
+    run_as replayed replay guest.recording
+    same_run native replayed
 }
 
 names=("$@")

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # Lowest first. Files directly in vm/ stand above its folders.
-layers=(state cache learners loader vm/code vm/engine vm/linux vm/speculate vm tools)
+layers=(state traces cache learners loader vm/code vm/engine vm/linux vm/speculate vm tools)
 
 awk -v order="${layers[*]}" '
     function rank(path,  i) {

@@ -19,10 +19,12 @@ suite() {
     suite run_check engine
     suite "$root/tests/command_line.sh"
     suite "$root/tests/programs.sh"
+    suite "$root/tests/traces.sh"
+    suite "$root/tests/recordings.sh"
+    suite "$root/tests/kernels.sh"
 } | tee first.log &
 {
     suite "$root/tests/guests.sh"
-    suite "$root/tests/kernels.sh"
 } | tee second.log
 wait
 

@@ -1,6 +1,8 @@
 #include "tools/options.h"
 
 #include "state/failure.h"
+#include "traces/output.h"
+#include "vm/manifest.h"
 #include "vm/speculate/cores.h"
 
 #include <errno.h>
@@ -30,6 +32,13 @@ enum option_id {
     OPTION_PERIOD,
     OPTION_LEARNER,
     OPTION_LOCKSTEP,
+    OPTION_MODEL,
+    OPTION_RECORD,
+    OPTION_TRACE,
+    OPTION_TRACE_LEVEL,
+    OPTION_TRACE_START,
+    OPTION_TRACE_RECORDS,
+    OPTION_TRACKED,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT
@@ -60,24 +69,29 @@ static const struct option_row {
     [OPTION_LEARNER] = {"--learner", "LIST", "use only these learners, separated by commas"},
     [OPTION_LOCKSTEP] = {"--lockstep", NULL,
                          "wait for short, fixed segments: slow, but repeatable hits"},
+    [OPTION_MODEL] = {"--model", "FILE", "predict with a trained model, from the first arrival"},
+    [OPTION_RECORD] = {"--record", "FILE", "capture the run's inputs, for `ascvm replay`"},
+    [OPTION_TRACE] = {"--trace", "FILE", "write the changes of the state"},
+    [OPTION_TRACE_LEVEL] = {"--trace-level", "LEVEL", "loop (default), block or instruction"},
+    [OPTION_TRACE_START] = {"--trace-start", "N|SYMBOL",
+                            "start after N instructions, or at a symbol or 0xADDR"},
+    [OPTION_TRACE_RECORDS] = {"--trace-records", "N", "end the trace after N records"},
+    [OPTION_TRACKED] = {"--tracked", NULL,
+                        "track the whole run, and do nothing with it: a baseline"},
     [OPTION_HELP] = {"--help", NULL, "print this"},
     [OPTION_VERSION] = {"--version", NULL, "print the version"},
 };
 
-static const char *const engine_names[] = {"unicorn", "native", NULL};
-static const char *const cpu_names[] = {"x86-64-v2", "x86-64-v3", NULL};
-
-const char *engine_name(enum engine_kind kind)
-{
-    return engine_names[kind];
-}
-
 void options_print_help(void)
 {
     g_autofree char *learners = learner_names();
-    printf("Usage: ascvm [run] [options] [--] PROG [ARGS...]\n\n"
+    printf("Usage: ascvm [run] [options] [--] PROG [ARGS...]\n"
+           "       ascvm replay [options] FILE\n"
+           "       ascvm trace info|check|dump|diff|export ...\n"
+           "       ascvm train -o MODEL TRACE...\n\n"
            "Runs an x86-64 Linux program, using spare cores to execute its predicted future.\n"
-           "Speculation never changes the run. Options end at PROG.\n\n");
+           "Speculation never changes the run. Options end at PROG.\n"
+           "`ascvm trace --help` and `ascvm train --help` describe those commands.\n\n");
     for (size_t i = 0; i < OPTION_COUNT; i++) {
         g_autofree char *usage = g_strjoin(" ", rows[i].name, rows[i].value, NULL);
         printf("  %-25s%s\n", usage, rows[i].meaning);
@@ -139,6 +153,15 @@ static bool apply_value(struct options *options, enum option_id id, struct given
     struct speculation_options *speculation = &options->vm.speculation;
     uint64_t number = 0;
     int choice = 0;
+    const char **const texts[OPTION_COUNT] = {
+        [OPTION_STATS] = &options->stats_path,    [OPTION_AT] = &options->vm.at,
+        [OPTION_MODEL] = &options->vm.model_path, [OPTION_RECORD] = &options->vm.record_path,
+        [OPTION_TRACE] = &options->vm.trace_path, [OPTION_TRACE_START] = &options->vm.trace.start,
+    };
+    if (texts[id]) {
+        *texts[id] = given.value;
+        return true;
+    }
     switch (id) {
     case OPTION_ENGINE:
         choice = parse_choice(given, engine_names);
@@ -153,12 +176,12 @@ static bool apply_value(struct options *options, enum option_id id, struct given
             return false;
         speculation->workers = (unsigned)number;
         return true;
-    case OPTION_STATS:
-        options->stats_path = given.value;
-        return true;
-    case OPTION_AT:
-        options->vm.at = given.value;
-        return true;
+    case OPTION_TRACE_LEVEL:
+        choice = parse_choice(given, trace_level_names);
+        options->vm.trace.level = (enum trace_level)choice;
+        return choice >= 0;
+    case OPTION_TRACE_RECORDS:
+        return parse_number(given, 1, UINT64_MAX, &options->vm.trace.most_records);
     case OPTION_ENV:
         g_ptr_array_add(options->settings, (char *)given.value);
         return (given.value[0] != '=' && strchr(given.value, '=')) ||
@@ -187,6 +210,7 @@ static void apply_switch(struct options *options, enum option_id id)
         [OPTION_VERIFY] = &options->vm.speculation.verify,
         [OPTION_INHERIT_ENV] = &options->inherit_environment,
         [OPTION_STRACE] = &options->vm.kernel.strace,
+        [OPTION_TRACKED] = &options->vm.tracked,
         [OPTION_LOCKSTEP] = &options->vm.speculation.lockstep,
     };
     if (switches[id])
@@ -209,6 +233,7 @@ static bool parse_option(struct options *options, char ***next, GError **error)
                     (int)length, text);
 
     struct given given = {rows[id].name, text[length] ? text + length + 1 : NULL, error};
+    options->given |= BIT(id);
     ++*next;
     if (!rows[id].value) {
         apply_switch(options, id);
@@ -223,6 +248,71 @@ static bool parse_option(struct options *options, char ***next, GError **error)
     return apply_value(options, id, given);
 }
 
+static const char *first_given(const struct options *options, uint64_t among)
+{
+    return options->given & among ? rows[__builtin_ctzll(options->given & among)].name : NULL;
+}
+
+static bool check_combinations(const struct options *options, GError **error)
+{
+    static const struct {
+        uint64_t these;
+        uint64_t those;
+        const char *reason;
+    } clashes[] = {
+        {BIT(OPTION_MODEL), BIT(OPTION_PLAIN) | BIT(OPTION_TRACKED), "that run predicts nothing"},
+        {BIT(OPTION_MODEL), BIT(OPTION_AT) | BIT(OPTION_PERIOD),
+         "a model has its own loop and period"},
+        {BIT(OPTION_TRACKED), BIT(OPTION_PLAIN) | BIT(OPTION_TRACE),
+         "each is a way to run of its own"},
+    };
+    const char *of_trace = first_given(options, BIT(OPTION_TRACE_LEVEL) | BIT(OPTION_TRACE_START) |
+                                                    BIT(OPTION_TRACE_RECORDS));
+    const char *of_world =
+        first_given(options, BIT(OPTION_SEED) | BIT(OPTION_ENV) | BIT(OPTION_INHERIT_ENV) |
+                                 BIT(OPTION_CPU) | BIT(OPTION_MEMORY_LIMIT));
+    if (of_trace && !options->vm.trace_path)
+        return fail(error, STATUS_FAILED, "%s needs --trace FILE", of_trace);
+    if (of_world && options->command == COMMAND_REPLAY)
+        return fail(error, STATUS_FAILED,
+                    "%s would change the run, which a replay cannot; record it again", of_world);
+    for (size_t i = 0; i < G_N_ELEMENTS(clashes); i++)
+        if (first_given(options, clashes[i].these) && first_given(options, clashes[i].those))
+            return fail(error, STATUS_FAILED, "%s does not go with %s: %s",
+                        first_given(options, clashes[i].these),
+                        first_given(options, clashes[i].those), clashes[i].reason);
+    return true;
+}
+
+/* One file must not be written twice, or written and read. */
+static bool check_files(const struct options *options, GError **error)
+{
+    const char *const paths[] = {options->stats_path, options->vm.trace_path,
+                                 options->vm.record_path, options->vm.model_path,
+                                 options->command == COMMAND_REPLAY ? options->arguments[0] : NULL};
+    for (size_t i = 0; i < G_N_ELEMENTS(paths); i++) {
+        for (size_t j = 0; j < i && paths[i]; j++) {
+            g_autofree char *one = g_canonicalize_filename(paths[i], NULL);
+            g_autofree char *other = paths[j] ? g_canonicalize_filename(paths[j], NULL) : NULL;
+            if (other && (is_same_file(one, other) ||
+                          (strcmp(one, other) == 0 && !g_file_test(one, G_FILE_TEST_EXISTS))))
+                return fail(error, STATUS_FAILED,
+                            "%s is named for two purposes; choose another file for one", paths[i]);
+        }
+    }
+    return true;
+}
+
+/* Options end at a program, but may follow a recording. */
+static bool parse_options(struct options *options, char ***next, GError **error)
+{
+    while (**next && (**next)[0] == '-' && (**next)[1] != '\0' && strcmp(**next, "--") != 0)
+        if (!parse_option(options, next, error))
+            return false;
+    *next += **next && strcmp(**next, "--") == 0;
+    return true;
+}
+
 bool options_parse(struct options *options, int argc, char **argv, GError **error)
 {
     *options = (struct options){
@@ -234,22 +324,33 @@ bool options_parse(struct options *options, int argc, char **argv, GError **erro
         .settings = g_ptr_array_new(),
     };
     char **next = argv + (argc > 0);
-    if (*next && strcmp(*next, "run") == 0)
+    if (*next && strcmp(*next, "replay") == 0)
+        options->command = COMMAND_REPLAY;
+    if (*next && (strcmp(*next, "run") == 0 || options->command == COMMAND_REPLAY))
         next++;
-    while (*next && (*next)[0] == '-' && (*next)[1] != '\0' && strcmp(*next, "--") != 0)
-        if (!parse_option(options, &next, error))
-            return false;
-    options->arguments = *next && strcmp(*next, "--") == 0 ? next + 1 : next;
-    return options->command != COMMAND_RUN || options->arguments[0] ||
-           fail(error, STATUS_FAILED, "no program was named; see `ascvm --help`");
+    if (!parse_options(options, &next, error))
+        return false;
+    options->arguments = next;
+    if (options->command == COMMAND_REPLAY && *next++ && !parse_options(options, &next, error))
+        return false;
+    if (options->command >= COMMAND_HELP)
+        return true;
+    if (!options->arguments[0] || (options->command == COMMAND_REPLAY && *next))
+        return fail(error, STATUS_FAILED, "%s; see `ascvm --help`",
+                    options->command == COMMAND_RUN ? "no program was named"
+                                                    : "replay takes one recording");
+    return check_combinations(options, error) && check_files(options, error);
 }
 
 void options_free(struct options *options)
 {
+    g_free(options->vm.path);
+    g_strfreev(options->vm.arguments);
+    g_strfreev(options->vm.environment);
     g_ptr_array_unref(options->settings);
 }
 
-char **options_environment(const struct options *options)
+static char **environment_for(const struct options *options)
 {
     static const char *const fixed[] = {"PATH=/usr/local/bin:/usr/bin:/bin", "TZ=UTC0", NULL};
     char **environment = options->inherit_environment ? g_get_environ() : g_strdupv((char **)fixed);
@@ -258,4 +359,34 @@ char **options_environment(const struct options *options)
         environment = g_environ_setenv(environment, parts[0], parts[1], true);
     }
     return environment;
+}
+
+bool options_find_program(struct options *options, GError **error)
+{
+    const char *name = options->arguments[0];
+    options->vm.arguments = g_strdupv(options->arguments);
+    options->vm.environment = environment_for(options);
+    options->vm.path = strchr(name, '/') ? g_strdup(name)
+                       : *name           ? g_find_program_in_path(name)
+                                         : NULL;
+    if (!options->vm.path && g_file_test(name, G_FILE_TEST_IS_REGULAR))
+        return fail(error, STATUS_NOT_FOUND,
+                    "%s was not found on PATH; write ./%s for the file here", name, name);
+    return options->vm.path ||
+           fail(error, STATUS_NOT_FOUND,
+                "%s was not found on PATH; check the name, or give its path", name);
+}
+
+bool options_take_recording(struct options *options, const struct container *recording,
+                            GError **error)
+{
+    const enum engine_kind engine = options->vm.speculation.engine.kind;
+    const uint64_t limit = options->vm.max_instructions;
+    options->vm.replay = recording;
+    if (!manifest_restore(recording, &options->vm, error))
+        return false;
+    if (options->given & BIT(OPTION_ENGINE))
+        options->vm.speculation.engine.kind = engine;
+    options->vm.max_instructions = MIN(options->vm.max_instructions, limit);
+    return true;
 }

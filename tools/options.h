@@ -1,30 +1,29 @@
-/* tools/options.h - the command line. */
+/* tools/options.h - the command line of a run or a replay. */
 #ifndef ASCVM_TOOLS_OPTIONS_H
 #define ASCVM_TOOLS_OPTIONS_H
 
 #include "vm/vm.h"
 
-#define ASCVM_VERSION "0.1.0"
-
 struct options {
-    enum { COMMAND_RUN, COMMAND_HELP, COMMAND_VERSION } command;
-    struct vm_options vm;
+    enum { COMMAND_RUN, COMMAND_REPLAY, COMMAND_HELP, COMMAND_VERSION } command;
+    struct vm_options vm; /* owns what is run */
     const char *stats_path;
     bool summary;
     bool inherit_environment;
+    uint64_t given;      /* a bit for each option */
     GPtrArray *settings; /* the --env arguments, borrowed from argv */
-    char **arguments;    /* the program and its own, within argv */
+    char **arguments;    /* the program and its own, or the recording; within argv */
 };
 
 /* `options_free` is due whether or not this succeeds. */
 bool options_parse(struct options *options, int argc, char **argv, GError **error);
 void options_free(struct options *options);
 
-/* The guest's environment, for g_strfreev. */
-char **options_environment(const struct options *options);
+/* Each fills in what is run. A replay keeps the engine and the limit, if they were given. */
+bool options_find_program(struct options *options, GError **error);
+bool options_take_recording(struct options *options, const struct container *recording,
+                            GError **error);
 
 void options_print_help(void);
-
-const char *engine_name(enum engine_kind kind);
 
 #endif

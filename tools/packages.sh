@@ -6,11 +6,12 @@ set -euo pipefail
 declare -A groups=(
     [build]="gcc libc6-dev pkg-config libglib2.0-dev libunicorn-dev libzydis-dev libzycore-dev
              libcapstone-dev libopenblas-serial-dev libxxhash-dev libjansson-dev libelf-dev
-             libseccomp-dev"
+             libseccomp-dev libzstd-dev libminizip-dev zlib1g-dev"
     [test]="check jq musl-tools clang g++ gfortran csmith libcsmith-dev busybox bc gzip lua5.4
-            procps"
-    [bench]="jq clang g++ gfortran qemu-user bzip2 gzip lua5.4 sqlite3 python3 time"
-    [lint]="check g++ clang-format clang-tidy"
+            procps bsdutils python3-numpy python3-sklearn"
+    [bench]="jq clang g++ gfortran qemu-user bzip2 gzip lua5.4 sqlite3 python3 time valgrind"
+    [fuzz]="clang libclang-rt-dev"
+    [lint]="check g++ clang-format clang-tidy flake8 mypy python3-numpy"
 )
 
 action=$1

@@ -1,7 +1,7 @@
 #include "tools/stats.h"
 
 #include "tools/message.h"
-#include "tools/options.h"
+#include "vm/manifest.h"
 
 #include <inttypes.h>
 #include <sys/resource.h>
@@ -20,48 +20,12 @@ static json_t *address_of(guest_addr address)
     return json_sprintf("0x%" PRIx64, address);
 }
 
-static json_t *unknown_syscalls(const struct kernel *kernel)
-{
-    json_t *counts = json_object();
-    for (size_t number = 0; number <= BEYOND_ALL_SYSCALLS; number++) {
-        size_t count = GPOINTER_TO_SIZE(
-            g_hash_table_lookup(kernel->unknown_syscalls, GSIZE_TO_POINTER(number)));
-        if (count > 0) {
-            g_autofree char *name = syscall_name(number);
-            json_object_set_new(counts, name, json_integer((json_int_t)count));
-        }
-    }
-    return counts;
-}
-
-static json_t *run_object(const struct vm_options *options, const struct vm *vm,
-                          const struct vm_outcome *outcome)
-{
-    static const char *const stops[] = {[VM_EXITED] = "exit",
-                                        [VM_SIGNALLED] = "signal",
-                                        [VM_INSTRUCTION_LIMIT] = "instruction-limit",
-                                        [VM_MEMORY_LIMIT] = "memory-limit",
-                                        [VM_INTERRUPTED] = "interrupted",
-                                        [VM_FAILED] = "error"};
-    char hash[STATE_HASH_DIGITS + 1] = "";
-    if (vm)
-        state_hash(&vm->task->state, hash);
-    return json_pack("{ss ss si sI ss so sb}", "engine",
-                     engine_name(options->speculation.engine.kind), "stop", stops[outcome->stop],
-                     "exit_status", outcome->exit_status, "instructions",
-                     (json_int_t)(vm ? vm->kernel->instructions : 0), "state_hash", hash,
-                     "unknown_syscalls", vm ? unknown_syscalls(vm->kernel) : json_object(),
-                     "depends_on_timing", vm && vm->kernel->depends_on_timing);
-}
-
 static json_t *word_name(const struct vm *vm, guest_addr address)
 {
-    const struct process *process = vm->task->process;
     if (is_register_address(address))
         return text_of(registers_name(address - REGISTER_PAGE));
-    g_autofree char *symbol = symbols_describe(process->symbols, address);
-    const char *place = range_holds(process->stack, address) ? "stack" : *symbol ? symbol : "heap";
-    return text_of(g_strdup_printf("0x%" PRIx64 " (%s)", address, place));
+    g_autofree char *place = names_place(symbols_names(vm->task->process->symbols), address);
+    return json_sprintf("0x%" PRIx64 " (%s)", address, place);
 }
 
 static json_t *loop_object(const struct vm *vm, const struct loop *loop)
@@ -75,15 +39,21 @@ static json_t *loop_object(const struct vm *vm, const struct loop *loop)
         json_array_append_new(learners, json_string("slice"));
     for (size_t i = 0; i < summary.culprit_count; i++)
         json_array_append_new(culprits, word_name(vm, summary.culprits[i]));
-    return json_pack("{so so sI sI sI sI sI sI so si si si so}", "address", address_of(loop->head),
-                     "symbol", text_of(symbols_describe(vm->task->process->symbols, loop->head)),
-                     "period", (json_int_t)loop->period, "bits_changed",
-                     (json_int_t)summary.bits_changed, "bits_predicted",
-                     (json_int_t)summary.bits_predicted, "hits", (json_int_t)loop->hits, "misses",
-                     (json_int_t)loop->misses, "instructions_skipped",
-                     (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
-                     (int)summary.words_folded, "words_replayed", (int)summary.words_replayed,
-                     "words_guarded", (int)summary.words_guarded, "mispredicted", culprits);
+    json_t *preset =
+        vm->preset && vm->preset->head == loop->head
+            ? json_pack("{sI sI sb}", "hits", (json_int_t)loop->preset_hits, "misses",
+                        (json_int_t)loop->preset_misses, "abandoned", !model_is_preset(loop->model))
+            : NULL;
+    return json_pack(
+        "{so so sI sI sI sI sI sI so si si si so sI so*}", "address", address_of(loop->head),
+        "symbol", text_of(names_describe(symbols_names(vm->task->process->symbols), loop->head)),
+        "period", (json_int_t)loop->period, "bits_changed", (json_int_t)summary.bits_changed,
+        "bits_predicted", (json_int_t)summary.bits_predicted, "hits", (json_int_t)loop->hits,
+        "misses", (json_int_t)loop->misses, "instructions_skipped",
+        (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
+        (int)summary.words_folded, "words_replayed", (int)summary.words_replayed, "words_guarded",
+        (int)summary.words_guarded, "mispredicted", culprits, "arrivals_before_first_job",
+        (json_int_t)loop->arrivals_before_job, "model", preset);
 }
 
 static gint most_useful_first(gconstpointer a, gconstpointer b)
@@ -120,7 +90,7 @@ json_t *stats_create(const struct vm_options *options, const struct vm *vm,
     getrusage(RUSAGE_SELF, &usage);
     return json_pack(
         "{si so s{si sI sI sI sI sI so} s{sf sf sI}}", "format", STATS_FORMAT, "run",
-        run_object(options, vm, outcome), "speculation", "workers",
+        run_summary(options, vm, outcome), "speculation", "workers",
         options->plain ? 0 : (int)options->speculation.workers, "hits", (json_int_t)tally.hits,
         "misses", (json_int_t)tally.misses, "stitched", (json_int_t)tally.stitched,
         "instructions_skipped", (json_int_t)tally.instructions_skipped, "instructions_wasted",

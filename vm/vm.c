@@ -2,6 +2,8 @@
 
 #include "state/failure.h"
 #include "vm/code/listing.h"
+#include "vm/manifest.h"
+#include "vm/recording.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -9,40 +11,67 @@
 static bool resolve_at(struct vm *vm, GError **error)
 {
     const char *at = vm->options.at;
-    char *end = NULL;
-    guest_addr address = g_ascii_strtoull(at, &end, 16);
-    g_auto(GStrv) parts = g_strsplit(at, "+", 2);
-    guest_addr symbol = parts[0] ? symbols_find(vm->task->process->symbols, parts[0]) : 0;
+    vm->options.speculation.at = at ? names_find(symbols_names(vm->task->process->symbols), at) : 0;
+    return !at || vm->options.speculation.at != 0 ||
+           fail(error, STATUS_FAILED,
+                "--at: the program has no symbol '%s'; give a hexadecimal address, as --stats "
+                "lists them",
+                at);
+}
 
-    if (symbol != 0)
-        address = symbol + (parts[1] ? g_ascii_strtoull(parts[1], &end, 0) : 0);
-    if (address == 0 || (*end != '\0' && (symbol == 0 || parts[1])))
-        return fail(error, STATUS_FAILED,
-                    "--at: the program has no symbol '%s'; give a hexadecimal address, as --stats "
-                    "lists them",
-                    at);
-    vm->options.speculation.at = address;
+static bool load_preset(struct vm *vm, GError **error)
+{
+    const char *path = vm->options.model_path;
+    if (!path)
+        return true;
+    vm->options.speculation.preset = vm->preset = preset_load(path, error);
+    return vm->preset && preset_fits(vm->preset, path, vm->task->process->hash, error);
+}
+
+static bool start_tracer(struct vm *vm, GError **error)
+{
+    const struct vm_options *options = &vm->options;
+    struct container_writer *container = NULL;
+    if (options->trace_path) {
+        g_autoptr(json_t) manifest = manifest_create(options);
+        json_object_update_new(manifest,
+                               json_pack("{ss ss}", "program_hash", vm->task->process->hash,
+                                         "level", trace_level_names[options->trace.level]));
+        container = container_create(options->trace_path, CONTAINER_TRACE, manifest, error);
+        if (!container)
+            return false;
+    }
+    if (container || options->tracked)
+        vm->tracer =
+            tracer_create(container, options->trace, &options->speculation, vm->task, vm->engine);
     return true;
 }
 
-struct vm *vm_create(const struct vm_options *options, const char *path, char *const *arguments,
-                     char *const *environment, GError **error)
+static bool start_program(struct vm *vm, GError **error)
 {
-    struct vm *vm = g_new0(struct vm, 1);
-    vm->options = *options;
+    const struct vm_options *options = &vm->options;
     vm->kernel = kernel_create(options->kernel);
     vm->memory = memory_create(options->speculation.engine.kind == ENGINE_NATIVE, error);
     if (vm->memory)
-        vm->task = task_start(vm->kernel, vm->memory, path, arguments, environment, error);
-    if (vm->task && (!options->at || resolve_at(vm, error)))
-        vm->engine = engine_create(&vm->task->state, options->speculation.engine, error);
-    if (!vm->engine) {
-        vm_destroy(vm);
-        return NULL;
+        vm->task = task_start(vm->kernel, vm->memory, options->path, options->arguments,
+                              options->environment, error);
+    if (vm->kernel->host.divergence) {
+        g_clear_error(error);
+        return fail(error, STATUS_FAILED, "%s", vm->kernel->host.divergence->message);
     }
-    if (!options->plain)
-        vm->speculator = speculator_create(&vm->options.speculation, &vm->task->state, vm->engine);
-    return vm;
+    if (vm->task && resolve_at(vm, error) && load_preset(vm, error))
+        vm->engine = engine_create(&vm->task->state, options->speculation.engine, error);
+    return vm->engine != NULL;
+}
+
+struct vm *vm_create(const struct vm_options *options, GError **error)
+{
+    struct vm *vm = g_new0(struct vm, 1);
+    vm->options = *options;
+    if (recording_begin(&vm->options, error) && start_program(vm, error) && start_tracer(vm, error))
+        return vm;
+    vm_destroy(vm);
+    return NULL;
 }
 
 void vm_destroy(struct vm *vm)
@@ -55,13 +84,16 @@ void vm_destroy(struct vm *vm)
         task_destroy(vm->task);
     if (vm->memory)
         memory_destroy(vm->memory);
-    kernel_destroy(vm->kernel);
+    if (vm->kernel)
+        kernel_destroy(vm->kernel);
+    recording_release(&vm->options);
+    preset_destroy(vm->preset);
     g_free(vm);
 }
 
 void vm_interrupt(struct vm *vm, int signal)
 {
-    vm->kernel->host_signal = signal;
+    vm->kernel->host.stop_signal = signal;
     engine_interrupt(vm->engine);
 }
 
@@ -73,7 +105,7 @@ static const struct instruction *current_instruction(const struct vm *vm)
 static void describe_place(const struct vm *vm, GString *message)
 {
     guest_addr rip = vm->task->state.registers.rip;
-    g_autofree char *symbol = symbols_describe(vm->task->process->symbols, rip);
+    g_autofree char *symbol = names_describe(symbols_names(vm->task->process->symbols), rip);
     g_string_append_printf(message, " at 0x%" PRIx64, rip);
     if (*symbol)
         g_string_append_printf(message, " (%s)", symbol);
@@ -134,11 +166,14 @@ static uint64_t instructions_left(const struct vm *vm)
 static struct stop run_engine(struct vm *vm)
 {
     uint64_t *instructions = &vm->kernel->instructions;
+    if (!vm->speculator && !vm->tracer && !vm->options.plain)
+        vm->speculator = speculator_create(&vm->options.speculation, &vm->task->state, vm->engine);
     struct run_limits limits = vm->speculator
                                    ? speculator_before_run(vm->speculator, *instructions)
                                    : (struct run_limits){UNLIMITED, UNLIMITED, UNLIMITED};
     limits.exact = instructions_left(vm);
-    struct stop stop = engine_run(vm->engine, limits);
+    struct stop stop =
+        vm->tracer ? tracer_run(vm->tracer, limits.exact) : engine_run(vm->engine, limits);
     *instructions += stop.instructions;
     if (vm->speculator) {
         /* Only a state that is free to run on may be fast-forwarded. */
@@ -149,30 +184,61 @@ static struct stop run_engine(struct vm *vm)
     return stop;
 }
 
-struct vm_outcome vm_run(struct vm *vm)
+static void run_system_instruction(struct vm *vm)
+{
+    struct instruction instruction = *current_instruction(vm);
+    vm->kernel->instructions++;
+    task_run_system_instruction(vm->task, &instruction);
+    if (vm->tracer)
+        tracer_note_system(vm->tracer, &instruction);
+}
+
+static struct vm_outcome failed(const GError *error)
+{
+    return (struct vm_outcome){VM_FAILED, error->code, g_strdup(error->message)};
+}
+
+static struct vm_outcome run_to_end(struct vm *vm)
 {
     const struct process *process = vm->task->process;
+    const struct host *host = &vm->kernel->host;
+    g_autoptr(GError) error = NULL;
     while (process->ending == STILL_RUNNING) {
         struct stop stop = run_engine(vm);
         const GError *failure = vm->speculator ? speculator_failure(vm->speculator) : NULL;
-        if (vm->kernel->host_signal != 0)
-            return (struct vm_outcome){VM_INTERRUPTED, STATUS_SIGNAL_BASE + vm->kernel->host_signal,
+        if (host->stop_signal != 0)
+            return (struct vm_outcome){VM_INTERRUPTED, STATUS_SIGNAL_BASE + host->stop_signal,
                                        NULL};
         if (failure)
-            return (struct vm_outcome){VM_FAILED, failure->code, g_strdup(failure->message)};
+            return failed(failure);
+        if (vm->tracer && tracer_is_done(vm->tracer) &&
+            !tracer_finish(g_steal_pointer(&vm->tracer), &error))
+            return failed(error);
         if (stop.reason == STOP_FAULT)
             return killed(vm, stop.signal, &stop);
         if (stop.reason == STOP_EXACT)
             return limited(vm, VM_INSTRUCTION_LIMIT, "--max-instructions");
-        if (stop.reason == STOP_SYSTEM) {
-            struct instruction instruction = *current_instruction(vm);
-            vm->kernel->instructions++;
-            task_run_system_instruction(vm->task, &instruction);
-        }
+        if (stop.reason == STOP_SYSTEM)
+            run_system_instruction(vm);
+        if (host->divergence)
+            return failed(host->divergence);
     }
     if (process->ending == ENDED_BY_MEMORY_LIMIT)
         return limited(vm, VM_MEMORY_LIMIT, "--memory-limit");
     return process->ending == ENDED_BY_SIGNAL
                ? killed(vm, process->ending_code, NULL)
                : (struct vm_outcome){VM_EXITED, process->ending_code, NULL};
+}
+
+struct vm_outcome vm_run(struct vm *vm)
+{
+    struct vm_outcome outcome = run_to_end(vm);
+    g_autoptr(GError) error = NULL;
+    if (vm->tracer)
+        tracer_finish(g_steal_pointer(&vm->tracer), &error);
+    recording_end(vm, &outcome, error ? NULL : &error);
+    if (!error || outcome.stop == VM_FAILED)
+        return outcome;
+    g_free(outcome.message);
+    return failed(error);
 }

@@ -5,9 +5,7 @@
 #include "tests/unit/suites.h"
 
 #include <elf.h>
-#include <glib/gstdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #define BASE UINT64_C(0x400000)
 
@@ -43,13 +41,9 @@ static struct tiny_program tiny_program(void)
 static bool load(struct memory *memory, const struct tiny_program *program, size_t size,
                  struct elf_image *image, GError **error)
 {
-    g_autofree char *path = NULL;
-    int file = g_file_open_tmp(NULL, &path, NULL);
-    ck_assert(write(file, program, size) == (ssize_t)size && fchmod(file, 0700) == 0 &&
-              close(file) == 0);
+    g_autoptr(GBytes) contents = g_bytes_new(program, size);
     memory_unmap(memory, (struct range){0, GUEST_LIMIT});
-    bool loaded = elf_load(memory, path, BASE, GIB(1), image, error);
-    g_unlink(path);
+    bool loaded = elf_load(memory, "tiny", contents, BASE, GIB(1), image, error);
     g_free(image->interpreter);
     return loaded;
 }
@@ -115,12 +109,12 @@ START_TEST(the_stack_holds_the_arguments)
 
 START_TEST(symbols_and_addresses_lead_to_each_other)
 {
-    struct symbols *symbols = symbols_create();
+    struct symbols *symbols = symbols_create(NULL);
     symbols_add_mapping(symbols, "/proc/self/exe", (struct range){BASE, BASE + GIB(1)}, 0);
-    guest_addr address = symbols_find(symbols, "symbols_find");
-    g_autofree char *name = symbols_describe(symbols, address + 3);
-    ck_assert_str_eq(name, "symbols_find+0x3");
-    ck_assert_uint_eq(symbols_find(symbols, "no such symbol"), 0);
+    guest_addr address = names_find(symbols_names(symbols), "names_find");
+    g_autofree char *name = names_describe(symbols_names(symbols), address + 3);
+    ck_assert_str_eq(name, "names_find+0x3");
+    ck_assert_uint_eq(names_find(symbols_names(symbols), "no such symbol"), 0);
     symbols_destroy(symbols);
 }
 

@@ -387,7 +387,7 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     view_begin_segment(tracker->view);
     if (engine->forget_habits) {
         view_reset(tracker->view);
-        tracker->hopeful = engine->backend->loses_flags;
+        tracker->hopeful = engine->backend->loses_flags && !start->keeps_flags;
     }
     engine->segment_failed = !tracker_begin(tracker, registers, start);
     engine->backend->begin_segment(engine->self, plan_changed, engine->forget_habits);

@@ -19,11 +19,6 @@ struct call {
 /* Returns the result, or minus an errno. */
 typedef int64_t call_handler(struct call *call);
 
-/* host.c: every request to the host's kernel goes through here. Returns as a handler does. */
-int64_t host_call(struct kernel *kernel, uint64_t number, const uint64_t arguments[6]);
-#define HOST(kernel, name, ...) host_call(kernel, SYS_##name, (const uint64_t[6]){__VA_ARGS__})
-#define WORD(value) ((uint64_t)(value))
-
 /* syscalls.c: 0 or -EFAULT. */
 int64_t copy_in(const struct call *call, guest_addr address, void *bytes, size_t size);
 int64_t copy_out(const struct call *call, guest_addr address, const void *bytes, size_t size);

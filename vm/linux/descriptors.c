@@ -99,7 +99,7 @@ void descriptors_open(struct process *process)
     process->descriptors = g_ptr_array_new();
     for (int stream = 0; stream < 3; stream++) {
         struct descriptor own = {
-            .host = stream, .source = source_of(kernel, stream), .output_stream = stream > 0};
+            .host = stream, .source = source_of(kernel, stream), .output_stream = stream};
         if (!kernel->options.closed_streams[stream])
             duplicate(process, &own, (uint32_t)stream, false);
     }
@@ -155,7 +155,7 @@ static int64_t exchange(struct call *call, int host, size_t size, bool answers)
         answers ? memory_writable(memory, address, size) : memory_readable(memory, address, size);
     if (!bytes)
         return -EFAULT;
-    return host_call(call->kernel, call->number,
+    return host_call(&call->kernel->host, call->number,
                      (const uint64_t[6]){WORD(host), call->argument[1], WORD(bytes)});
 }
 

@@ -20,7 +20,7 @@ struct descriptor {
     int host;
     enum source source;
     bool close_on_exec;
-    bool output_stream; /* ascvm's own standard output or error */
+    int output_stream;  /* 1 or 2 for ascvm's own standard output or error; else 0 */
     char *path;         /* as it was opened, if it was by name */
     GPtrArray *listing; /* a directory's sorted entries, once it has been read */
     uint64_t listing_position;
@@ -39,7 +39,8 @@ int64_t descriptor_adopt(struct process *process, int64_t host, bool close_on_ex
 
 /* A guest's path, as the host should see it. */
 struct path {
-    int directory; /* a host descriptor, or AT_FDCWD */
+    int directory;                    /* a host descriptor, or AT_FDCWD */
+    const struct descriptor *through; /* if it is a name for an open descriptor; else NULL */
     char text[PATH_MAX];
 };
 
@@ -47,6 +48,6 @@ struct path {
 int64_t path_argument(const struct call *call, size_t index, struct path *path);
 
 /* metadata.c: between the guest's user and group and the host's. */
-uint32_t host_owner(uint32_t guest, bool group);
+uint32_t host_owner(const struct kernel *kernel, uint32_t guest, bool group);
 
 #endif

@@ -1,12 +1,89 @@
-/* vm/linux/host.c - the one door to the host's kernel. */
-#include "vm/linux/calls.h"
+#include "vm/linux/host.h"
 
+#include "state/failure.h"
+
+#include <asm/ioctls.h>
+#include <asm/termbits.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
-int64_t host_call(struct kernel *kernel, uint64_t number, const uint64_t arguments[6])
+/* A piece of a file is logged as a call of this number. */
+enum { CALL_READ_FILE = 1000 };
+#define FILE_PIECE_BYTES MIB(1)
+
+struct buffer {
+    void *bytes;
+    size_t size;
+};
+
+char *syscall_name(uint64_t number)
+{
+    char *name =
+        number <= INT_MAX ? seccomp_syscall_resolve_num_arch(SCMP_ARCH_X86_64, (int)number) : NULL;
+    return name ? name : g_strdup_printf("syscall_%" PRIu64, number);
+}
+
+static size_t answer_bytes(uint64_t number, uint32_t request)
+{
+    if (number == SYS_fcntl)
+        return request == F_GETLK || request == F_OFD_GETLK ? sizeof(struct flock) : 0;
+    return request == TCGETS       ? sizeof(struct termios)
+           : request == TIOCGWINSZ ? 4 * sizeof(uint16_t)
+           : request == FIONREAD   ? sizeof(int)
+                                   : 0;
+}
+
+/* Where a call puts its answer. `counted` is set if its result says how much of that it used. */
+static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool *counted)
+{
+    *counted = true;
+    switch (number) {
+    case SYS_read:
+    case SYS_pread64:
+    case SYS_getdents64:
+        return (struct buffer){(void *)arguments[1], arguments[2]};
+    case SYS_readlinkat:
+        return (struct buffer){(void *)arguments[2], arguments[3]};
+    case SYS_getcwd:
+        return (struct buffer){(void *)arguments[0], arguments[1]};
+    default:
+        *counted = false;
+    }
+    switch (number) {
+    case SYS_fstat:
+        return (struct buffer){(void *)arguments[1], sizeof(struct stat)};
+    case SYS_newfstatat:
+        return (struct buffer){(void *)arguments[2], sizeof(struct stat)};
+    case SYS_fstatfs:
+        return (struct buffer){(void *)arguments[1], sizeof(struct statfs)};
+    case SYS_clock_gettime:
+        return (struct buffer){(void *)arguments[1], sizeof(struct timespec)};
+    case SYS_getrlimit:
+        return (struct buffer){(void *)arguments[1], sizeof(struct rlimit)};
+    case SYS_pipe2:
+        return (struct buffer){(void *)arguments[0], 2 * sizeof(int)};
+    case SYS_poll:
+        return (struct buffer){(void *)arguments[0], arguments[1] * sizeof(struct pollfd)};
+    case SYS_ioctl:
+    case SYS_fcntl:
+        return (struct buffer){(void *)arguments[2], answer_bytes(number, (uint32_t)arguments[1])};
+    default:
+        return (struct buffer){NULL, 0};
+    }
+}
+
+static int64_t ask_kernel(const struct host *host, uint64_t number, const uint64_t *arguments)
 {
     for (;;) {
-        if (kernel->host_signal != 0 && number != SYS_close)
+        if (host->stop_signal != 0 && number != SYS_close)
             return -EINTR;
         long result = syscall((long)number, arguments[0], arguments[1], arguments[2], arguments[3],
                               arguments[4], arguments[5]);
@@ -16,4 +93,173 @@ int64_t host_call(struct kernel *kernel, uint64_t number, const uint64_t argumen
         if (errno != EINTR || number == SYS_close)
             return -errno;
     }
+}
+
+static int64_t diverge(struct host *host, struct question_to_host asked, const char *how)
+{
+    g_autofree char *name = syscall_name(asked.call == CALL_READ_FILE ? SYS_mmap : asked.call);
+    fail(&host->divergence, STATUS_FAILED,
+         "the replay stopped after %" PRIu64 " instructions, at %s: %s", asked.instruction, name,
+         how);
+    return -EIO;
+}
+
+/* Fills `answer`, and sets its size to what was used. */
+static int64_t ask_recording(struct host *host, struct question_to_host asked,
+                             struct buffer *answer, bool counted)
+{
+    static const char ends[] = "the recording is truncated there; copy or make it again";
+    const size_t room = answer->size;
+    struct answer_from_host logged;
+    answer->size = 0;
+    if (host->divergence)
+        return -EIO;
+    if (!log_next(host->replay, &logged))
+        return diverge(host, asked, ends);
+    if (logged.question.call != asked.call || logged.question.instruction != asked.instruction) {
+        g_autofree char *name = syscall_name(logged.question.call);
+        g_autofree char *how =
+            g_strdup_printf("it diverged from the recording, which has %s after %" PRIu64, name,
+                            logged.question.instruction);
+        return diverge(host, asked, how);
+    }
+    if (logged.question.digest != asked.digest)
+        return diverge(host, asked,
+                       "it diverged from the recording, which has other bytes written");
+    if (logged.size > room ||
+        (logged.result >= 0 && logged.size != (counted ? (uint64_t)logged.result : room)))
+        return diverge(host, asked,
+                       "it diverged from the recording, which has an answer of another size");
+    answer->size = logged.size;
+    return log_take_bytes(host->replay, answer->bytes, logged.size) ? logged.result
+                                                                    : diverge(host, asked, ends);
+}
+
+static void note_answer(struct host *host, struct question_to_host asked, int64_t result,
+                        struct buffer answer)
+{
+    if (host->recording)
+        log_put(host->recording, asked, result, answer.bytes, answer.size);
+    if (host->inputs &&
+        (asked.call == SYS_read || asked.call == SYS_pread64 || asked.call == CALL_READ_FILE))
+        XXH3_128bits_update(host->inputs, answer.bytes, answer.size);
+}
+
+int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6])
+{
+    struct question_to_host asked = {*host->instructions, number, 0};
+    bool counted = false;
+    bool sends = number == SYS_write || number == SYS_pwrite64;
+    struct buffer answer = answer_of(number, arguments, &counted);
+    int64_t result = 0;
+    if (sends && (host->recording || host->replay))
+        asked.digest = XXH3_64bits((const void *)arguments[1], arguments[2]);
+    if (host->replay) {
+        result = ask_recording(host, asked, &answer, counted);
+        if (sends && result > (int64_t)arguments[2])
+            result = diverge(host, asked,
+                             "it diverged from the recording, which has more bytes written");
+    } else {
+        result = ask_kernel(host, number, arguments);
+        answer.size = result < 0 ? 0 : counted ? (size_t)result : answer.size;
+    }
+    note_answer(host, asked, result, answer);
+    return result;
+}
+
+/* In pieces, so that a recording cannot ask for more memory than it fills. */
+static GBytes *read_recorded_file(struct host *host, int64_t *failure)
+{
+    const struct question_to_host asked = {*host->instructions, CALL_READ_FILE, 0};
+    GString *contents = g_string_new(NULL);
+    do {
+        size_t size = contents->len;
+        struct buffer piece = {g_string_set_size(contents, size + FILE_PIECE_BYTES)->str + size,
+                               FILE_PIECE_BYTES};
+        *failure = ask_recording(host, asked, &piece, true);
+        g_string_truncate(contents, size + piece.size);
+    } while (*failure == FILE_PIECE_BYTES);
+    if (*failure >= 0)
+        return g_string_free_to_bytes(contents);
+    g_string_free(contents, true);
+    return NULL;
+}
+
+GBytes *host_read_file(struct host *host, int file, int64_t *failure)
+{
+    const struct question_to_host asked = {*host->instructions, CALL_READ_FILE, 0};
+    g_autoptr(GMappedFile) mapped =
+        host->replay ? NULL : g_mapped_file_new_from_fd(file, false, NULL);
+    *failure = -EIO;
+    GBytes *contents = host->replay ? read_recorded_file(host, failure)
+                       : mapped     ? g_mapped_file_get_bytes(mapped)
+                                    : NULL;
+    if (!contents) {
+        note_answer(host, asked, *failure, (struct buffer){NULL, 0});
+        return NULL;
+    }
+    gsize size = 0;
+    const uint8_t *bytes = g_bytes_get_data(contents, &size);
+    for (size_t done = 0; done <= size; done += FILE_PIECE_BYTES) {
+        struct buffer piece = {(void *)(bytes + done), MIN(size - done, FILE_PIECE_BYTES)};
+        note_answer(host, asked, (int64_t)piece.size, piece);
+    }
+    return contents;
+}
+
+static void close_stand_in(gpointer file)
+{
+    close(GPOINTER_TO_INT(file));
+}
+
+/* Mappings of one file must go on showing the same bytes. */
+static int stand_in_for(struct host *host, const struct stat *status)
+{
+    if (!host->stand_ins)
+        host->stand_ins = g_hash_table_new_full(NULL, NULL, NULL, close_stand_in);
+    int file =
+        GPOINTER_TO_INT(g_hash_table_lookup(host->stand_ins, GSIZE_TO_POINTER(status->st_ino)));
+    if (file == 0) {
+        file = memfd_create("ascvm-replayed", MFD_CLOEXEC);
+        g_hash_table_insert(host->stand_ins, GSIZE_TO_POINTER(status->st_ino),
+                            GINT_TO_POINTER(file));
+    }
+    return ftruncate(file, status->st_size) == 0 ? file : -1;
+}
+
+int64_t host_share_file(struct host *host, struct memory *memory, struct range range, int file,
+                        uint64_t offset)
+{
+    uint8_t bytes[KIB(64)];
+    struct stat status = {0};
+    int shared = file;
+    if (host->recording || host->replay) {
+        host_call(host, SYS_fstat, (const uint64_t[6]){WORD(file), WORD(&status)});
+        shared = host->replay ? stand_in_for(host, &status) : file;
+        int64_t size = 1;
+        for (uint64_t at = offset; size > 0 && at - offset < range.end - range.start;
+             at += sizeof bytes) {
+            size = host_call(host, SYS_pread64,
+                             (const uint64_t[6]){WORD(file), WORD(bytes), sizeof bytes, at});
+            if (host->replay && size > 0 && pwrite(shared, bytes, (size_t)size, (off_t)at) != size)
+                return -ENOMEM;
+        }
+    }
+    return memory_share_file(memory, range, shared, offset) ? 0 : -errno;
+}
+
+void host_echo(const struct host *host, int stream, const void *bytes, size_t size)
+{
+    int64_t part = host->replay ? 1 : 0;
+    for (size_t done = 0; done < size && part > 0; done += (size_t)part)
+        part = ask_kernel(host, SYS_write,
+                          (const uint64_t[6]){WORD(stream), WORD(bytes) + done, size - done});
+}
+
+void host_close(struct host *host)
+{
+    if (host->stand_ins)
+        g_hash_table_unref(host->stand_ins);
+    g_clear_error(&host->divergence);
+    XXH3_freeState(host->inputs);
 }

@@ -6,10 +6,14 @@
 #include "vm/engine/cpu_model.h"
 #include "vm/linux/descriptors.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #define PROGRAM_BASE UINT64_C(0x400000)
 #define INTERPRETER_ROOM MIB(16)
@@ -23,12 +27,21 @@ struct kernel *kernel_create(struct kernel_options options)
     kernel->inodes =
         g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
     kernel->unknown_syscalls = g_hash_table_new(NULL, NULL);
+    kernel->host = (struct host){.instructions = &kernel->instructions,
+                                 .recording = options.recording,
+                                 .replay = options.replay,
+                                 .inputs = options.hashes_inputs ? XXH3_createState() : NULL};
+    if (kernel->host.inputs)
+        XXH3_128bits_reset(kernel->host.inputs);
+    kernel->host_owners[0] = (uint32_t)HOST(kernel, geteuid, 0);
+    kernel->host_owners[1] = (uint32_t)HOST(kernel, getegid, 0);
     HOST(kernel, clock_gettime, CLOCK_REALTIME_COARSE, WORD(&kernel->host_start));
     return kernel;
 }
 
 void kernel_destroy(struct kernel *kernel)
 {
+    host_close(&kernel->host);
     g_rand_free(kernel->random);
     g_hash_table_unref(kernel->inodes);
     g_hash_table_unref(kernel->unknown_syscalls);
@@ -43,13 +56,58 @@ void kernel_random_bytes(struct kernel *kernel, void *bytes, size_t size)
     }
 }
 
+static GBytes *read_open_program(struct kernel *kernel, const char *path, int64_t file,
+                                 GError **error)
+{
+    struct stat status = {0};
+    int64_t failure = 0;
+    HOST(kernel, fstat, WORD(file), WORD(&status));
+    GBytes *contents =
+        S_ISREG(status.st_mode) ? host_read_file(&kernel->host, (int)file, &failure) : NULL;
+    if (!contents)
+        fail(error, STATUS_CANNOT_LOAD, "cannot load %s: %s", path,
+             failure != 0 ? g_strerror((int)-failure) : "it is not a regular file; name a program");
+    return contents;
+}
+
+/* The caller owns the contents, and `*absolute`, which is the path without links. */
+static GBytes *read_program(struct kernel *kernel, const char *path, char **absolute,
+                            GError **error)
+{
+    char target[PATH_MAX];
+    int64_t file = HOST(kernel, openat, WORD(AT_FDCWD), WORD(path),
+                        O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (file < 0) {
+        fail(error, file == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_LOAD,
+             "cannot open %s: %s; check the path", path, g_strerror((int)-file));
+        return NULL;
+    }
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", (int)file);
+    int64_t length =
+        HOST(kernel, readlinkat, WORD(AT_FDCWD), WORD(link), WORD(target), sizeof target);
+    GBytes *contents = read_open_program(kernel, path, file, error);
+    *absolute = length > 0 ? g_strndup(target, (gsize)length) : g_strdup(path);
+    HOST(kernel, close, WORD(file));
+    return contents;
+}
+
 static bool load_image(struct process *process, const char *path, guest_addr base,
                        struct elf_image *image, GError **error)
 {
-    if (!elf_load(process->memory, path, base, process->kernel->options.memory_limit, image, error))
+    g_autofree char *absolute = NULL;
+    g_autoptr(GBytes) contents = read_program(process->kernel, path, &absolute, error);
+    if (!contents || !elf_load(process->memory, path, contents, base,
+                               process->kernel->options.memory_limit, image, error))
         return false;
-    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+    if (HOST(process->kernel, access, WORD(path), X_OK) != 0)
+        return fail(error, STATUS_CANNOT_LOAD,
+                    "cannot load %s: it is not executable; try `chmod +x`", path);
     symbols_add_mapping(process->symbols, absolute, image->extent, 0);
+    if (!process->executable) {
+        process->executable = g_steal_pointer(&absolute);
+        hash_to_text(XXH3_128bits(g_bytes_get_data(contents, NULL), g_bytes_get_size(contents)),
+                     process->hash);
+    }
     return true;
 }
 
@@ -68,12 +126,14 @@ static bool load_program(struct task *task, const char *path, char *const *envir
                          GError **error)
 {
     struct process *process = task->process;
-    struct elf_image program;
+    struct elf_image program = {0};
     struct elf_image interpreter = {0};
     bool loaded = load_image(process, path, PROGRAM_BASE, &program, error) &&
                   (!program.interpreter ||
                    load_interpreter(process, path, program.interpreter, &interpreter, error));
     task->state.registers.rip = program.interpreter ? interpreter.entry : program.entry;
+    process->entry = program.entry;
+    process->interpreter = interpreter.extent;
     g_free(program.interpreter);
     g_free(interpreter.interpreter);
     if (!loaded)
@@ -109,8 +169,7 @@ struct task *task_start(struct kernel *kernel, struct memory *memory, const char
 
     process->kernel = kernel;
     process->memory = memory;
-    process->symbols = symbols_create();
-    process->executable = realpath(path, NULL);
+    process->symbols = symbols_create(kernel->options.symbols);
     process->arguments = g_strdupv((char **)arguments);
     process_set_default_limits(process);
     descriptors_open(process);
@@ -129,7 +188,7 @@ void task_destroy(struct task *task)
     struct process *process = task->process;
     descriptors_close(process);
     symbols_destroy(process->symbols);
-    free(process->executable);
+    g_free(process->executable);
     g_strfreev(process->arguments);
     g_free(process);
     g_free(task);

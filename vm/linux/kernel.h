@@ -9,6 +9,7 @@
 #include "loader/symbols.h"
 #include "state/state.h"
 #include "vm/code/instruction.h"
+#include "vm/linux/host.h"
 
 #include <signal.h>
 
@@ -25,10 +26,17 @@ struct kernel_options {
     uint64_t memory_limit; /* bytes mapped, the stack apart */
     bool strace;
     bool closed_streams[3]; /* standard streams that the guest should find closed */
+    bool hashes_inputs;
+    /* Each may be NULL, and is borrowed. A replay's symbols are those of its recording. */
+    struct log_writer *recording;
+    struct log_reader *replay;
+    json_t *symbols;
 };
 
 struct kernel {
     struct kernel_options options;
+    struct host host;
+    uint32_t host_owners[2]; /* ascvm's user and group */
     GRand *random;
     uint64_t instructions; /* run or skipped so far; the caller keeps it current */
     uint64_t slept_nanoseconds;
@@ -36,7 +44,6 @@ struct kernel {
     GHashTable *inodes;           /* the host's device and inode -> the guest's number */
     GHashTable *unknown_syscalls; /* number -> count */
     bool depends_on_timing;
-    volatile sig_atomic_t host_signal; /* one that asks ascvm to stop; it ends blocking calls */
 };
 
 enum ending { STILL_RUNNING, ENDED_BY_EXIT, ENDED_BY_SIGNAL, ENDED_BY_MEMORY_LIMIT };
@@ -52,7 +59,10 @@ struct process {
     struct kernel *kernel;
     struct memory *memory;
     struct symbols *symbols;
-    char *executable; /* an absolute path */
+    char *executable;                 /* an absolute path */
+    char hash[STATE_HASH_DIGITS + 1]; /* of that file */
+    guest_addr entry;
+    struct range interpreter;
     char **arguments;
     GPtrArray *descriptors;
     struct range heap;
@@ -82,8 +92,5 @@ void task_destroy(struct task *task);
 
 /* Runs the KIND_SYSTEM instruction at rip. It may end the process. */
 void task_run_system_instruction(struct task *task, const struct instruction *instruction);
-
-/* The name of a system call, which the caller frees. */
-char *syscall_name(uint64_t number);
 
 #endif

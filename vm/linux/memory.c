@@ -22,7 +22,7 @@
 #define LARGEST_STACK GIB(1)
 
 static const struct range low_files = {LIBRARY_BASE, GIB(2) - MIB(1)};
-static const struct range anywhere = {MAPPING_BASE, STACK_TOP - 2 * LARGEST_STACK};
+static const struct range anywhere = {MAPPING_BASE, STACK_FLOOR};
 
 static bool is_free(const struct memory *memory, struct range range)
 {
@@ -184,8 +184,8 @@ int64_t sys_mmap(struct call *call)
     within_limit(process, 0);
     if (from_file && process->ending == STILL_RUNNING) {
         result = !shared ? copy_file(call, file, range, offset)
-                 : memory_share_file(process->memory, range, file->host, offset) ? 0
-                                                                                 : -errno;
+                         : host_share_file(&call->kernel->host, process->memory, range, file->host,
+                                           offset);
         if (file->path && !(flags & MAP_FIXED) && !shared)
             symbols_add_mapping(process->symbols, file->path, range, offset);
     }

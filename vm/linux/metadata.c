@@ -15,14 +15,14 @@
 
 enum { BLOCK_BYTES = 4096, GUEST_DEVICE = 1 };
 
-uint32_t host_owner(uint32_t guest, bool group)
+uint32_t host_owner(const struct kernel *kernel, uint32_t guest, bool group)
 {
-    return guest != GUEST_USER ? guest : group ? getegid() : geteuid();
+    return guest != GUEST_USER ? guest : kernel->host_owners[group];
 }
 
-static uint32_t guest_owner(uint32_t host, bool group)
+static uint32_t guest_owner(const struct kernel *kernel, uint32_t host, bool group)
 {
-    return host == host_owner(GUEST_USER, group) ? GUEST_USER : host;
+    return host == kernel->host_owners[group] ? GUEST_USER : host;
 }
 
 static uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
@@ -37,13 +37,16 @@ static uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t in
     return number;
 }
 
-static struct timespec guest_time(const struct kernel *kernel, struct timespec time, bool is_stream)
+static struct timespec guest_time(struct kernel *kernel, struct timespec time, bool is_stream)
 {
     struct timespec start = kernel->host_start;
     bool since_start = time.tv_sec > start.tv_sec ||
                        (time.tv_sec == start.tv_sec && time.tv_nsec >= start.tv_nsec);
     /* A time in the future was set on purpose. */
-    bool of_this_run = since_start && time.tv_sec <= g_get_real_time() / G_USEC_PER_SEC;
+    struct timespec now = {0};
+    if (since_start && !is_stream)
+        HOST(kernel, clock_gettime, CLOCK_REALTIME, WORD(&now));
+    bool of_this_run = since_start && time.tv_sec <= now.tv_sec;
     return is_stream || of_this_run ? (struct timespec){GUEST_START_SECONDS, 0} : time;
 }
 
@@ -52,17 +55,19 @@ static struct stat as_guest_sees(struct kernel *kernel, const struct stat *host,
     bool is_stream = output_stream || S_ISFIFO(host->st_mode) || S_ISSOCK(host->st_mode) ||
                      S_ISCHR(host->st_mode);
     struct timespec modified = guest_time(kernel, host->st_mtim, is_stream);
+    /* What others have appended to a log is no input. */
+    off_t size = output_stream ? 0 : host->st_size;
     return (struct stat){
         .st_dev = GUEST_DEVICE,
         .st_ino = inode_number(kernel, host->st_dev, host->st_ino),
         .st_mode = host->st_mode,
         .st_nlink = host->st_nlink,
-        .st_uid = guest_owner(host->st_uid, false),
-        .st_gid = guest_owner(host->st_gid, true),
+        .st_uid = guest_owner(kernel, host->st_uid, false),
+        .st_gid = guest_owner(kernel, host->st_gid, true),
         .st_rdev = host->st_rdev,
-        .st_size = host->st_size,
+        .st_size = size,
         .st_blksize = BLOCK_BYTES,
-        .st_blocks = (blkcnt_t)(page_ceiling((uint64_t)host->st_size) / 512),
+        .st_blocks = (blkcnt_t)(page_ceiling((uint64_t)size) / 512),
         .st_atim = modified,
         .st_mtim = modified,
         .st_ctim = guest_time(kernel, host->st_ctim, is_stream),

@@ -29,19 +29,20 @@ static int64_t named_descriptor(const char *path, const char **rest)
     return (int64_t)MIN(number, MAX_DESCRIPTORS);
 }
 
-static int64_t redirect(const struct process *process, char *text)
+static int64_t redirect(const struct process *process, struct path *absolute)
 {
+    char *text = absolute->text;
     G_STATIC_ASSERT(GUEST_PID == 1000);
     const char *own = after_prefix(text, "/proc/1000/");
     g_autofree char *path = own ? g_strconcat("/proc/self/", own, NULL) : g_strdup(text);
     const char *rest = NULL;
     int64_t number = named_descriptor(path, &rest);
 
+    absolute->through = number < 0 ? NULL : descriptor_at(process, WORD(number));
     if (number < 0)
         g_strlcpy(text, path, PATH_MAX);
-    else if (descriptor_at(process, WORD(number)))
-        g_snprintf(text, PATH_MAX, "/proc/self/fd/%d%s", descriptor_at(process, WORD(number))->host,
-                   rest);
+    else if (absolute->through)
+        g_snprintf(text, PATH_MAX, "/proc/self/fd/%d%s", absolute->through->host, rest);
     else
         return -ENOENT;
     return 0;
@@ -51,10 +52,11 @@ static int64_t literal_path_argument(const struct call *call, size_t index, stru
 {
     int64_t length = copy_in_string(call, call->argument[index], path->text, sizeof path->text);
     path->directory = AT_FDCWD;
+    path->through = NULL;
     if (length < 0)
         return length;
     if (path->text[0] == '/')
-        return redirect(call->process, path->text);
+        return redirect(call->process, path);
     if (index > 0 && call->kinds[index - 1] == 'd' && (int)call->argument[index - 1] != AT_FDCWD) {
         const struct descriptor *directory =
             descriptor_at(call->process, call->argument[index - 1]);
@@ -94,7 +96,7 @@ int64_t sys_forward(struct call *call)
                 return -EBADF;
             host[i] = WORD(descriptor->host);
         } else if (kind == 'u') {
-            host[i] = host_owner((uint32_t)host[i], call->kinds[i - 1] == 'u');
+            host[i] = host_owner(call->kernel, (uint32_t)host[i], call->kinds[i - 1] == 'u');
         } else if (kind == 'p' || kind == 's') {
             struct path *path = &paths[path_count++];
             int64_t result = kind == 'p'
@@ -107,7 +109,7 @@ int64_t sys_forward(struct call *call)
                 host[i - 1] = WORD(path->directory);
         }
     }
-    return host_call(call->kernel, call->number, host);
+    return host_call(&call->kernel->host, call->number, host);
 }
 
 static int64_t open_synthetic(struct kernel *kernel, const GString *text)
@@ -146,8 +148,11 @@ int64_t sys_open(struct call *call)
         return -ENOENT;
     }
     int64_t number = descriptor_adopt(call->process, host, flags & O_CLOEXEC);
-    if (number >= 0 && path.directory == AT_FDCWD)
-        descriptor_at(call->process, WORD(number))->path = g_canonicalize_filename(path.text, NULL);
+    if (number < 0)
+        return number;
+    struct descriptor *opened = descriptor_at(call->process, WORD(number));
+    opened->path = path.directory == AT_FDCWD ? g_canonicalize_filename(path.text, NULL) : NULL;
+    opened->output_stream = path.through ? path.through->output_stream : 0;
     return number;
 }
 

@@ -8,20 +8,15 @@
 
 static void list_mappings(const struct process *process, GString *text)
 {
-    const struct memory *memory = process->memory;
-    for (guint i = 0; i < memory->mapped->len; i++) {
-        for (struct range rest = ranges_items(memory->mapped)[i]; rest.start < rest.end;) {
-            unsigned flags = memory_page_flags(memory, rest.start);
-            guest_addr end = memory_run_end(memory, rest, PAGE_PERMISSIONS | PAGE_SHARED);
-            g_string_append_printf(
-                text, "%08" PRIx64 "-%08" PRIx64 " %c%c%c%c 00000000 00:00 0 %s\n", rest.start, end,
-                flags & PAGE_READ ? 'r' : '-', flags & PAGE_WRITE ? 'w' : '-',
-                flags & PAGE_EXECUTE ? 'x' : '-', flags & PAGE_SHARED ? 's' : 'p',
-                range_holds(process->stack, rest.start)  ? "[stack]"
-                : range_holds(process->heap, rest.start) ? "[heap]"
-                                                         : "");
-            rest.start = end;
-        }
+    for (struct range run = {0, 0}; memory_next_mapping(process->memory, &run);) {
+        unsigned flags = memory_page_flags(process->memory, run.start);
+        g_string_append_printf(text, "%08" PRIx64 "-%08" PRIx64 " %c%c%c%c 00000000 00:00 0 %s\n",
+                               run.start, run.end, flags & PAGE_READ ? 'r' : '-',
+                               flags & PAGE_WRITE ? 'w' : '-', flags & PAGE_EXECUTE ? 'x' : '-',
+                               flags & PAGE_SHARED ? 's' : 'p',
+                               range_holds(process->stack, run.start)  ? "[stack]"
+                               : range_holds(process->heap, run.start) ? "[heap]"
+                                                                       : "");
     }
 }
 

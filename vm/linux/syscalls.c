@@ -4,7 +4,6 @@
 #include <Zydis/Mnemonic.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <seccomp.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -120,13 +119,6 @@ int64_t copy_in_string(const struct call *call, guest_addr address, char *text, 
         return readable == capacity ? -ENAMETOOLONG : -EFAULT;
     memcpy(text, memory_host(memory, address), length + 1);
     return (int64_t)length;
-}
-
-char *syscall_name(uint64_t number)
-{
-    char *name =
-        number <= INT_MAX ? seccomp_syscall_resolve_num_arch(SCMP_ARCH_X86_64, (int)number) : NULL;
-    return name ? name : g_strdup_printf("syscall_%" PRIu64, number);
 }
 
 static GString *describe_call(const struct call *call)

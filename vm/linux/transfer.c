@@ -52,10 +52,12 @@ static int64_t move_once(struct transfer *transfer, const uint8_t *bytes, uint64
         return 0;
     uint64_t number = transfer->positioned ? (transfer->writing ? SYS_pwrite64 : SYS_pread64)
                                            : (transfer->writing ? SYS_write : SYS_read);
-    int64_t result = host_call(kernel, number,
+    int64_t result = host_call(&kernel->host, number,
                                (const uint64_t[6]){WORD(transfer->descriptor->host), WORD(bytes),
                                                    size, transfer->position + transfer->done});
     kernel->depends_on_timing |= source != SOURCE_FILE && result == -EAGAIN;
+    if (transfer->writing && result > 0 && transfer->descriptor->output_stream != 0)
+        host_echo(&kernel->host, transfer->descriptor->output_stream, bytes, (size_t)result);
     if (result == -EPIPE)
         task_send_signal(transfer->call->task, SIGPIPE);
     return result;

@@ -3,9 +3,7 @@
 #include <string.h>
 
 enum {
-    STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
-    SEGMENT_PAGES = 2048,         /* private ones; more would not fit the caches */
-    CALL_PAGES = 128,             /* a call that uses more will hardly be repeated */
+    CALL_PAGES = 128, /* a call that uses more will hardly be repeated */
     MAX_ATTEMPTS = 32,
     MAX_RUN_IN_LINES = 4096,
     MOST_STUDIED_INSTRUCTIONS = 1 << 22,

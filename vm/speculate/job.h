@@ -18,6 +18,12 @@ enum job_kind {
     JOB_SEGMENT, /* from the head of a loop, for some arrivals */
     JOB_CALL,    /* from the start of a function until it returns */
     JOB_STUDY,   /* no entry: follow some iterations of a loop, and build `slice` */
+    JOB_FOLLOW,  /* from the main run's own state; see follower.h */
+};
+
+enum {
+    STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
+    SEGMENT_PAGES = 2048,         /* private ones; more would not fit the caches */
 };
 
 struct job {
@@ -29,6 +35,13 @@ struct job {
     guest_addr exit;  /* where the function returns to, or the loop ends; 0 if unknown */
     guest_addr floor; /* see `engine_set_floor` */
     bool forget_habits;
+
+    struct following {
+        guest_addr head;      /* whose arrivals count; 0 for none */
+        uint64_t now;         /* the run's instruction count */
+        bool chooses;         /* the follower looks for loops */
+        struct range ignored; /* code in which it does not */
+    } following;
 
     /* Two ways to improve the guess first. A *run-in* is some arrivals of the loop itself, for
      * values that an iteration leaves to the next but does not derive from the one before. A slice
@@ -44,6 +57,9 @@ struct job_result {
     bool cut_short; /* it ended by itself, before its arrivals were done */
     uint64_t instructions;
     uint64_t nanoseconds;
+    bool turns; /* a follower has left its loop: for the one at `next_head`, or for none */
+    guest_addr next_head;
+    uint64_t next_gap;
 };
 
 /* What the main run currently wants of a job. */

@@ -13,7 +13,6 @@ enum {
     MAX_CALLS_WITHOUT_HIT = 256,
     MAX_IDLE_RECORDINGS = 48, /* in a row, with no hit between */
     BUDGET_FACTOR = 16,
-    LINES_WORTH_FREEZING = 1024,
 };
 
 #define FIRST_BALANCE MILLISECONDS(4)
@@ -210,7 +209,7 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
     if (result->cut_short)
         return entry;
     learn_from(memoizer, function, entry);
-    if (entry->equal_count > LINES_WORTH_FREEZING && !function->has_frozen) {
+    if (entry_wants_freeze(entry) && !function->has_frozen) {
         memory_freeze(scheduler->state->memory);
         function->has_frozen = true;
     }

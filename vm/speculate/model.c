@@ -43,6 +43,23 @@ struct watched *model_add_word(struct model *model, guest_addr address)
     return word;
 }
 
+void model_preset(struct model *model, const struct preset *preset)
+{
+    model->preset = model->settled = true;
+    model->first_count = FIRST_SNAPSHOTS;
+    for (unsigned i = 0; i < preset->word_count; i++) {
+        model_add_word(model, preset->words[i].address)->needed = BOTH_CELLS;
+        predictor_attend(model->predictor, i, ATTENTION_FULL);
+        if (preset->words[i].kind != PRESET_ONLINE)
+            predictor_preset(model->predictor, i, preset->words[i].fields);
+    }
+}
+
+bool model_is_preset(const struct model *model)
+{
+    return model->preset;
+}
+
 void model_drop_word(struct model *model, struct watched *word)
 {
     *word = (struct watched){0};

@@ -9,6 +9,7 @@
 #define ASCVM_VM_SPECULATE_MODEL_H
 
 #include "learners/predictor.h"
+#include "learners/preset.h"
 #include "vm/speculate/job.h"
 #include "vm/speculate/snapshot.h"
 
@@ -17,6 +18,9 @@ enum { FIRST_SNAPSHOTS = 3, MAX_CULPRITS = 8 };
 struct model;
 
 struct model *model_create(struct learner_set learners, enum effort effort);
+/* For a new model: takes its words and their predictors, so that one observation is enough. */
+void model_preset(struct model *model, const struct preset *preset);
+bool model_is_preset(const struct model *model);
 void model_destroy(struct model *model);
 
 /* Records the state at a unit's start. Units increase. `memory` supplies words that the snapshot

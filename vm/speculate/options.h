@@ -3,6 +3,7 @@
 #define ASCVM_VM_SPECULATE_OPTIONS_H
 
 #include "learners/predictor.h"
+#include "learners/preset.h"
 #include "vm/engine/engine.h"
 
 enum { MAX_WORKERS = 256 };
@@ -12,8 +13,9 @@ struct speculation_options {
     unsigned workers;
     uint64_t cache_bytes;
     struct learner_set learners;
-    guest_addr at;   /* 0 leaves the choice to the recognizer */
-    uint64_t period; /* 0 leaves it to the scheduler */
+    guest_addr at;               /* 0 leaves the choice to the recognizer */
+    uint64_t period;             /* 0 leaves it to the scheduler */
+    const struct preset *preset; /* may be NULL */
     bool verify;
     /* Short segments of a fixed length, always waited for, so that hits do not depend on timing. */
     bool lockstep;

@@ -5,6 +5,8 @@ enum {
     FRESH_INSTRUCTIONS = 1 << 19, /* a loop that reported this recently may still be running */
     LEAST_BACKOFF = 1 << 21,
     MAX_DOUBLINGS = 12,
+    LEAST_ABSENCE = 1 << 18,
+    ABSENT_GAPS = 8,
 };
 
 struct recognizer {
@@ -14,6 +16,7 @@ struct recognizer {
     GPtrArray *candidates;
     uint64_t last_skip;
     bool surveying;
+    bool takes_snapshots;
 };
 
 static void probe(struct recognizer *recognizer, struct loop *loop)
@@ -54,7 +57,7 @@ static void free_loop(gpointer pointer)
     g_free(loop);
 }
 
-struct recognizer *recognizer_create(struct engine *engine)
+struct recognizer *recognizer_create(struct engine *engine, bool takes_snapshots)
 {
     struct recognizer *recognizer = g_new(struct recognizer, 1);
     *recognizer = (struct recognizer){engine,
@@ -62,7 +65,8 @@ struct recognizer *recognizer_create(struct engine *engine)
                                       g_ptr_array_new_with_free_func(free_loop),
                                       g_ptr_array_new(),
                                       0,
-                                      false};
+                                      false,
+                                      takes_snapshots};
     return recognizer;
 }
 
@@ -104,7 +108,7 @@ void recognizer_pause(struct recognizer *recognizer)
 static void take_snapshot(const struct recognizer *recognizer, struct loop *loop,
                           const struct state *state)
 {
-    if (loop->reports == 0 && !loop->snapshots)
+    if (loop->reports == 0 && !loop->snapshots && recognizer->takes_snapshots)
         loop->snapshots = g_new(struct snapshot, FIRST_SNAPSHOTS);
     if (loop->reports > 0 &&
         (loop->gap < SNAPSHOT_GAP || recognizer->last_skip > loop->last_report))
@@ -166,6 +170,24 @@ bool loop_outranks(const struct loop *loop, const struct loop *other)
         return spans(loop, other);
     return is_rare_path_of(other, loop) ||
            (loop->gap > other->gap && !is_rare_path_of(loop, other));
+}
+
+bool loop_encloses(const struct loop *loop, const struct loop *other, uint64_t gap)
+{
+    return loop_outranks(loop, other) && (loop->stack != other->stack || loop->gap > 2 * gap);
+}
+
+uint64_t period_for(uint64_t gap)
+{
+    uint64_t period = 1;
+    while (2 * period * MAX(gap, 1) <= UNIT_INSTRUCTIONS)
+        period *= 2;
+    return period;
+}
+
+uint64_t absence_that_ends(uint64_t gap)
+{
+    return MAX(gap * ABSENT_GAPS, LEAST_ABSENCE);
 }
 
 struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64_t largest_gap)

@@ -40,15 +40,29 @@ struct loop {
     uint64_t hits;
     uint64_t misses;
     uint64_t instructions_skipped;
+    uint64_t arrivals_before_job; /* those watched before its first job was given out */
+    bool has_had_job;
+    uint64_t preset_hits, preset_misses; /* its share while a model file predicted */
 };
 
 /* True if it is the likelier of the two to enclose the other. A backward branch on a rare path has
  * a large gap too, but one in a callee cannot enclose its caller. */
 bool loop_outranks(const struct loop *loop, const struct loop *other);
 
+/* The same with a margin, against a loop whose iterations are known to take `gap`. */
+bool loop_encloses(const struct loop *loop, const struct loop *other, uint64_t gap);
+
+/* The size of a unit: enough that stopping once in each costs little. */
+enum { UNIT_INSTRUCTIONS = 1 << 15 };
+/* The arrivals in a unit: a power of two, so that a counter's low bits stand still. */
+uint64_t period_for(uint64_t gap);
+/* The instructions without an arrival after which a loop has ended. */
+uint64_t absence_that_ends(uint64_t gap);
+
 struct recognizer;
 
-struct recognizer *recognizer_create(struct engine *engine);
+/* Only the main run can take snapshots. */
+struct recognizer *recognizer_create(struct engine *engine, bool takes_snapshots);
 void recognizer_destroy(struct recognizer *recognizer);
 
 void recognizer_note_branch(struct recognizer *recognizer, const struct instruction *branch);

@@ -10,7 +10,6 @@ enum {
     SHORTEST_ROUND = 1 << 16, /* instructions */
     OPEN_END = 4,             /* how many stints the last job may cover */
     LARGE_UNIT = 1 << 18,     /* instructions; too many to track without frozen pages */
-    MANY_LINES_ONLY_READ = 1024,
     STUDY_NANOSECONDS_PER_INSTRUCTION = 1000, /* of one iteration; it follows several */
     LONGEST_STUDIED_ITERATION = 1 << 20,
     STUDIED_INSTRUCTIONS = 1 << 16,
@@ -84,7 +83,7 @@ static void receive(struct scheduler *scheduler, unsigned worker, const struct j
     if (!entry)
         return;
     pace_worker_ran(&trial->pace, result->instructions, result->nanoseconds, result->cut_short);
-    trial->wants_refreeze = entry->equal_count > entry->write_count + MANY_LINES_ONLY_READ;
+    trial->wants_refreeze = entry_wants_freeze(entry);
     if (entry->step_count == 0 && entry->header.instructions >= SHORTEST_KEPT_ENTRY &&
         entry_size(entry) <=
             (scheduler->options.workers > 1 ? LARGEST_STITCHED_ENTRY : LARGEST_KEPT_ENTRY)) {
@@ -292,5 +291,6 @@ bool rounds_dispatch(struct scheduler *scheduler)
     }
     bool dispatched = rounds_next_start(scheduler) != UNLIMITED;
     trial->rounds += dispatched;
+    trial->loop->has_had_job |= dispatched;
     return dispatched;
 }

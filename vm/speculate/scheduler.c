@@ -3,8 +3,6 @@
 #include "vm/speculate/clock.h"
 
 enum {
-    LEAST_ABSENCE = 1 << 18, /* instructions without an arrival that end a loop */
-    ABSENT_GAPS = 8,
     MAX_FALSE_EXITS = 3,
     MAX_TINY_UNITS = 32, /* in a row */
     ROUNDS_PER_REVIEW = 16,
@@ -49,15 +47,6 @@ void scheduler_close(struct scheduler *scheduler)
     g_array_unref(scheduler->committer.scratch);
     g_clear_error(&scheduler->committer.failure);
     g_free(scheduler->assignments);
-}
-
-/* A power of two, so that a counter's low bits stand still from unit to unit. */
-static uint64_t period_for(uint64_t gap)
-{
-    uint64_t period = 1;
-    while (2 * period * MAX(gap, 1) <= UNIT_INSTRUCTIONS)
-        period *= 2;
-    return period;
 }
 
 /* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
@@ -207,7 +196,7 @@ static uint64_t absence_limit(const struct trial *trial)
     uint64_t gap = trial->floor != 0 && !trial->between_frames
                        ? 2 * (trial->instructions - trial->instructions_since_arrival)
                        : (uint64_t)trial->pace.instructions_per_arrival;
-    return MAX(gap * ABSENT_GAPS, LEAST_ABSENCE);
+    return absence_that_ends(gap);
 }
 
 struct run_limits scheduler_limits(const struct scheduler *scheduler)
@@ -250,6 +239,7 @@ static void note_hit(struct scheduler *scheduler, const struct entry_header *hea
     tally_add(&scheduler->tally, (struct event){EVENT_HIT, header->instructions, 0});
     scheduler->skipped += header->instructions;
     loop->hits++;
+    loop->preset_hits += model_is_preset(loop->model);
     loop->instructions_skipped += header->instructions;
     trial->position += header->arrivals;
     trial->instructions += header->instructions;
@@ -276,6 +266,7 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
         learnt = model_insist_on_run_in(trial->loop->model);
     tally_add(&scheduler->tally, (struct event){.kind = EVENT_MISS});
     trial->loop->misses++;
+    trial->loop->preset_misses += model_is_preset(trial->loop->model);
     trial->failed_rounds++;
     trial->barren_rounds = learnt ? 0 : trial->barren_rounds + 1;
     trial->balance += learnt ? (int64_t)LESSON_WORTH : 0;
@@ -329,6 +320,7 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
     struct trial *trial = &scheduler->trial;
     unsigned tolerance = options->learners.garbage ? 4 : 1;
     bool time_matters = !options->lockstep && !options->verify &&
+                        !model_is_preset(trial->loop->model) &&
                         options->learners.members == learner_set_default().members;
     /* A loop that gains a little may be keeping the workers from one that would gain much. */
     if (trial->rounds >= trial->review.rounds + ROUNDS_PER_REVIEW) {
@@ -422,7 +414,7 @@ static void correct_survey(struct scheduler *scheduler, const struct stop *stop)
     struct trial *trial = &scheduler->trial;
     const struct loop *loop = trial->loop;
     if (stop->reason != STOP_ARRIVAL || stop->arrivals == 0 || scheduler->options.period != 0 ||
-        loop->recursive)
+        loop->recursive || model_is_preset(loop->model))
         return;
     uint64_t gap = stop->instructions / stop->arrivals;
     trial->tiny_units = period_for(gap) > MAX_TINY_UNITS * loop->period ? trial->tiny_units + 1 : 0;
@@ -460,6 +452,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
     trial->loop->time_spent += nanoseconds;
     trial->balance += (int64_t)(nanoseconds / TOLERATED_LOSS);
     trial->position += stop->arrivals;
+    trial->loop->arrivals_before_job += trial->loop->has_had_job ? 0 : stop->arrivals;
     trial->instructions += stop->instructions;
     trial->instructions_without_job += stop->instructions;
     trial->instructions_since_arrival =

@@ -16,8 +16,6 @@
 #include "vm/speculate/pool.h"
 #include "vm/speculate/recognizer.h"
 
-/* The size of a unit: enough that stopping once in each costs little. */
-enum { UNIT_INSTRUCTIONS = 1 << 15 };
 /* A loop that is found at this many depths of the stack counts as recursive. */
 enum { DEPTHS_OF_RECURSION = 3 };
 

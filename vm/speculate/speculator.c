@@ -60,18 +60,36 @@ static void on_branch(void *context, const struct instruction *branch)
         recognizer_note_branch(speculator->recognizer, branch);
 }
 
+/* It counts as proven, so it is adopted at its first arrival. If it fails, it is learnt afresh. */
+static void expect_preset_loop(struct speculator *speculator,
+                               const struct speculation_options *options)
+{
+    const struct preset *preset = options->preset;
+    struct loop *loop = recognizer_loop(speculator->recognizer, preset->head);
+    loop->model = model_create(options->learners, EFFORT_ALGEBRA);
+    model_preset(loop->model, preset);
+    loop->period = preset->period;
+    loop->gap = MAX((preset->unit_instructions ? preset->unit_instructions : UNIT_INSTRUCTIONS) /
+                        preset->period,
+                    1);
+    loop->proven = true;
+    recognizer_survey_one(speculator->recognizer, loop, 0, NULL);
+}
+
 struct speculator *speculator_create(const struct speculation_options *options, struct state *state,
                                      struct engine *engine)
 {
     struct speculator *speculator = g_new0(struct speculator, 1);
     scheduler_open(&speculator->scheduler, options, state, engine);
-    speculator->recognizer = recognizer_create(engine);
+    speculator->recognizer = recognizer_create(engine, true);
     speculator->memoizer = memoizer_create(&speculator->scheduler);
     engine_report_branches(engine, on_branch, speculator);
     speculator->credit = FIRST_ALLOWANCE;
     speculator->next_survey = options->at ? 0 : FIRST_SURVEY;
     speculator->survey_interval = FIRST_SURVEY;
     speculator->next_choice = UNLIMITED;
+    if (options->preset && options->workers > 0)
+        expect_preset_loop(speculator, options);
     return speculator;
 }
 
@@ -177,12 +195,14 @@ static void choose(struct speculator *speculator, const struct loop *just_report
         bool short_visits =
             trial->loop->visit_time != 0 &&
             MAX(trial->loop->visit_time, trial->loop->time_spent - trial->visit_start) < LONG_VISIT;
-        bool outer = loop_outranks(best, trial->loop) &&
-                     (best->stack != trial->loop->stack ||
-                      (double)best->gap > 2 * trial->pace.instructions_per_arrival);
-        bool returning = best->proven && !trial->loop->proven && trial->instructions_skipped == 0 &&
-                         !loop_outranks(trial->loop, best);
-        if (!returning && (!outer || (productive && !short_visits)))
+        bool outer =
+            loop_encloses(best, trial->loop, (uint64_t)trial->pace.instructions_per_arrival);
+        bool returning =
+            best->proven && (model_is_preset(best->model) ||
+                             (!trial->loop->proven && trial->instructions_skipped == 0 &&
+                              !loop_outranks(trial->loop, best)));
+        if (model_is_preset(trial->loop->model) ||
+            (!returning && (!outer || (productive && !short_visits))))
             return;
         release(speculator, LOOP_GOES_ON, now);
     }

@@ -1,6 +1,7 @@
 #include "vm/speculate/worker.h"
 
 #include "vm/speculate/clock.h"
+#include "vm/speculate/follower.h"
 
 #include <emmintrin.h>
 #include <errno.h>
@@ -74,6 +75,8 @@ _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
 {
     static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP};
     struct state state = {.memory = memory};
+    struct entry *entry = (struct entry *)mailbox->entry;
+    struct follower *follower = NULL;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
@@ -82,6 +85,7 @@ _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
         sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     give_up_access(memory);
+    memory->observer = NULL;
     config.tracked = true;
     struct engine *engine = engine_create(&state, config, NULL);
     if (!engine || !forbid_system_calls())
@@ -92,8 +96,12 @@ _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
             continue;
         uint64_t start = host_nanoseconds();
         mailbox->started = mailbox->submitted;
-        mailbox->result = job_run(&mailbox->job, engine, &state, &mailbox->request,
-                                  (struct entry *)mailbox->entry, sizeof mailbox->entry);
+        if (mailbox->job.kind == JOB_FOLLOW && !follower)
+            follower = follower_create(engine);
+        mailbox->result =
+            follower ? follower_run(follower, &mailbox->job, &state, entry, sizeof mailbox->entry)
+                     : job_run(&mailbox->job, engine, &state, &mailbox->request, entry,
+                               sizeof mailbox->entry);
         mailbox->result.nanoseconds = host_nanoseconds() - start;
         mailbox_post(&mailbox->finished, mailbox->started);
     }

@@ -211,13 +211,6 @@ static void add_page(struct tracker *tracker, const struct private_page *page)
     }
 }
 
-static int compare_addresses(const void *a, const void *b)
-{
-    guest_addr left = *(const guest_addr *)a;
-    guest_addr right = *(const guest_addr *)b;
-    return (left > right) - (left < right);
-}
-
 static void add_lines(struct summary *summary)
 {
     struct tracker *tracker = summary->tracker;
@@ -238,16 +231,6 @@ static void add_lines(struct summary *summary)
     }
 }
 
-/* A lane that may have kept its value is both read and written. */
-static void mask_registers(struct summary *summary)
-{
-    struct lane_use use = summary->tracker->use;
-    struct lane_use at_end = {.read = use.maybe_written, .written = use.maybe_written};
-    lane_use_append(&use, &at_end);
-    lanes_to_byte_masks(use.read, summary->register_reads);
-    lanes_to_byte_masks(use.written, summary->register_writes);
-}
-
 enum segment_outcome tracker_finish(struct tracker *tracker, const struct registers *registers,
                                     struct entry_header header)
 {
@@ -259,7 +242,7 @@ enum segment_outcome tracker_finish(struct tracker *tracker, const struct regist
         return SEGMENT_RETRY;
     if (tracker->escaped & tracker->deferred_sources)
         return SEGMENT_RUINED;
-    mask_registers(&summary);
+    lane_use_to_byte_masks(&tracker->use, summary.register_reads, summary.register_writes);
     read_escaped(&summary);
     for (guint i = 0; i < tagged->len; i++)
         settle(&summary, &g_array_index(tagged, struct tagged, i));

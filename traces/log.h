@@ -1,0 +1,43 @@
+/* traces/log.h - what a recording holds: the answers that a run got from the host, in order. */
+#ifndef ASCVM_TRACES_LOG_H
+#define ASCVM_TRACES_LOG_H
+
+#include "traces/container.h"
+
+/* What was asked. A replay must ask the same. */
+struct question_to_host {
+    uint64_t instruction;
+    uint64_t call;
+    uint64_t digest; /* of the bytes that were sent, if any */
+};
+
+struct log_writer;
+
+/* Takes over the container. */
+struct log_writer *log_writer_create(struct container_writer *container);
+void log_put(struct log_writer *log, struct question_to_host question, int64_t result,
+             const void *bytes, size_t size);
+/* `symbols` is an array of tables. Frees the writer. */
+bool log_writer_finish(struct log_writer *log, const json_t *symbols, const json_t *summary,
+                       GError **error);
+
+void log_writer_abandon(struct log_writer *log);
+
+struct log_reader;
+
+/* Checks every chunk first, so that a damaged recording prints nothing. The container is borrowed.
+ */
+struct log_reader *log_reader_create(const struct container *container, GError **error);
+void log_reader_destroy(struct log_reader *log);
+
+struct answer_from_host {
+    struct question_to_host question;
+    int64_t result;
+    uint64_t size;
+};
+
+/* False at the end of the recording. The answer's bytes must be taken before the next one. */
+bool log_next(struct log_reader *log, struct answer_from_host *answer);
+bool log_take_bytes(struct log_reader *log, void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,227 @@
+#include "traces/writer.h"
+
+#include "state/sparse.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum { CODE_SLOTS = 4096, WORDS_PER_LINE = LINE_BYTES / sizeof(uint64_t) };
+
+struct loop_total {
+    guest_addr head;
+    uint64_t period;
+    uint64_t units;
+    uint64_t instructions;
+};
+
+struct trace_writer {
+    struct container_writer *container;
+    struct chunk chunk; /* the one being filled */
+    uint64_t records;
+    uint64_t instruction;
+    struct registers registers;
+    guest_addr last_address;
+    GArray *loops;
+    uint8_t *at;
+    uint64_t code_hashes[CODE_SLOTS]; /* of the code that this chunk holds already */
+    uint8_t buffer[USUAL_CHUNK_BYTES + (size_t)4 * LONGEST_ITEM_BYTES];
+};
+
+static void begin_chunk(struct trace_writer *writer, enum chunk_type type)
+{
+    writer->chunk = (struct chunk){type, writer->records, writer->instruction, 0};
+    writer->at = mempcpy(writer->buffer, &writer->registers, sizeof writer->registers);
+    writer->last_address = 0;
+    memset(writer->code_hashes, 0, sizeof writer->code_hashes);
+}
+
+static void end_chunk(struct trace_writer *writer)
+{
+    container_add(writer->container, writer->chunk, writer->buffer,
+                  (size_t)(writer->at - writer->buffer));
+}
+
+static void make_room(struct trace_writer *writer)
+{
+    if (writer->at < writer->buffer + USUAL_CHUNK_BYTES)
+        return;
+    end_chunk(writer);
+    begin_chunk(writer, (enum chunk_type)writer->chunk.type);
+}
+
+static void begin_item(struct trace_writer *writer, enum item_tag tag, guest_addr address,
+                       uint64_t size)
+{
+    make_room(writer);
+    uint64_t step = address - writer->last_address;
+    *writer->at = (uint8_t)tag;
+    writer->at =
+        varint_put(varint_put(writer->at + 1, step << 1 ^ (uint64_t)((int64_t)step >> 63)), size);
+    writer->last_address = address + size;
+}
+
+void trace_put_change(struct trace_writer *writer, guest_addr address, const uint8_t *old,
+                      const uint8_t *now, size_t size)
+{
+    begin_item(writer, ITEM_MEMORY, address, size);
+    uint8_t *flips = mempcpy(writer->at, old, size);
+    for (size_t i = 0; i < size; i++)
+        flips[i] = old[i] ^ now[i];
+    writer->at = flips + size;
+}
+
+void trace_put_fill(struct trace_writer *writer, const struct memory *memory, struct range range)
+{
+    static const uint8_t zeros[PAGE_BYTES];
+    uint8_t page[PAGE_BYTES];
+    for (struct range data; memory_next_data(memory, range, &data); range.start = data.end) {
+        for (uint64_t size = 0; data.start < data.end; data.start += size) {
+            size = bytes_in_page(data.start, data.end - data.start);
+            if (pread(memory->file, page, size, (off_t)data.start) <= 0 ||
+                memcmp(page, zeros, size) == 0)
+                continue;
+            begin_item(writer, ITEM_FILL, data.start, size);
+            writer->at = mempcpy(writer->at, page, size);
+        }
+    }
+}
+
+void trace_put_range(struct trace_writer *writer, enum item_tag tag, struct range range,
+                     unsigned flags)
+{
+    begin_item(writer, tag, range.start, range.end - range.start);
+    if (tag == ITEM_PROTECT)
+        writer->at = varint_put(writer->at, flags & (PAGE_PERMISSIONS | PAGE_SHARED));
+}
+
+void trace_put_symbols(struct trace_writer *writer, const json_t *symbols)
+{
+    container_add_json(
+        writer->container,
+        (struct chunk){CHUNK_SYMBOLS, writer->chunk.record, writer->chunk.instruction, 0}, symbols);
+}
+
+struct trace_writer *trace_writer_create(struct container_writer *container,
+                                         const struct state *state, uint64_t instruction)
+{
+    const struct memory *memory = state->memory;
+    struct trace_writer *writer = g_new0(struct trace_writer, 1);
+    writer->container = container;
+    writer->instruction = instruction;
+    writer->registers = state->registers;
+    writer->loops = g_array_new(false, false, sizeof(struct loop_total));
+
+    begin_chunk(writer, CHUNK_STATE);
+    for (struct range run = {0, 0}; memory_next_mapping(memory, &run);)
+        trace_put_range(writer, ITEM_PROTECT, run, memory_page_flags(memory, run.start));
+    trace_put_fill(writer, memory, (struct range){0, GUEST_LIMIT});
+    end_chunk(writer);
+    begin_chunk(writer, CHUNK_RECORDS);
+    return writer;
+}
+
+static void put_code(struct trace_writer *writer, const uint8_t *code, size_t size)
+{
+    const guest_addr rip = writer->registers.rip;
+    uint64_t hash = XXH3_64bits_withSeed(code, size, rip);
+    if (writer->code_hashes[rip % CODE_SLOTS] == hash)
+        return;
+    writer->code_hashes[rip % CODE_SLOTS] = hash;
+    begin_item(writer, ITEM_CODE, rip, size);
+    writer->at = mempcpy(writer->at, code, size);
+}
+
+static void put_registers(struct trace_writer *writer, const struct record_end *end)
+{
+    uint64_t *known = (uint64_t *)&writer->registers;
+    uint8_t *at = writer->at;
+    FOR_EACH_BIT(line, end->changed_lines & low_bits(REGISTER_LINES)) {
+        for (size_t word = line * WORDS_PER_LINE; word < (line + 1) * WORDS_PER_LINE; word++) {
+            uint64_t now = 0;
+            memcpy(&now, (const uint64_t *)end->registers + word, sizeof now);
+            if (now == known[word])
+                continue;
+            *at = (uint8_t)word;
+            at = varint_put(at + 1, now ^ known[word]);
+            known[word] = now;
+        }
+    }
+    writer->at = at;
+}
+
+static void count_unit(struct trace_writer *writer, const struct record_end *end)
+{
+    guint index = writer->loops->len;
+    while (
+        index > 0 &&
+        (g_array_index(writer->loops, struct loop_total, index - 1).head != writer->registers.rip ||
+         g_array_index(writer->loops, struct loop_total, index - 1).period != end->arrivals))
+        index--;
+    if (index == 0) {
+        g_array_append_vals(writer->loops,
+                            &(struct loop_total){writer->registers.rip, end->arrivals, 0, 0}, 1);
+        index = writer->loops->len;
+    }
+    struct loop_total *loop = &g_array_index(writer->loops, struct loop_total, index - 1);
+    loop->units++;
+    loop->instructions += end->instructions;
+}
+
+/* No chunk ends from here on, so that each begins with registers from between two records. */
+void trace_end_record(struct trace_writer *writer, const struct record_end *end)
+{
+    make_room(writer);
+    if (end->code)
+        put_code(writer, end->code, end->code_size);
+    put_registers(writer, end);
+    enum item_tag tag = end->arrivals > 0        ? ITEM_END_UNIT
+                        : end->instructions == 1 ? ITEM_END_STEP
+                                                 : ITEM_END_STRETCH;
+    *writer->at++ = (uint8_t)tag;
+    if (tag != ITEM_END_STEP)
+        writer->at = varint_put(writer->at, end->instructions);
+    if (tag == ITEM_END_UNIT) {
+        writer->at = varint_put(writer->at, end->arrivals);
+        count_unit(writer, end);
+    }
+    writer->records++;
+    writer->instruction += end->instructions;
+}
+
+uint64_t trace_record_count(const struct trace_writer *writer)
+{
+    return writer->records;
+}
+
+const struct registers *trace_registers(const struct trace_writer *writer)
+{
+    return &writer->registers;
+}
+
+bool trace_writer_finish(struct trace_writer *writer, const struct state *state, json_t *summary,
+                         GError **error)
+{
+    char hash[STATE_HASH_DIGITS + 1];
+    json_t *loops = json_array();
+    for (guint i = 0; i < writer->loops->len; i++) {
+        const struct loop_total *loop = &g_array_index(writer->loops, struct loop_total, i);
+        json_array_append_new(
+            loops, json_pack("{so sI sI sI}", "address", json_sprintf("0x%" PRIx64, loop->head),
+                             "period", (json_int_t)loop->period, "units", (json_int_t)loop->units,
+                             "instructions", (json_int_t)loop->instructions));
+    }
+    state_hash(state, hash);
+    json_object_update_new(summary,
+                           json_pack("{sI sI ss so}", "records", (json_int_t)writer->records,
+                                     "last_instruction", (json_int_t)writer->instruction,
+                                     "state_hash", hash, "loops", loops));
+    end_chunk(writer);
+    bool done = container_finish(writer->container,
+                                 (struct chunk){0, writer->records, writer->instruction, 0},
+                                 summary, error);
+    g_array_unref(writer->loops);
+    g_free(writer);
+    return done;
+}

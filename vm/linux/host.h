@@ -1,0 +1,41 @@
+/* vm/linux/host.h - the one door to the host's kernel, where a run is recorded or replayed. */
+#ifndef ASCVM_VM_LINUX_HOST_H
+#define ASCVM_VM_LINUX_HOST_H
+
+#include "state/memory.h"
+#include "traces/log.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+#include <xxhash.h>
+
+struct host {
+    const uint64_t *instructions;      /* the run's count */
+    volatile sig_atomic_t stop_signal; /* one that asks ascvm to stop; it ends blocking calls */
+    struct log_writer *recording;      /* each may be NULL, and is borrowed */
+    struct log_reader *replay;
+    XXH3_state_t *inputs;  /* hashes what is read from files and streams */
+    GHashTable *stand_ins; /* in a replay: inode -> a file in place of a shared one */
+    GError *divergence;    /* once set, a replay's calls all fail */
+};
+
+void host_close(struct host *host);
+
+/* Returns the result, or minus an errno. */
+int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6]);
+#define HOST(kernel, name, ...)                                                                    \
+    host_call(&(kernel)->host, SYS_##name, (const uint64_t[6]){__VA_ARGS__})
+#define WORD(value) ((uint64_t)(value))
+
+/* The whole of an open regular file, or NULL with `*failure` set to minus an errno. */
+GBytes *host_read_file(struct host *host, int file, int64_t *failure);
+/* `memory_share_file`, returning as a call does. A replay shares a copy. */
+int64_t host_share_file(struct host *host, struct memory *memory, struct range range, int file,
+                        uint64_t offset);
+/* A replay prints what the guest wrote to this standard stream. */
+void host_echo(const struct host *host, int stream, const void *bytes, size_t size);
+
+/* The name of a system call, which the caller frees. */
+char *syscall_name(uint64_t number);
+
+#endif

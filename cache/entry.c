@@ -60,6 +60,14 @@ size_t entry_size(const struct entry *entry)
     return entry_packed_size(&parts);
 }
 
+uint64_t entry_weight(const struct entry *entry)
+{
+    const uint64_t fixed_part = 16;
+    const uint64_t steps_per_line = 8;
+    return fixed_part + entry->equal_count + entry->write_count + entry->flow_count +
+           entry->step_count / steps_per_line;
+}
+
 struct entry *entry_create(const struct entry_parts *parts)
 {
     struct entry *entry = g_atomic_rc_box_alloc(entry_packed_size(parts));

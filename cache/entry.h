@@ -82,6 +82,8 @@ size_t entry_packed_size(const struct entry_parts *parts);
 void entry_pack(const struct entry_parts *parts, struct entry *packed);
 struct entry_parts entry_parts(const struct entry *entry);
 size_t entry_size(const struct entry *entry);
+/* The work of handling it, counted in lines. */
+uint64_t entry_weight(const struct entry *entry);
 
 /* Entries on the heap are counted references. */
 struct entry *entry_create(const struct entry_parts *parts);

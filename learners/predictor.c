@@ -13,7 +13,7 @@ enum {
 };
 
 /* Simplest first, since a simple learner that fits is the likeliest to keep fitting. */
-static const struct learner *const learners[] = {
+static const struct learner *const learners[LEARNER_COUNT] = {
     &last_learner,     &stride_learner,   &float_learner,   &polynomial_learner, &affine_learner,
     &wrapping_learner, &modular_learner,  &mean_learner,    &binary_learner,     &linear_learner,
     &tree_learner,     &logistic_learner, &network_learner,
@@ -39,6 +39,7 @@ struct word {
 struct predictor {
     struct learner_set learners;
     bool by_name;
+    struct learner_scores *scores;
     GRand *garbage;
     GArray *rows; /* at consecutive positions */
     uint64_t position;
@@ -88,12 +89,14 @@ bool learner_set_parse(const char *list, struct learner_set *set, GError **error
     return true;
 }
 
-struct predictor *predictor_create(struct learner_set set, enum effort effort)
+struct predictor *predictor_create(struct learner_set set, enum effort effort,
+                                   struct learner_scores *scores)
 {
     struct predictor *predictor = g_new0(struct predictor, 1);
     const size_t beyond_effort[] = {
         [EFFORT_ALGEBRA] = 4, [EFFORT_REGRESSION] = 2, [EFFORT_GRADIENTS] = 0};
     predictor->learners = set;
+    predictor->scores = scores;
     predictor->by_name = set.members != learner_set_default().members;
     if (!predictor->by_name)
         predictor->learners.members >>= beyond_effort[effort];
@@ -250,6 +253,32 @@ static bool judge(const struct predictor *predictor, struct series *series,
     return right || !trusted;
 }
 
+/* The series that speaks for a half of the word. */
+static unsigned speaker(const struct word *word, unsigned half)
+{
+    const struct series *series = word->series;
+    bool halves_are_better = is_trusted(&series[LOW_HALF]) && is_trusted(&series[HIGH_HALF]) &&
+                             MAX(recent_errors(&series[LOW_HALF]),
+                                 recent_errors(&series[HIGH_HALF])) < recent_errors(&series[WHOLE]);
+    return is_trusted(&series[WHOLE]) && !halves_are_better ? WHOLE : half;
+}
+
+static void score(const struct predictor *predictor, const struct word *word,
+                  struct question question, const struct row *row)
+{
+    unsigned field = speaker(word, (uint32_t)word->changed_bits != 0 ? LOW_HALF : HIGH_HALF);
+    const struct series *series = &word->series[field];
+    if (!predictor->scores || word->attention != ATTENTION_FULL || !is_trusted(series) ||
+        (series->champion->stepwise && question.distance != 1))
+        return;
+    size_t index = 0;
+    while (learners[index] != series->champion)
+        index++;
+    question.field = field_for(question.field.word, field);
+    predictor->scores->predictions[index]++;
+    predictor->scores->right[index] += foresees(series->champion, series->model, &question, row);
+}
+
 static bool observe_word(struct predictor *predictor, unsigned index, uint64_t position,
                          const struct row *row)
 {
@@ -259,6 +288,7 @@ static bool observe_word(struct predictor *predictor, unsigned index, uint64_t p
     bool whole_trusted = is_trusted(&word->series[WHOLE]);
 
     word->changed_bits |= newest(predictor)->words[index] ^ row->words[index];
+    score(predictor, word, question, row);
     bool as_expected = judge(predictor, &word->series[WHOLE], &question, row);
     if (whole_trusted && recent_errors(&word->series[WHOLE]) == 0 &&
         word->observations > RECORD_LENGTH)
@@ -298,16 +328,6 @@ void predictor_restart(struct predictor *predictor, uint64_t position, const str
     g_array_set_size(predictor->rows, 0);
     g_array_append_vals(predictor->rows, row, 1);
     predictor->position = position;
-}
-
-/* The series that speaks for a half of the word. */
-static unsigned speaker(const struct word *word, unsigned half)
-{
-    const struct series *series = word->series;
-    bool halves_are_better = is_trusted(&series[LOW_HALF]) && is_trusted(&series[HIGH_HALF]) &&
-                             MAX(recent_errors(&series[LOW_HALF]),
-                                 recent_errors(&series[HIGH_HALF])) < recent_errors(&series[WHOLE]);
-    return is_trusted(&series[WHOLE]) && !halves_are_better ? WHOLE : half;
 }
 
 bool predictor_is_stepwise(const struct predictor *predictor)

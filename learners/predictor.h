@@ -34,9 +34,20 @@ enum attention {
  * It does not restrain learners that were asked for by name. */
 enum effort { EFFORT_ALGEBRA, EFFORT_REGRESSION, EFFORT_GRADIENTS };
 
+enum { LEARNER_COUNT = 13 };
+
+/* For each learner: how often it was trusted with a word that matters, and how often it was right.
+ */
+struct learner_scores {
+    uint64_t predictions[LEARNER_COUNT];
+    uint64_t right[LEARNER_COUNT];
+};
+
 struct predictor;
 
-struct predictor *predictor_create(struct learner_set set, enum effort effort);
+/* It adds to `scores`, which may be NULL. */
+struct predictor *predictor_create(struct learner_set set, enum effort effort,
+                                   struct learner_scores *scores);
 void predictor_destroy(struct predictor *predictor);
 
 /* Starts on a word afresh: earlier rows say nothing about it. */

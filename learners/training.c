@@ -76,7 +76,8 @@ void training_begin_trace(struct training *training, uint64_t count)
         jumping.members |= learner_at(index)->stepwise ? 0 : 1U << index;
     if (training->online)
         predictor_destroy(training->online);
-    training->online = jumping.members != 0 ? predictor_create(jumping, EFFORT_ALGEBRA) : NULL;
+    training->online =
+        jumping.members != 0 ? predictor_create(jumping, EFFORT_ALGEBRA, NULL) : NULL;
     for (unsigned i = 0; i < training->preset->word_count && training->online; i++) {
         predictor_add_word(training->online, i);
         predictor_attend(training->online, i, ATTENTION_FULL);

@@ -65,7 +65,7 @@ head -c $(($(stat -c %s sort.recording) * 2 / 3)) sort.recording >cut.recording
 
 check "refuses a damaged recording" refuses 125 "damaged in the chunk at byte [0-9]*: .* after [0-9]* instr" replay damaged.recording
 check "reports a truncated recording" reports "after [0-9]+ instructions, at .*truncated" cut.recording
-words="after [0-9]+ instructions, at write: it diverged" check "reports where a replay diverges" diverges shuf -i 1-100
+words="after [0-9]+ instructions, at write: it diverged" check "reports where a replay diverges" diverges head -c 8 /dev/urandom
 words="diverged .* state_hash is" check "reports another final state" diverges true
 check "refuses to replay a trace" refuses 125 "not a recording but a trace" replay true.trace
 check "refuses another seed for a replay" refuses 125 "would change the run" replay --seed 3 sort.recording

@@ -117,11 +117,14 @@ a_truncated_trace_gives_its_complete_chunks() {
 }
 
 a_full_disk_destroys_nothing() {
-    for output in kept.trace kept.npz kept.csv; do echo precious >$output; done
-    ulimit -f 64
-    refuses 125 "cannot write kept.npz: File too large" trace export map.trace -o kept.npz
-    refuses 125 "cannot write kept.csv: File too large" trace export map.trace -o kept.csv
-    [[ $(cat kept.*) == $'precious\nprecious\nprecious' ]]
+    mkdir small
+    # shellcheck disable=SC2016
+    unshare -rm sh -c 'mount -t tmpfs -o size=64k none small && cd small &&
+        for name in kept.npz kept.csv kept.trace; do echo precious >$name; done
+        "$0" trace export ../map.trace -o kept.npz; "$0" trace export ../map.trace -o kept.csv
+        "$0" --trace kept.trace ../map >/dev/null; cat kept.*' "$ascvm" >out 2>err
+    [[ $(grep -c '^ascvm: cannot write kept.*No space left' err) == 3 ]] || fail "unclear: $(cat err)"
+    [[ $(cat out) == $'precious\nprecious\nprecious' ]]
 }
 
 a_failed_run_destroys_nothing() {
@@ -141,19 +144,12 @@ symbols_stay_text() {
     grep -qF '=1,\x1b[2J' out && ! grep -q $'\e' out
 }
 
+# The output's reader is slow, so the export lasts long enough on any machine.
 shows_progress_on_a_terminal() {
-    script -qec "$ascvm trace export steps.trace -o slow.csv" /dev/null >terminal &
-    pause_repeatedly $! "$ascvm trace export steps.trace -o slow.csv"
-    grep -E 'ascvm: [a-z ]+: [0-9]+%' terminal >/dev/null
-}
-
-# However quick the machine, the job then lasts longer than the delay before progress is shown.
-pause_repeatedly() {
-    while kill -0 "$1" 2>/dev/null; do
-        pkill -STOP -xf "$2" && sleep 0.2
-        pkill -CONT -xf "$2"
-        sleep 0.1
-    done
+    mkfifo slow.csv
+    timeout 20 sh -c 'exec <slow.csv; sleep 1; cat >/dev/null' &
+    timeout 20 script -qec "$ascvm trace export map.trace --bits -o slow.csv" /dev/null </dev/null >terminal
+    grep -qE 'ascvm: [a-z ]+: [0-9]+%' terminal
 }
 
 patched() {

@@ -32,6 +32,9 @@ enum option_id {
     OPTION_PERIOD,
     OPTION_LEARNER,
     OPTION_LOCKSTEP,
+    OPTION_SIMULATE,
+    OPTION_COSTS,
+    OPTION_ABLATE,
     OPTION_MODEL,
     OPTION_RECORD,
     OPTION_TRACE,
@@ -69,6 +72,10 @@ static const struct option_row {
     [OPTION_LEARNER] = {"--learner", "LIST", "use only these learners, separated by commas"},
     [OPTION_LOCKSTEP] = {"--lockstep", NULL,
                          "wait for short, fixed segments: slow, but repeatable hits"},
+    [OPTION_SIMULATE] = {"--simulate", "N", "N cores in virtual time, deterministically"},
+    [OPTION_COSTS] = {"--costs", "NAME=NS,...", "change the simulation's costs"},
+    [OPTION_ABLATE] = {"--ablate", "masks|stitching",
+                       "do without that, to see what it is worth; repeatable"},
     [OPTION_MODEL] = {"--model", "FILE", "predict with a trained model, from the first arrival"},
     [OPTION_RECORD] = {"--record", "FILE", "capture the run's inputs, for `ascvm replay`"},
     [OPTION_TRACE] = {"--trace", "FILE", "write the changes of the state"},
@@ -176,6 +183,18 @@ static bool apply_value(struct options *options, enum option_id id, struct given
             return false;
         speculation->workers = (unsigned)number;
         return true;
+    case OPTION_SIMULATE:
+        speculation->simulates = parse_number(given, 1, MAX_SIMULATED_CORES, &number);
+        speculation->workers = (unsigned)number - 1;
+        return speculation->simulates;
+    case OPTION_COSTS:
+        g_string_append_printf(options->costs, "%s%s", options->costs->len > 0 ? "," : "",
+                               given.value);
+        return costs_parse(given.value, &speculation->costs, given.error);
+    case OPTION_ABLATE:
+        choice = parse_choice(given, (const char *const[]){"masks", "stitching", NULL});
+        *(choice == 0 ? &speculation->unmasked : &speculation->unstitched) = true;
+        return choice >= 0;
     case OPTION_TRACE_LEVEL:
         choice = parse_choice(given, trace_level_names);
         options->vm.trace.level = (enum trace_level)choice;
@@ -260,6 +279,10 @@ static bool check_combinations(const struct options *options, GError **error)
         uint64_t those;
         const char *reason;
     } clashes[] = {
+        {BIT(OPTION_SIMULATE), BIT(OPTION_WORKERS),
+         "a simulation has a worker on each core but one"},
+        {BIT(OPTION_SIMULATE), BIT(OPTION_PLAIN) | BIT(OPTION_TRACKED),
+         "that run speculates on nothing"},
         {BIT(OPTION_MODEL), BIT(OPTION_PLAIN) | BIT(OPTION_TRACKED), "that run predicts nothing"},
         {BIT(OPTION_MODEL), BIT(OPTION_AT) | BIT(OPTION_PERIOD),
          "a model has its own loop and period"},
@@ -273,6 +296,8 @@ static bool check_combinations(const struct options *options, GError **error)
                                  BIT(OPTION_CPU) | BIT(OPTION_MEMORY_LIMIT));
     if (of_trace && !options->vm.trace_path)
         return fail(error, STATUS_FAILED, "%s needs --trace FILE", of_trace);
+    if (first_given(options, BIT(OPTION_COSTS)) && !options->vm.speculation.simulates)
+        return fail(error, STATUS_FAILED, "--costs needs --simulate N");
     if (of_world && options->command == COMMAND_REPLAY)
         return fail(error, STATUS_FAILED,
                     "%s would change the run, which a replay cannot; record it again", of_world);
@@ -322,6 +347,7 @@ bool options_parse(struct options *options, int argc, char **argv, GError **erro
                                .learners = learner_set_default()},
                .max_instructions = UNLIMITED},
         .settings = g_ptr_array_new(),
+        .costs = g_string_new(NULL),
     };
     char **next = argv + (argc > 0);
     if (*next && strcmp(*next, "replay") == 0)
@@ -348,6 +374,7 @@ void options_free(struct options *options)
     g_strfreev(options->vm.arguments);
     g_strfreev(options->vm.environment);
     g_ptr_array_unref(options->settings);
+    g_string_free(options->costs, true);
 }
 
 static char **environment_for(const struct options *options)
@@ -389,4 +416,11 @@ bool options_take_recording(struct options *options, const struct container *rec
         options->vm.speculation.engine.kind = engine;
     options->vm.max_instructions = MIN(options->vm.max_instructions, limit);
     return true;
+}
+
+void options_settle_costs(struct options *options)
+{
+    struct speculation_options *speculation = &options->vm.speculation;
+    speculation->costs = costs_default(speculation->engine.kind);
+    costs_parse(options->costs->str, &speculation->costs, NULL);
 }

@@ -12,6 +12,7 @@ struct options {
     bool inherit_environment;
     uint64_t given;      /* a bit for each option */
     GPtrArray *settings; /* the --env arguments, borrowed from argv */
+    GString *costs;      /* the --costs arguments, joined */
     char **arguments;    /* the program and its own, or the recording; within argv */
 };
 
@@ -23,6 +24,9 @@ void options_free(struct options *options);
 bool options_find_program(struct options *options, GError **error);
 bool options_take_recording(struct options *options, const struct container *recording,
                             GError **error);
+
+/* Once the engine is known. */
+void options_settle_costs(struct options *options);
 
 void options_print_help(void);
 

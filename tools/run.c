@@ -49,6 +49,7 @@ static struct vm *start(struct options *options, struct container **recording, G
     bool known = options->command == COMMAND_REPLAY
                      ? *recording && options_take_recording(options, *recording, error)
                      : options_find_program(options, error);
+    options_settle_costs(options);
     options->vm.kernel.hashes_inputs = options->stats_path != NULL;
     return known ? vm_create(&options->vm, error) : NULL;
 }

@@ -1,12 +1,14 @@
 #include "tools/stats.h"
 
-#include "tools/message.h"
 #include "vm/manifest.h"
 
+#include <Zydis/Zydis.h>
 #include <inttypes.h>
+#include <string.h>
 #include <sys/resource.h>
+#include <unicorn/unicorn.h>
 
-enum { STATS_FORMAT = 1, MAX_LISTED_LOOPS = 32, MAX_SUMMARIZED_LOOPS = 5 };
+enum { STATS_FORMAT = 1, MAX_LISTED_LOOPS = 32 };
 
 static json_t *text_of(char *owned)
 {
@@ -81,87 +83,132 @@ static json_t *loops_array(const struct vm *vm)
     return array;
 }
 
+static json_t *causes_object(const struct tally *tally)
+{
+    static const char *const names[MISS_CAUSES] = {
+        "mispredicted",   "page_changed",       "no_access", "past_horizon",
+        "replay_refused", "carried_value_used", "no_entry"};
+    json_t *causes = json_object();
+    for (size_t i = 0; i < MISS_CAUSES; i++)
+        json_object_set_new(causes, names[i], json_integer((json_int_t)tally->misses_by_cause[i]));
+    return causes;
+}
+
+static json_t *learners_object(const struct vm *vm)
+{
+    const struct learner_scores *scores =
+        vm && vm->speculator ? speculator_scores(vm->speculator) : NULL;
+    json_t *learners = json_object();
+    for (size_t i = 0; i < LEARNER_COUNT && scores; i++)
+        if (scores->predictions[i] > 0)
+            json_object_set_new(
+                learners, learner_at(i)->name,
+                json_pack("{sI sI sf}", "predictions", (json_int_t)scores->predictions[i], "right",
+                          (json_int_t)scores->right[i], "accuracy",
+                          (double)scores->right[i] / (double)scores->predictions[i]));
+    return learners;
+}
+
+static json_t *speculation_object(const struct vm_options *options, const struct vm *vm,
+                                  const struct tally *tally)
+{
+    return json_pack("{si sI sI so sI sI sI sI so so}", "workers",
+                     options->plain ? 0 : (int)options->speculation.workers, "hits",
+                     (json_int_t)tally->hits, "misses", (json_int_t)tally->misses,
+                     "misses_by_cause", causes_object(tally), "jobs_dropped",
+                     (json_int_t)tally->dropped, "stitched", (json_int_t)tally->stitched,
+                     "instructions_skipped", (json_int_t)tally->instructions_skipped,
+                     "instructions_wasted", (json_int_t)tally_instructions_wasted(tally),
+                     "learners", learners_object(vm), "loops", loops_array(vm));
+}
+
+static json_t *options_object(const struct vm_options *options, const struct vm *vm)
+{
+    const struct speculation_options *speculation = &options->speculation;
+    json_t *learners = json_array();
+    char hash[STATE_HASH_DIGITS + 1] = "";
+    FOR_EACH_BIT(index, speculation->learners.members)
+        json_array_append_new(learners, json_string(learner_at(index)->name));
+    if (speculation->learners.garbage)
+        json_array_append_new(learners, json_string("garbage"));
+    if (vm && vm->preset) {
+        g_autoptr(json_t) model = preset_to_json(vm->preset);
+        g_autofree char *text = json_dumps(model, JSON_COMPACT);
+        hash_to_text(XXH3_128bits(text, strlen(text)), hash);
+    }
+    return json_pack("{sb sb sb sb sb sb sI so? sI so ss?}", "plain", options->plain, "tracked",
+                     options->tracked, "verify", speculation->verify, "lockstep",
+                     speculation->lockstep, "masks", !speculation->unmasked, "stitching",
+                     !speculation->unstitched, "cache_limit", (json_int_t)speculation->cache_bytes,
+                     "at", options->at ? text_to_json(options->at) : NULL, "period",
+                     (json_int_t)speculation->period, "learners", learners, "model_hash",
+                     *hash ? hash : NULL);
+}
+
+/* The environment may hold secrets, so only its hash is given. */
+static json_t *manifest_object(const struct vm_options *options, const struct vm *vm)
+{
+    json_t *manifest = manifest_create(options);
+    g_autofree char *environment =
+        json_dumps(json_object_get(manifest, "environment"), JSON_COMPACT);
+    char environment_hash[STATE_HASH_DIGITS + 1];
+    char input_hash[STATE_HASH_DIGITS + 1] = "";
+    hash_to_text(XXH3_128bits(environment, strlen(environment)), environment_hash);
+    if (vm && vm->kernel->host.inputs)
+        hash_to_text(XXH3_128bits_digest(vm->kernel->host.inputs), input_hash);
+    json_object_del(manifest, "environment");
+    json_object_update_new(
+        manifest,
+        json_pack("{ss ss ss so s{so so}}", "program_hash", vm ? vm->task->process->hash : "",
+                  "input_hash", input_hash, "environment_hash", environment_hash, "options",
+                  options_object(options, vm), "libraries", "unicorn",
+                  json_sprintf("%d.%d.%d", UC_API_MAJOR, UC_API_MINOR, UC_API_PATCH), "zydis",
+                  json_sprintf("%d.%d", ZYDIS_VERSION_MAJOR(ZydisGetVersion()),
+                               ZYDIS_VERSION_MINOR(ZydisGetVersion()))));
+    return manifest;
+}
+
+/* NULL unless the run was simulated. */
+static json_t *simulation_object(const struct speculation_options *options,
+                                 const struct tally *tally, const struct clock *clock)
+{
+    if (!options->simulates)
+        return NULL;
+    double alone = options->costs.of[COST_INSTRUCTION] *
+                   (double)(tally->main_instructions + tally->instructions_skipped);
+    json_t *costs = json_object();
+    for (size_t i = 0; i < COST_COUNT; i++)
+        json_object_set_new(costs, cost_names[i], json_real(options->costs.of[i]));
+    return json_pack("{si sf sf sf so}", "cores", (int)options->workers + 1, "speedup",
+                     clock->virtual_now > 0 ? alone / (double)clock->virtual_now : 1, "seconds",
+                     (double)clock->virtual_now / 1e9, "worker_efficiency",
+                     tally_worker_efficiency(tally), "costs", costs);
+}
+
+static json_t *host_object(const struct tally *tally, const struct clock *clock,
+                           double wall_seconds)
+{
+    struct rusage usage = {0};
+    json_t *costs = json_object();
+    getrusage(RUSAGE_SELF, &usage);
+    for (size_t i = 0; i < COST_COUNT; i++)
+        if (clock->units[i] > 0)
+            json_object_set_new(costs, cost_names[i],
+                                json_real((double)clock->nanoseconds[i] / (double)clock->units[i]));
+    return json_pack("{sf sf sI so}", "wall_seconds", wall_seconds, "worker_efficiency",
+                     tally_worker_efficiency(tally), "peak_rss_bytes",
+                     (json_int_t)usage.ru_maxrss * 1024, "costs", costs);
+}
+
 json_t *stats_create(const struct vm_options *options, const struct vm *vm,
                      const struct vm_outcome *outcome, double wall_seconds)
 {
-    struct tally tally =
-        vm && vm->speculator ? *speculator_tally(vm->speculator) : (struct tally){0};
-    struct rusage usage = {0};
-    getrusage(RUSAGE_SELF, &usage);
-    return json_pack(
-        "{si so s{si sI sI sI sI sI so} s{sf sf sI}}", "format", STATS_FORMAT, "run",
-        run_summary(options, vm, outcome), "speculation", "workers",
-        options->plain ? 0 : (int)options->speculation.workers, "hits", (json_int_t)tally.hits,
-        "misses", (json_int_t)tally.misses, "stitched", (json_int_t)tally.stitched,
-        "instructions_skipped", (json_int_t)tally.instructions_skipped, "instructions_wasted",
-        (json_int_t)tally_instructions_wasted(&tally), "loops", loops_array(vm), "host",
-        "wall_seconds", wall_seconds, "worker_efficiency", tally_worker_efficiency(&tally),
-        "peak_rss_bytes", (json_int_t)usage.ru_maxrss * 1024);
-}
-
-static long long integer_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-static const char *string_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static void append_list(GString *line, const char *label, const json_t *strings)
-{
-    for (size_t i = 0; i < json_array_size(strings); i++)
-        g_string_append_printf(line, "%s%s", i == 0 ? label : ", ",
-                               json_string_value(json_array_get(strings, i)));
-}
-
-static void summarize_loop(const json_t *loop)
-{
-    static const char *const carried[] = {"words_folded", "words_replayed", "words_guarded", NULL};
-    g_autoptr(GString) line = g_string_new(NULL);
-    g_string_printf(
-        line,
-        "loop %s %s: period %lld, %lld hits, %lld misses, %lld of %lld changing bits predicted",
-        string_at(loop, "address"), string_at(loop, "symbol"), integer_at(loop, "period"),
-        integer_at(loop, "hits"), integer_at(loop, "misses"), integer_at(loop, "bits_predicted"),
-        integer_at(loop, "bits_changed"));
-    append_list(line, " by ", json_object_get(loop, "learners"));
-    for (const char *const *key = carried; *key; key++)
-        if (integer_at(loop, *key) > 0)
-            g_string_append_printf(line, ", %lld %s", integer_at(loop, *key),
-                                   *key + strlen("words_"));
-    append_list(line, "; mispredicted: ", json_object_get(loop, "mispredicted"));
-    say("%s", line->str);
-}
-
-void stats_print_summary(const json_t *stats)
-{
-    const json_t *run = json_object_get(stats, "run");
-    const json_t *speculation = json_object_get(stats, "speculation");
-    const json_t *host = json_object_get(stats, "host");
-    const json_t *loops = json_object_get(speculation, "loops");
-    long long skipped = integer_at(speculation, "instructions_skipped");
-    const char *name = NULL;
-    json_t *count = NULL;
-
-    say("%s with status %lld after %lld instructions on the %s engine; state %s",
-        string_at(run, "stop"), integer_at(run, "exit_status"), integer_at(run, "instructions"),
-        string_at(run, "engine"), string_at(run, "state_hash"));
-    json_object_foreach(json_object_get(run, "unknown_syscalls"), name, count)
-        say("unknown system call %s: refused %lld times", name, json_integer_value(count));
-    if (json_is_true(json_object_get(run, "depends_on_timing")))
-        say("the run depends on the timing of its input");
-    say("workers %lld, hits %lld, misses %lld, stitched %lld; skipped %lld instructions (%.1f%%), "
-        "wasted %lld",
-        integer_at(speculation, "workers"), integer_at(speculation, "hits"),
-        integer_at(speculation, "misses"), integer_at(speculation, "stitched"), skipped,
-        100.0 * (double)skipped / (double)MAX(integer_at(run, "instructions"), 1),
-        integer_at(speculation, "instructions_wasted"));
-    for (size_t i = 0; i < MIN(json_array_size(loops), MAX_SUMMARIZED_LOOPS); i++)
-        summarize_loop(json_array_get(loops, i));
-    say("%.3f s, worker efficiency %.2f, peak memory %lld MiB",
-        json_real_value(json_object_get(host, "wall_seconds")),
-        json_real_value(json_object_get(host, "worker_efficiency")),
-        integer_at(host, "peak_rss_bytes") >> 20);
+    const struct speculator *speculator = vm ? vm->speculator : NULL;
+    const struct tally tally = speculator ? *speculator_tally(speculator) : (struct tally){0};
+    const struct clock clock = speculator ? *speculator_clock(speculator) : (struct clock){0};
+    return json_pack("{si so so so so* so}", "format", STATS_FORMAT, "manifest",
+                     manifest_object(options, vm), "run", run_summary(options, vm, outcome),
+                     "speculation", speculation_object(options, vm, &tally), "simulation",
+                     simulation_object(&options->speculation, &tally, &clock), "host",
+                     host_object(&tally, &clock, wall_seconds));
 }

@@ -50,7 +50,7 @@ struct tracked_run *tracked_run_create(const struct speculation_options *options
                               .task = task,
                               .engine = engine,
                               .listener = listener,
-                              .pool = pool_create(1, task->state.memory, options->engine),
+                              .pool = local_pool_create(1, task->state.memory, options->engine),
                               .scratch = g_array_new(false, false, sizeof(uint64_t)),
                               .head = options->at,
                               .period = MAX(options->period, 1),

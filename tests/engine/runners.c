@@ -153,8 +153,8 @@ static void run_tracked(struct engine *worker, struct engine *reference,
     while (result == SEGMENT_RETRY) {
         worker->state->registers = sequence->registers;
         engine_begin_segment(
-            worker,
-            &(struct segment_start){{NULL, 0}, &sequence->plan, true, entry, sizeof buffer, false});
+            worker, &(struct segment_start){
+                        {NULL, 0}, &sequence->plan, true, entry, sizeof buffer, false, false});
         engine_run(worker, no_limits);
         result = engine_end_segment(worker).outcome;
     }

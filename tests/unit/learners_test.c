@@ -81,7 +81,7 @@ static struct predictor *train(const char *list, stepper *step, uint64_t rows, s
 {
     struct learner_set set = learner_set_default();
     ck_assert(!list || learner_set_parse(list, &set, NULL));
-    struct predictor *predictor = predictor_create(set, EFFORT_GRADIENTS);
+    struct predictor *predictor = predictor_create(set, EFFORT_GRADIENTS, NULL);
     *row = (struct row){{12345, 678}};
     for (unsigned word = 0; word < 2; word++) {
         predictor_add_word(predictor, word);

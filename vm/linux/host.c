@@ -145,7 +145,7 @@ static void note_answer(struct host *host, struct question_to_host asked, int64_
         XXH3_128bits_update(host->inputs, answer.bytes, answer.size);
 }
 
-int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6])
+static int64_t call(struct host *host, uint64_t number, const uint64_t arguments[6])
 {
     struct question_to_host asked = {*host->instructions, number, 0};
     bool counted = false;
@@ -164,6 +164,38 @@ int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6
         answer.size = result < 0 ? 0 : counted ? (size_t)result : answer.size;
     }
     note_answer(host, asked, result, answer);
+    return result;
+}
+
+/* A replay's stand-in for a shared file must change as the file did. */
+static void mirror_change(struct host *host, uint64_t number, const uint64_t *arguments,
+                          uint64_t written)
+{
+    struct stat status = {0};
+    gpointer stand_in = NULL;
+    call(host, SYS_fstat, (const uint64_t[6]){arguments[0], WORD(&status)});
+    if (!g_hash_table_lookup_extended(host->stand_ins, GSIZE_TO_POINTER(status.st_ino), NULL,
+                                      &stand_in))
+        return;
+    uint64_t offset =
+        number == SYS_write
+            ? WORD(call(host, SYS_lseek, (const uint64_t[6]){arguments[0], 0, SEEK_CUR})) - written
+            : arguments[3];
+    if (host->replay &&
+        (ftruncate(GPOINTER_TO_INT(stand_in), status.st_size) != 0 ||
+         (written > 0 && pwrite(GPOINTER_TO_INT(stand_in), (const void *)arguments[1], written,
+                                (off_t)offset) < 0)))
+        diverge(host, (struct question_to_host){*host->instructions, number, 0},
+                "there is no room for a shared file");
+}
+
+int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6])
+{
+    int64_t result = call(host, number, arguments);
+    if (host->stand_ins && result >= 0 &&
+        (number == SYS_write || number == SYS_pwrite64 || number == SYS_ftruncate ||
+         number == SYS_fallocate))
+        mirror_change(host, number, arguments, (uint64_t)result);
     return result;
 }
 
@@ -220,11 +252,11 @@ static int stand_in_for(struct host *host, const struct stat *status)
     int file =
         GPOINTER_TO_INT(g_hash_table_lookup(host->stand_ins, GSIZE_TO_POINTER(status->st_ino)));
     if (file == 0) {
-        file = memfd_create("ascvm-replayed", MFD_CLOEXEC);
+        file = host->replay ? memfd_create("ascvm-replayed", MFD_CLOEXEC) : -1;
         g_hash_table_insert(host->stand_ins, GSIZE_TO_POINTER(status->st_ino),
                             GINT_TO_POINTER(file));
     }
-    return ftruncate(file, status->st_size) == 0 ? file : -1;
+    return host->replay && ftruncate(file, status->st_size) == 0 ? file : -1;
 }
 
 int64_t host_share_file(struct host *host, struct memory *memory, struct range range, int file,
@@ -235,7 +267,8 @@ int64_t host_share_file(struct host *host, struct memory *memory, struct range r
     int shared = file;
     if (host->recording || host->replay) {
         host_call(host, SYS_fstat, (const uint64_t[6]){WORD(file), WORD(&status)});
-        shared = host->replay ? stand_in_for(host, &status) : file;
+        int stand_in = stand_in_for(host, &status);
+        shared = host->replay ? stand_in : file;
         int64_t size = 1;
         for (uint64_t at = offset; size > 0 && at - offset < range.end - range.start;
              at += sizeof bytes) {

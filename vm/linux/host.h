@@ -15,7 +15,7 @@ struct host {
     struct log_writer *recording;      /* each may be NULL, and is borrowed */
     struct log_reader *replay;
     XXH3_state_t *inputs;  /* hashes what is read from files and streams */
-    GHashTable *stand_ins; /* in a replay: inode -> a file in place of a shared one */
+    GHashTable *stand_ins; /* inode of a shared file -> the replay's copy of it, or -1 */
     GError *divergence;    /* once set, a replay's calls all fail */
 };
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
+#include <unistd.h>
 
 static const char *after_prefix(const char *text, const char *prefix)
 {
@@ -43,7 +44,8 @@ static int64_t redirect(const struct process *process, struct path *absolute)
         g_strlcpy(text, path, PATH_MAX);
     else if (absolute->through)
         g_snprintf(text, PATH_MAX, "/proc/self/fd/%d%s", absolute->through->host, rest);
-    else
+    /* One that ascvm inherited, as in `ascvm diff <(a) <(b)`. Its own are all close-on-exec. */
+    else if (number <= STDERR_FILENO || HOST(process->kernel, fcntl, WORD(number), F_GETFD) != 0)
         return -ENOENT;
     return 0;
 }

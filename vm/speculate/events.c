@@ -17,9 +17,13 @@ void tally_add(struct tally *tally, struct event event)
         break;
     case EVENT_MISS:
         tally->misses++;
+        tally->misses_by_cause[event.cause]++;
+        break;
+    case EVENT_DROPPED:
+        tally->dropped++;
         break;
     case EVENT_STITCHED:
-        tally->stitched++;
+        tally->stitched += event.count;
         break;
     }
 }

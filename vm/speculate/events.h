@@ -9,18 +9,34 @@ enum event_kind {
     EVENT_JOB_DONE, /* a worker did */
     EVENT_HIT,      /* the main run skipped `instructions` */
     EVENT_MISS,     /* a job came to nothing */
+    EVENT_DROPPED,  /* a job was never reached, or was too late */
     EVENT_STITCHED,
+};
+
+enum miss_cause {
+    MISS_MISPREDICTED,
+    MISS_PAGE_CHANGED,
+    MISS_NO_ACCESS,
+    MISS_PAST_HORIZON,
+    MISS_REPLAY_REFUSED,
+    MISS_CARRIED_VALUE_USED,
+    MISS_NO_ENTRY,
+    MISS_CAUSES
 };
 
 struct event {
     enum event_kind kind;
     uint64_t instructions;
     uint64_t nanoseconds;
+    uint64_t count; /* of joins */
+    enum miss_cause cause;
 };
 
 struct tally {
     uint64_t hits;
     uint64_t misses;
+    uint64_t misses_by_cause[MISS_CAUSES];
+    uint64_t dropped;
     uint64_t stitched;
     uint64_t instructions_skipped;
     uint64_t main_instructions;

@@ -5,6 +5,7 @@
 enum {
     CALL_PAGES = 128, /* a call that uses more will hardly be repeated */
     MAX_ATTEMPTS = 32,
+    LONGEST_LEAD_UP = 1 << 24,
     MAX_RUN_IN_LINES = 4096,
     MOST_STUDIED_INSTRUCTIONS = 1 << 22,
     STUDIED_ITERATIONS = 4,
@@ -34,11 +35,23 @@ static bool is_deeper_call(const struct attempt *attempt, const struct stop *sto
            attempt->state->registers.gpr[RSP] <= attempt->job->start.registers.gpr[RSP];
 }
 
+/* A job that others follow leaves a gap if it ends early, so it may take more. */
+static uint32_t most_pages(const struct job *job)
+{
+    return job->kind == JOB_CALL ? CALL_PAGES
+           : job->deadline != 0  ? SEGMENT_PAGES
+                                 : 4 * SEGMENT_PAGES;
+}
+
 /* True if the segment is complete and made all its arrivals. */
 static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arrivals)
 {
     struct stop stop = {.reason = STOP_FAULT};
     uint64_t instructions = 0;
+    /* The budget is for the segment itself, not for what leads up to it. */
+    const uint64_t budget = attempt->start.carries_words
+                                ? attempt->job->budget
+                                : MAX(attempt->job->budget, LONGEST_LEAD_UP);
 
     engine_watch(attempt->engine, watch);
     engine_set_floor(attempt->engine,
@@ -50,9 +63,8 @@ static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arri
         arrivals += is_deeper_call(attempt, &stop) - stop.arrivals;
         instructions += stop.instructions;
         going = (stop.reason == STOP_BUDGET || is_deeper_call(attempt, &stop)) &&
-                *attempt->request == JOB_CONTINUE && instructions < attempt->job->budget &&
-                !engine_segment_is_full(
-                    attempt->engine, attempt->job->kind == JOB_CALL ? CALL_PAGES : SEGMENT_PAGES);
+                *attempt->request == JOB_CONTINUE && instructions < budget &&
+                !engine_segment_is_full(attempt->engine, most_pages(attempt->job));
     }
     attempt->result.instructions += instructions;
     attempt->result.cut_short = stop.reason != STOP_ARRIVAL && stop.reason != STOP_PROBE &&
@@ -92,7 +104,8 @@ static GArray *run_slice(struct attempt *attempt)
     start_from(attempt, &job->known, false);
     attempt->state->registers.rip = SLICE_ADDRESS;
     bool complete = run_segment(attempt, SLICE_ADDRESS, job->slice_arrivals);
-    attempt->result.instructions = 0; /* they are not the guest's */
+    attempt->result.slice_instructions += attempt->result.instructions;
+    attempt->result.instructions = 0;
     if (!complete)
         return NULL;
 
@@ -175,7 +188,10 @@ struct job_result job_run(struct job *job, struct engine *engine, struct state *
         .engine = engine,
         .state = state,
         .request = request,
-        .start = {.plan = &job->plan, .entry = entry, .entry_capacity = capacity},
+        .start = {.plan = &job->plan,
+                  .unmasked = job->unmasked,
+                  .entry = entry,
+                  .entry_capacity = capacity},
         .result.segment.outcome = job->kind == JOB_STUDY ? SEGMENT_REFUSED : SEGMENT_RETRY,
     };
     if (job->forget_habits)

@@ -35,6 +35,8 @@ struct job {
     guest_addr exit;  /* where the function returns to, or the loop ends; 0 if unknown */
     guest_addr floor; /* see `engine_set_floor` */
     bool forget_habits;
+    bool unmasked;     /* an ablation: every register and guessed line counts as read */
+    uint64_t deadline; /* when it is likely to be asked to yield; 0 if it should run to its end */
 
     struct following {
         guest_addr head;      /* whose arrivals count; 0 for none */
@@ -56,7 +58,9 @@ struct job_result {
     struct segment_result segment;
     bool cut_short; /* it ended by itself, before its arrivals were done */
     uint64_t instructions;
+    uint64_t slice_instructions;
     uint64_t nanoseconds;
+    uint64_t finished_at;
     bool turns; /* a follower has left its loop: for the one at `next_head`, or for none */
     guest_addr next_head;
     uint64_t next_gap;

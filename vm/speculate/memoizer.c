@@ -192,7 +192,8 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
     if (!job)
         return NULL;
     fill_job(job, function, scheduler->state);
-    job->forget_habits = false;
+    job->forget_habits = job->unmasked = false;
+    job->deadline = 0;
     pool_submit(scheduler->pool, worker);
     const struct job_result *result = pool_result(scheduler->pool, worker, RECORDING_PATIENCE);
     function->idle_recordings++;
@@ -204,8 +205,9 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
         return NULL;
 
     const struct entry *entry = pool_entry(scheduler->pool, worker);
-    tally_add(&scheduler->tally,
-              (struct event){EVENT_JOB_DONE, result->instructions, result->nanoseconds});
+    tally_add(&scheduler->tally, (struct event){.kind = EVENT_JOB_DONE,
+                                                .instructions = result->instructions,
+                                                .nanoseconds = result->nanoseconds});
     if (result->cut_short)
         return entry;
     learn_from(memoizer, function, entry);
@@ -243,17 +245,16 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
 {
     struct scheduler *scheduler = memoizer->scheduler;
     const struct tally *tally = &scheduler->tally;
-    uint64_t start = host_nanoseconds();
+    uint64_t start = clock_now(&scheduler->clock);
     const struct entry *entry = find_entry(memoizer, function, horizon, may_record);
-    uint64_t skipped =
-        entry && commit(&scheduler->committer, entry) ? entry->header.instructions : 0;
+    uint64_t skipped = entry && scheduler_commit(scheduler, entry) ? entry->header.instructions : 0;
     double saved = tally_time_for(tally, skipped);
 
     if (skipped > 0)
-        tally_add(&scheduler->tally, (struct event){EVENT_HIT, skipped, 0});
+        tally_add(&scheduler->tally, (struct event){.kind = EVENT_HIT, .instructions = skipped});
     /* A recording may cost half as much again as the call, before any of it counts as lost. */
     function->balance += (int64_t)(saved * (function->calls_without_hit > 0 ? 1.5 : 1)) -
-                         (int64_t)(host_nanoseconds() - start + REPORT_COST);
+                         (int64_t)(clock_now(&scheduler->clock) - start + REPORT_COST);
     function->balance = MIN(function->balance, (int64_t)LARGEST_BALANCE);
     bool time_matters = !scheduler->options.lockstep && !scheduler->options.verify;
     if ((function->balance < 0 && time_matters && function->idle_recordings != 1) ||

@@ -6,10 +6,11 @@
 enum { BRIEF_UNITS = 16, PATIENT_UNITS = 200, MAX_DEFIANT_WORDS = 6, MAX_STUCK_WORDS = 2 };
 enum { CALM_HITS = 16 };
 
-struct model *model_create(struct learner_set learners, enum effort effort)
+struct model *model_create(struct learner_set learners, enum effort effort,
+                           struct learner_scores *scores)
 {
     struct model *model = g_new0(struct model, 1);
-    model->predictor = predictor_create(learners, effort);
+    model->predictor = predictor_create(learners, effort, scores);
     model->kept_lines = sparse_create();
     model->restless = g_array_new(false, false, sizeof(guest_addr));
     return model;
@@ -405,7 +406,7 @@ void model_adopt_slice(struct model *model, const struct slice *slice)
         model->slice->line_count = 0;
         return;
     }
-    model->hopeless = model->fold_counters = false;
+    model->hopeless = model->fold_counters = model->preset = false;
     model->stray_culprit = 0;
     model_note_hit(model);
     for (unsigned i = 0; i < ROW_WORDS; i++) {

@@ -17,7 +17,8 @@ enum { FIRST_SNAPSHOTS = 3, MAX_CULPRITS = 8 };
 
 struct model;
 
-struct model *model_create(struct learner_set learners, enum effort effort);
+struct model *model_create(struct learner_set learners, enum effort effort,
+                           struct learner_scores *scores);
 /* For a new model: takes its words and their predictors, so that one observation is enough. */
 void model_preset(struct model *model, const struct preset *preset);
 bool model_is_preset(const struct model *model);

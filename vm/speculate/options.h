@@ -4,9 +4,9 @@
 
 #include "learners/predictor.h"
 #include "learners/preset.h"
-#include "vm/engine/engine.h"
+#include "vm/speculate/clock.h"
 
-enum { MAX_WORKERS = 256 };
+enum { MAX_WORKERS = 256, MAX_SIMULATED_CORES = 1 << 16 };
 
 struct speculation_options {
     struct engine_config engine;
@@ -16,6 +16,9 @@ struct speculation_options {
     guest_addr at;               /* 0 leaves the choice to the recognizer */
     uint64_t period;             /* 0 leaves it to the scheduler */
     const struct preset *preset; /* may be NULL */
+    bool simulates;              /* the workers are cores in virtual time */
+    struct costs costs;
+    bool unmasked, unstitched; /* ablations */
     bool verify;
     /* Short segments of a fixed length, always waited for, so that hits do not depend on timing. */
     bool lockstep;

@@ -35,6 +35,7 @@ struct loop {
     uint64_t visit_time;        /* of the last whole visit; 0 if unknown */
     uint64_t visit_arrivals[2]; /* of the last two visits that ended at `exit`, latest first */
     unsigned false_exits;
+    unsigned width;   /* of its last round */
     bool recursive;   /* it is reached at many depths, and followed at the shallowest so far */
     guest_addr frame; /* if so, rsp in the visit that the model knows */
     uint64_t hits;

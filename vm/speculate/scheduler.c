@@ -4,6 +4,8 @@
 
 enum {
     MAX_FALSE_EXITS = 3,
+    FIRST_WIDTH = 4,
+    WIDTH_FACTOR = 8,
     MAX_TINY_UNITS = 32, /* in a row */
     ROUNDS_PER_REVIEW = 16,
     MEAGRE_SHARE = 10,   /* one instruction in this many skipped */
@@ -31,22 +33,28 @@ void scheduler_open(struct scheduler *scheduler, const struct speculation_option
         .state = state,
         .committer = {state, engine, options->verify, g_array_new(false, false, sizeof(uint64_t)),
                       NULL},
-        .pool = pool_create(options->workers, state->memory, options->engine),
         .cache = cache_create(options->cache_bytes),
-        .stitcher = stitcher_create(),
-        .assignments = g_new0(struct assignment, options->workers),
+        .round.assignments = g_new0(struct assignment, options->workers),
+        .notes = g_new0(struct worker_notes, options->workers),
+        .clock.costs = options->simulates ? &scheduler->options.costs : NULL,
     };
+    scheduler->pool = options->simulates
+                          ? simulated_pool_create(options->workers, state->memory, options->engine,
+                                                  &scheduler->clock)
+                          : local_pool_create(options->workers, state->memory, options->engine);
 }
 
 void scheduler_close(struct scheduler *scheduler)
 {
-    rounds_drop(scheduler, UNLIMITED);
+    rounds_close(scheduler);
     pool_destroy(scheduler->pool);
-    stitcher_destroy(scheduler->stitcher);
+    if (scheduler->stitch_thread)
+        g_thread_pool_free(scheduler->stitch_thread, false, true);
     cache_destroy(scheduler->cache);
     g_array_unref(scheduler->committer.scratch);
     g_clear_error(&scheduler->committer.failure);
-    g_free(scheduler->assignments);
+    g_free(scheduler->round.assignments);
+    g_free(scheduler->notes);
 }
 
 /* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
@@ -80,7 +88,8 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     if (loop->model && !loop->proven)
         model_destroy(g_steal_pointer(&loop->model));
     if (!loop->model) {
-        loop->model = model_create(scheduler->options.learners, effort_for(loop, tally));
+        loop->model =
+            model_create(scheduler->options.learners, effort_for(loop, tally), &scheduler->scores);
         loop->period = scheduler->options.period ? scheduler->options.period
                        : loop->recursive         ? 1
                                                  : period_for(loop->gap);
@@ -100,16 +109,18 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         .visit_start = loop->time_spent,
         .visit_position = loop->proven ? loop->next_unit * loop->period : UNLIMITED,
         .balance = (int64_t)(FIRST_BALANCE << MIN(loop->failures, 3)),
+        .width = loop->proven ? MAX(loop->width, FIRST_WIDTH) : FIRST_WIDTH,
+        .width_limit = scheduler->options.workers,
         .needs_every_unit = true,
     };
+    scheduler->trial.width = MIN(scheduler->trial.width, scheduler->trial.width_limit);
     if (loop->proven) {
         model_restart(loop->model);
         pace_resume(&scheduler->trial.pace, loop->time_spent, blind_visit_time(&scheduler->trial));
     }
     if (loop->exit != 0 && !loop->recursive)
         engine_probe(scheduler->committer.engine, loop->exit);
-    for (unsigned i = 0; i < scheduler->options.workers; i++)
-        scheduler->assignments[i].has_stale_habits = true;
+    scheduler->habits++;
     engine_watch(scheduler->committer.engine, loop->head);
     set_floor(scheduler, loop->recursive ? loop->stack : 0);
 }
@@ -177,7 +188,8 @@ static void climb(struct scheduler *scheduler)
 void scheduler_release(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
-    rounds_drop(scheduler, UNLIMITED);
+    rounds_close(scheduler);
+    trial->loop->width = trial->width;
     if (trial->studying)
         pool_request(scheduler->pool, 0, JOB_CANCEL);
     if (trial->position != trial->visit_position)
@@ -236,7 +248,8 @@ static void note_hit(struct scheduler *scheduler, const struct entry_header *hea
 {
     struct trial *trial = &scheduler->trial;
     struct loop *loop = trial->loop;
-    tally_add(&scheduler->tally, (struct event){EVENT_HIT, header->instructions, 0});
+    tally_add(&scheduler->tally,
+              (struct event){.kind = EVENT_HIT, .instructions = header->instructions});
     scheduler->skipped += header->instructions;
     loop->hits++;
     loop->preset_hits += model_is_preset(loop->model);
@@ -253,18 +266,30 @@ static void note_hit(struct scheduler *scheduler, const struct entry_header *hea
     pace_after_hit(&trial->pace, loop->time_spent, blind_visit_time(trial));
 }
 
+static enum miss_cause cause_of(const struct assignment *assignment, enum verdict verdict)
+{
+    static const enum miss_cause of_verdict[] = {[VERDICT_VALID] = MISS_REPLAY_REFUSED,
+                                                 [VERDICT_PAST_HORIZON] = MISS_PAST_HORIZON,
+                                                 [VERDICT_VALUE_DIFFERS] = MISS_MISPREDICTED,
+                                                 [VERDICT_PAGE_CHANGED] = MISS_PAGE_CHANGED,
+                                                 [VERDICT_NO_ACCESS] = MISS_NO_ACCESS};
+    return assignment->entry                                       ? of_verdict[verdict]
+           : assignment->result->segment.outcome == SEGMENT_RUINED ? MISS_CARRIED_VALUE_USED
+                                                                   : MISS_NO_ENTRY;
+}
+
 static void note_miss(struct scheduler *scheduler, const struct assignment *assignment,
-                      enum verdict verdict)
+                      enum verdict verdict, bool learnt)
 {
     struct trial *trial = &scheduler->trial;
-    bool learnt = assignment->taught_something;
     if (verdict == VERDICT_VALUE_DIFFERS)
         learnt |= model_learn_from_miss(trial->loop->model, assignment->entry,
-                                        assignment->had_run_in, scheduler->state);
+                                        scheduler->round.has_run_in, scheduler->state);
     if (verdict == VERDICT_VALUE_DIFFERS && !learnt &&
         trial->barren_rounds + 1 >= BARREN_ROUNDS_FOR_RUN_IN)
         learnt = model_insist_on_run_in(trial->loop->model);
-    tally_add(&scheduler->tally, (struct event){.kind = EVENT_MISS});
+    tally_add(&scheduler->tally,
+              (struct event){.kind = EVENT_MISS, .cause = cause_of(assignment, verdict)});
     trial->loop->misses++;
     trial->loop->preset_misses += model_is_preset(trial->loop->model);
     trial->failed_rounds++;
@@ -272,35 +297,51 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
     trial->balance += learnt ? (int64_t)LESSON_WORTH : 0;
     pace_after_miss(&trial->pace);
     /* The later jobs were made with the same mistake. */
-    if (learnt)
+    if (learnt || trial->failed_rounds > 1) {
         rounds_drop(scheduler, UNLIMITED);
+        trial->width = MIN(MAX(trial->width / WIDTH_FACTOR, FIRST_WIDTH), trial->width);
+    }
+}
+
+bool scheduler_commit(struct scheduler *scheduler, const struct entry *entry)
+{
+    uint64_t start = clock_now(&scheduler->clock);
+    bool committed = commit(&scheduler->committer, entry);
+    clock_charge(&scheduler->clock, COST_COMMIT_LINE, entry_weight(entry), start);
+    return committed;
 }
 
 /* Takes the best entry for this state. True if there was one. */
 static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
 {
-    struct assignment *assignment = rounds_finish_here(scheduler);
-    const struct entry *entry = cache_lookup(scheduler->cache, scheduler->state, horizon);
-    enum verdict verdict = VERDICT_NO_ACCESS;
-    guest_addr where = 0;
+    struct trial *trial = &scheduler->trial;
+    const struct assignment *assignment = rounds_reach(scheduler);
+    const struct entry *entry =
+        assignment ? rounds_best_stitched(scheduler, assignment, horizon) : NULL;
+    bool learnt =
+        assignment && model_learn_from_result(trial->loop->model, &scheduler->round.plan,
+                                              assignment->result->segment, assignment->entry);
+    enum verdict verdict = VERDICT_VALID;
 
+    entry = entry ? entry : cache_lookup(scheduler->cache, scheduler->state, horizon);
     if (assignment && assignment->entry &&
         (!entry || entry->header.instructions < assignment->entry->header.instructions)) {
-        verdict = entry_check(assignment->entry, scheduler->state, horizon, &where);
+        verdict = entry_check(assignment->entry, scheduler->state, horizon, &(guest_addr){0});
         entry = verdict == VERDICT_VALID ? assignment->entry : entry;
     }
     /* A shorter entry from the cache must not hide what the job has to teach. */
     bool missed = entry && verdict == VERDICT_VALUE_DIFFERS;
     if (missed)
-        note_miss(scheduler, assignment, verdict);
-    bool hit = entry && commit(&scheduler->committer, entry);
-    if (hit)
+        note_miss(scheduler, assignment, verdict, learnt);
+    bool hit = entry && scheduler_commit(scheduler, entry);
+    if (hit) {
         note_hit(scheduler, &entry->header);
-    else if (assignment && !missed)
-        note_miss(scheduler, assignment, verdict);
-    if (assignment)
-        rounds_close(assignment);
-    rounds_drop(scheduler, scheduler->trial.position + !hit);
+        rounds_pass(scheduler, trial->position);
+    } else if (assignment && !missed) {
+        note_miss(scheduler, assignment, verdict, learnt);
+    }
+    if (hit && assignment && rounds_next_start(scheduler) == UNLIMITED)
+        trial->width = MIN(trial->width * WIDTH_FACTOR, trial->width_limit);
     return hit;
 }
 
@@ -437,7 +478,10 @@ static void follow_visits(struct scheduler *scheduler, bool may_be_at_exit)
 /* True if it skipped to another unit. */
 static bool serve_unit(struct scheduler *scheduler, uint64_t horizon)
 {
+    uint64_t start = clock_now(&scheduler->clock);
     observe(scheduler);
+    clock_charge(&scheduler->clock, COST_LOOKUP, 1, start);
+    rounds_drop(scheduler, scheduler->trial.position);
     rounds_collect(scheduler);
     bool hit = fast_forward(scheduler, horizon - scheduler->skipped);
     follow_visits(scheduler, hit);

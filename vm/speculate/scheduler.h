@@ -8,7 +8,7 @@
 #define ASCVM_VM_SPECULATE_SCHEDULER_H
 
 #include "cache/cache.h"
-#include "cache/stitcher.h"
+#include "cache/stitch_tree.h"
 #include "vm/speculate/commit.h"
 #include "vm/speculate/events.h"
 #include "vm/speculate/options.h"
@@ -21,15 +21,27 @@ enum { DEPTHS_OF_RECURSION = 3 };
 
 /* A worker's part in the current round. */
 struct assignment {
-    enum { UNASSIGNED, RUNNING, DONE } status;
+    unsigned worker;
     uint64_t start;
+    uint64_t submitted_at;
+    const struct job_result *result; /* NULL while it runs */
+    const struct entry *entry;       /* the worker's; NULL if it made none */
+    bool started_cold;
+};
+
+/* The jobs that are out, in the order of their starts. */
+struct round {
+    struct assignment *assignments;
+    unsigned count;
+    unsigned next; /* the first that has been neither reached nor dropped */
     struct carry_plan plan;
-    const struct entry *entry; /* in the worker's mailbox; NULL if it made none */
-    struct entry *kept;        /* a copy, if it was small enough to cache */
-    bool had_run_in;
-    bool taught_something;
-    bool handed_to_stitcher;
-    bool has_stale_habits;
+    bool has_run_in;
+    struct stitch_tree *tree; /* NULL for a round of one */
+};
+
+/* What is known about a worker from one round to the next. */
+struct worker_notes {
+    uint64_t habits; /* the scheduler's `habits` at its last job */
     bool result_uncounted;
 };
 
@@ -48,6 +60,8 @@ struct trial {
     uint64_t visit_start;    /* on the loop's own clock */
     uint64_t visit_position; /* where this visit began; UNLIMITED if that was not seen */
     unsigned visits;
+    unsigned width; /* the jobs in a round: few at first, since a wrong model wastes them all */
+    unsigned width_limit; /* more would not be done in time */
     unsigned tiny_units;
     guest_addr depths[DEPTHS_OF_RECURSION - 1]; /* the values of rsp seen at units; then 0 */
     guest_addr floor;                           /* 0 unless the loop is recursive */
@@ -78,9 +92,13 @@ struct scheduler {
     struct committer committer;
     struct pool *pool;
     struct cache *cache;
-    struct stitcher *stitcher;
-    struct assignment *assignments;
+    GThreadPool *stitch_thread; /* NULL until it is needed */
+    struct round round;
+    struct worker_notes *notes;
+    uint64_t habits; /* grows when what workers have learnt about memory goes stale */
+    struct clock clock;
     struct tally tally;
+    struct learner_scores scores;
     struct trial trial;
     uint64_t skipped; /* during the current call */
 };
@@ -100,6 +118,8 @@ struct run_limits scheduler_limits(const struct scheduler *scheduler);
  * at most `horizon`. */
 uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
                            uint64_t nanoseconds, uint64_t horizon);
+/* `commit`, on the clock. */
+bool scheduler_commit(struct scheduler *scheduler, const struct entry *entry);
 /* Charges time spent outside the main engine to the loop. */
 void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds);
 enum progress scheduler_progress(const struct scheduler *scheduler);
@@ -109,13 +129,26 @@ enum progress scheduler_progress(const struct scheduler *scheduler);
 bool rounds_dispatch(struct scheduler *scheduler);
 /* Has a worker study the loop, or takes its slice. True once the model has that. */
 bool rounds_study(struct scheduler *scheduler);
+
+/* results.c */
+
+#define LOCKSTEP_PATIENCE SECONDS(20)
+
+void rounds_count_result(struct scheduler *scheduler, unsigned worker,
+                         const struct job_result *result);
 void rounds_collect(struct scheduler *scheduler);
 /* Drops the jobs that start before `position`. */
 void rounds_drop(struct scheduler *scheduler, uint64_t position);
 /* The nearest start of a job, or UNLIMITED. */
 uint64_t rounds_next_start(const struct scheduler *scheduler);
-/* The finished assignment that starts here, after a yield if need be; or NULL. */
-struct assignment *rounds_finish_here(struct scheduler *scheduler);
-void rounds_close(struct assignment *assignment);
+/* Takes the assignment that starts here out of the round, after a wait or a yield if need be. NULL
+ * if there is none, or it is too late. It lasts until the next round. */
+const struct assignment *rounds_reach(struct scheduler *scheduler);
+/* The longest stitched entry that starts with that assignment's and is valid, or NULL. */
+const struct entry *rounds_best_stitched(struct scheduler *scheduler,
+                                         const struct assignment *assignment, uint64_t horizon);
+/* The main run has skipped to `position`, over whatever jobs start before it. */
+void rounds_pass(struct scheduler *scheduler, uint64_t position);
+void rounds_close(struct scheduler *scheduler);
 
 #endif

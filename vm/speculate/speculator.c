@@ -3,6 +3,8 @@
 #include "vm/speculate/clock.h"
 #include "vm/speculate/memoizer.h"
 
+#include <math.h>
+
 enum {
     FIRST_SURVEY = 1 << 20, /* instructions; shorter programs pay nothing */
     FIRST_CALL_SURVEY = 1 << 22,
@@ -66,7 +68,7 @@ static void expect_preset_loop(struct speculator *speculator,
 {
     const struct preset *preset = options->preset;
     struct loop *loop = recognizer_loop(speculator->recognizer, preset->head);
-    loop->model = model_create(options->learners, EFFORT_ALGEBRA);
+    loop->model = model_create(options->learners, EFFORT_ALGEBRA, &speculator->scheduler.scores);
     model_preset(loop->model, preset);
     loop->period = preset->period;
     loop->gap = MAX((preset->unit_instructions ? preset->unit_instructions : UNIT_INSTRUCTIONS) /
@@ -109,7 +111,7 @@ struct run_limits speculator_before_run(struct speculator *speculator, uint64_t 
     if (speculator->scheduler.trial.loop)
         limits = scheduler_limits(&speculator->scheduler);
     limits.budget = MIN(limits.budget, due - MIN(due, now));
-    speculator->run_start = host_nanoseconds();
+    speculator->run_start = clock_now(&speculator->scheduler.clock);
     return limits;
 }
 
@@ -144,7 +146,9 @@ static double recent_yield(struct speculator *speculator, uint64_t now)
     if (scheduler->trial.loop)
         share = MAX(share, (double)scheduler->trial.instructions_skipped /
                                (double)(scheduler->trial.instructions + 1));
-    return 100 * share * (1 + 1.0 / MAX(scheduler->options.workers, 1));
+    /* With many workers, what counts is how little is left to the main run. */
+    const unsigned workers = MAX(scheduler->options.workers, 1);
+    return workers == 1 ? 200 * share : 100 * log(1 / (1 - share)) / log(workers + 1);
 }
 
 static void survey(struct speculator *speculator, uint64_t now)
@@ -219,6 +223,8 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
     const struct loop *reported = NULL;
     if (stop->reason == STOP_PROBE)
         reported = recognizer_report(speculator->recognizer, scheduler->state, now);
+    if (stop->reason == STOP_PROBE && scheduler->options.simulates)
+        clock_charge(&scheduler->clock, COST_LOOKUP, 1, 0);
     enum progress progress = scheduler->trial.loop ? scheduler_progress(scheduler) : LOOP_GOES_ON;
     if (scheduler->trial.loop && speculator->gambling &&
         scheduler->trial.failed_rounds >= MISSES_IN_A_GAMBLE)
@@ -265,6 +271,8 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
 
     /* One long delay may be the host's doing, and should not end a trial by itself. */
     cost = MIN(cost, (uint64_t)saved + ran / 8 + LARGEST_SINGLE_LOSS);
+    if (scheduler->options.simulates)
+        clock_charge(&scheduler->clock, COST_THAW, thaws - speculator->thaws_seen, 0);
     speculator->thaws_seen = thaws;
     /* A program that has gained somewhere is worth twice the looking. */
     bool has_gained = tally->instructions_skipped > tally->main_instructions / TIME_PER_CREDIT;
@@ -282,10 +290,13 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
                               uint64_t horizon)
 {
     struct scheduler *scheduler = &speculator->scheduler;
-    uint64_t start = host_nanoseconds();
+    uint64_t start = clock_charge(&scheduler->clock, COST_INSTRUCTION, stop->instructions,
+                                  speculator->run_start);
     uint64_t ran = start - speculator->run_start;
 
-    tally_add(&scheduler->tally, (struct event){EVENT_MAIN_RAN, stop->instructions, ran});
+    tally_add(&scheduler->tally, (struct event){.kind = EVENT_MAIN_RAN,
+                                                .instructions = stop->instructions,
+                                                .nanoseconds = ran});
     uint64_t skipped = scheduler->trial.loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
     if (skipped == 0 && stop->reason == STOP_PROBE)
         skipped = memoizer_report(speculator->memoizer, now, horizon, can_afford(speculator, NULL));
@@ -299,7 +310,7 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
     }
     skipped += attend_to_loops(speculator, &here, now + skipped, horizon - skipped);
     settle_accounts(speculator, ran,
-                    host_nanoseconds() - start +
+                    clock_now(&scheduler->clock) - start +
                         (stop->reason == STOP_PROBE ? REPORT_COST : STOP_COST),
                     skipped);
     return skipped;
@@ -318,4 +329,14 @@ const struct tally *speculator_tally(const struct speculator *speculator)
 const GPtrArray *speculator_loops(const struct speculator *speculator)
 {
     return recognizer_loops(speculator->recognizer);
+}
+
+const struct clock *speculator_clock(const struct speculator *speculator)
+{
+    return &speculator->scheduler.clock;
+}
+
+const struct learner_scores *speculator_scores(const struct speculator *speculator)
+{
+    return &speculator->scheduler.scores;
 }

@@ -26,6 +26,8 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
 /* What --verify found, or NULL. */
 const GError *speculator_failure(const struct speculator *speculator);
 const struct tally *speculator_tally(const struct speculator *speculator);
+const struct clock *speculator_clock(const struct speculator *speculator);
+const struct learner_scores *speculator_scores(const struct speculator *speculator);
 /* A borrowed array of every `struct loop`. Those that were tried have a model. */
 const GPtrArray *speculator_loops(const struct speculator *speculator);
 

@@ -102,7 +102,8 @@ _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
             follower ? follower_run(follower, &mailbox->job, &state, entry, sizeof mailbox->entry)
                      : job_run(&mailbox->job, engine, &state, &mailbox->request, entry,
                                sizeof mailbox->entry);
-        mailbox->result.nanoseconds = host_nanoseconds() - start;
+        mailbox->result.finished_at = host_nanoseconds();
+        mailbox->result.nanoseconds = mailbox->result.finished_at - start;
         mailbox_post(&mailbox->finished, mailbox->started);
     }
 }

@@ -122,6 +122,12 @@ bool tracker_begin(struct tracker *tracker, struct registers *registers,
     if (!start->carries_words)
         tracker->plan.word_count = 0;
     bool planted = plant_guesses(tracker, start->guesses);
+    if (start->unmasked && start->carries_words && planted) {
+        tracker->plan.word_count = 0;
+        tracker->use.read = (struct lanes){UINT64_MAX, UINT64_MAX, LANE_X87};
+        for (size_t i = 0; i < start->guesses.count; i++)
+            tracker_note_read(tracker, start->guesses.lines[i].address, LINE_BYTES);
+    }
     for (unsigned i = 0; i < tracker->plan.word_count && planted; i++)
         planted = plant_word(tracker, registers, i);
     comparisons_begin(&tracker->comparisons, tracker->source_values);

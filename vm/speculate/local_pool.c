@@ -1,3 +1,4 @@
+/* vm/speculate/local_pool.c - workers that are processes on this machine. */
 #include "vm/speculate/pool.h"
 
 #include "vm/speculate/clock.h"
@@ -23,7 +24,8 @@ struct worker {
     int shunned_core;
 };
 
-struct pool {
+struct local_pool {
+    struct pool base;
     struct memory *memory;
     struct engine_config config;
     uint64_t spin_nanoseconds; /* waking a sleeper is slow, but spinning needs a core to spare */
@@ -31,12 +33,9 @@ struct pool {
     struct worker workers[];
 };
 
-struct pool *pool_create(unsigned workers, struct memory *memory, struct engine_config config)
+static struct worker *worker_of(const struct pool *pool, unsigned index)
 {
-    struct pool *pool = g_malloc0(sizeof *pool + (workers + 1) * sizeof(struct worker));
-    *pool =
-        (struct pool){memory, config, workers < usable_cores() ? MILLISECONDS(2) : 0, workers + 1};
-    return pool;
+    return &((struct local_pool *)pool)->workers[index];
 }
 
 static void note_death(struct worker *worker)
@@ -56,8 +55,9 @@ static void end_worker(struct worker *worker)
     note_death(worker);
 }
 
-void pool_destroy(struct pool *pool)
+static void destroy(struct pool *base)
 {
+    struct local_pool *pool = (struct local_pool *)base;
     for (unsigned i = 0; i < pool->count; i++)
         if (pool->workers[i].pid != 0)
             kill(pool->workers[i].pid, SIGKILL);
@@ -70,14 +70,14 @@ void pool_destroy(struct pool *pool)
 }
 
 /* The extra worker takes turns with the main run, which must leave it the core. */
-static uint64_t spin_for(const struct pool *pool, const struct worker *worker)
+static uint64_t spin_for(const struct local_pool *pool, const struct worker *worker)
 {
     return worker == &pool->workers[pool->count - 1] ? 0 : pool->spin_nanoseconds;
 }
 
 /* Linux likes to start or wake a process on the core that asked for it, where it would take the
  * main run's time until the load is next balanced. */
-static void keep_off_this_core(const struct pool *pool, struct worker *worker)
+static void keep_off_this_core(const struct local_pool *pool, struct worker *worker)
 {
     int core = sched_getcpu();
     cpu_set_t others;
@@ -89,7 +89,7 @@ static void keep_off_this_core(const struct pool *pool, struct worker *worker)
     worker->shunned_core = core;
 }
 
-static bool spawn(const struct pool *pool, struct worker *worker)
+static bool spawn(const struct local_pool *pool, struct worker *worker)
 {
     if (!worker->mailbox)
         worker->mailbox =
@@ -122,53 +122,54 @@ static void check_health(struct worker *worker)
         end_worker(worker);
 }
 
-struct job *pool_claim(struct pool *pool, unsigned index)
+static struct job *claim(struct pool *pool, unsigned index)
 {
-    struct worker *worker = &pool->workers[index];
+    struct worker *worker = worker_of(pool, index);
     if (worker->pid != 0 && !is_idle(worker))
         check_health(worker);
-    if (worker->pid == 0 && (host_nanoseconds() < worker->respawn_at || !spawn(pool, worker)))
+    if (worker->pid == 0 &&
+        (host_nanoseconds() < worker->respawn_at || !spawn((struct local_pool *)pool, worker)))
         return NULL;
     return is_idle(worker) ? &worker->mailbox->job : NULL;
 }
 
-void pool_submit(struct pool *pool, unsigned index)
+static void submit(struct pool *pool, unsigned index)
 {
-    struct mailbox *mailbox = pool->workers[index].mailbox;
-    keep_off_this_core(pool, &pool->workers[index]);
+    struct mailbox *mailbox = worker_of(pool, index)->mailbox;
+    keep_off_this_core((struct local_pool *)pool, worker_of(pool, index));
     mailbox->request = JOB_CONTINUE;
     mailbox_post(&mailbox->submitted, mailbox->submitted + 1);
 }
 
-void pool_request(struct pool *pool, unsigned index, enum job_request request)
+static void ask(struct pool *pool, unsigned index, enum job_request request)
 {
-    struct worker *worker = &pool->workers[index];
+    struct worker *worker = worker_of(pool, index);
     if (worker->mailbox->request == JOB_CONTINUE)
         worker->told_to_stop_at = host_nanoseconds();
     worker->mailbox->request = request;
 }
 
-bool pool_is_alive(struct pool *pool, unsigned index)
+static bool is_alive(struct pool *pool, unsigned index)
 {
-    check_health(&pool->workers[index]);
-    return pool->workers[index].pid != 0;
+    check_health(worker_of(pool, index));
+    return worker_of(pool, index)->pid != 0;
 }
 
-bool pool_has_started(const struct pool *pool, unsigned index)
+static bool has_started(const struct pool *pool, unsigned index)
 {
-    const struct mailbox *mailbox = pool->workers[index].mailbox;
+    const struct mailbox *mailbox = worker_of(pool, index)->mailbox;
     return mailbox->started == mailbox->submitted;
 }
 
-const struct job_result *pool_result(struct pool *pool, unsigned index,
-                                     uint64_t timeout_nanoseconds)
+static const struct job_result *result_of(struct pool *pool, unsigned index,
+                                          uint64_t timeout_nanoseconds)
 {
-    struct worker *worker = &pool->workers[index];
+    struct worker *worker = worker_of(pool, index);
     struct mailbox *mailbox = worker->mailbox;
     for (uint64_t left = timeout_nanoseconds; left > 0 && worker->pid != 0;
          left -= MIN(left, WAIT_SLICE)) {
-        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1, spin_for(pool, worker),
-                         MIN(left, WAIT_SLICE)))
+        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1,
+                         spin_for((struct local_pool *)pool, worker), MIN(left, WAIT_SLICE)))
             break;
         check_health(worker);
     }
@@ -178,12 +179,22 @@ const struct job_result *pool_result(struct pool *pool, unsigned index,
     return &mailbox->result;
 }
 
-const struct entry *pool_entry(const struct pool *pool, unsigned index)
+static const struct entry *entry_of(const struct pool *pool, unsigned index)
 {
-    return (const struct entry *)pool->workers[index].mailbox->entry;
+    return (const struct entry *)worker_of(pool, index)->mailbox->entry;
 }
 
-const struct slice *pool_slice(const struct pool *pool, unsigned index)
+static const struct slice *slice_of(const struct pool *pool, unsigned index)
 {
-    return &pool->workers[index].mailbox->job.slice;
+    return &worker_of(pool, index)->mailbox->job.slice;
+}
+
+struct pool *local_pool_create(unsigned workers, struct memory *memory, struct engine_config config)
+{
+    static const struct pool_methods methods = {destroy,     claim,     submit,   ask,     is_alive,
+                                                has_started, result_of, entry_of, slice_of};
+    struct local_pool *pool = g_malloc0(sizeof *pool + (workers + 1) * sizeof(struct worker));
+    *pool = (struct local_pool){
+        {&methods}, memory, config, workers < usable_cores() ? MILLISECONDS(2) : 0, workers + 1};
+    return &pool->base;
 }

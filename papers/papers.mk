@@ -25,5 +25,8 @@ $(BUILD)/programs:
 $(BUILD)/bare-unicorn: $(call objects,$(LIBRARY_SOURCES) papers/bare_unicorn.c)
 	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
 
-bench-programs: $(BUILD)/bare-unicorn $(addprefix $(BUILD)/programs/,$(PROGRAMS) \
+$(BUILD)/thaw-cost: $(call objects,papers/thaw_cost.c)
+	@$(CC) -pie -o $@ $^
+
+bench-programs: $(BUILD)/bare-unicorn $(BUILD)/thaw-cost $(addprefix $(BUILD)/programs/,$(PROGRAMS) \
     $(addsuffix .openmp,$(SEVEN_KERNELS)) $(addsuffix .autopar,$(SEVEN_KERNELS)))

@@ -334,18 +334,30 @@ static void freeze(struct memory *memory, struct range range)
         edit_flags(memory, range, UINT8_MAX, PAGE_FROZEN);
 }
 
-void memory_freeze(struct memory *memory)
+/* Calls `change` on each run of writable, private pages whose other flags in `mask` are `flags`. */
+static void change_runs(struct memory *memory, unsigned mask, unsigned flags,
+                        void (*change)(struct memory *, struct range))
 {
-    const unsigned mask = PAGE_WRITE | PAGE_FROZEN | PAGE_SHARED;
+    mask |= PAGE_WRITE | PAGE_SHARED;
     for (guint i = 0; i < memory->mapped->len; i++) {
         for (struct range rest = ranges_items(memory->mapped)[i]; rest.start < rest.end;) {
             struct range run = {rest.start, memory_run_end(memory, rest, mask)};
-            if ((memory_page_flags(memory, run.start) & mask) == PAGE_WRITE)
-                freeze(memory, run);
+            if ((memory_page_flags(memory, run.start) & mask) == (PAGE_WRITE | flags))
+                change(memory, run);
             rest.start = run.end;
         }
     }
     memory->scattered_thaws = 0;
+}
+
+void memory_freeze(struct memory *memory)
+{
+    change_runs(memory, PAGE_FROZEN, 0, freeze);
+}
+
+void memory_thaw_data(struct memory *memory)
+{
+    change_runs(memory, PAGE_FROZEN | PAGE_CODE, PAGE_FROZEN, thaw);
 }
 
 void memory_mark_code(struct memory *memory, guest_addr address)

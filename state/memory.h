@@ -116,6 +116,8 @@ bool memory_write(struct memory *memory, guest_addr address, const void *bytes, 
 
 /* Makes every private writable page stable until its next write. */
 void memory_freeze(struct memory *memory);
+/* Undoes that, except where there is code. */
+void memory_thaw_data(struct memory *memory);
 /* Lets the host write to these writable pages, for a caller that will write to no others. */
 void memory_thaw(struct memory *memory, struct range range);
 /* Makes a page stable because its instructions are about to be decoded. */

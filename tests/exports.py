@@ -82,7 +82,8 @@ def network(ascvm, trace):
     subprocess.run(export + ["--model", "network.json"], check=True)
     expected = flipped(before, fitted.predict(inputs), positions)
     assert len(set(expected ^ before)) > 2
-    assert (expected == column(np.load("network.npz"), "predicted", name)).all()
+    network = np.load("network.npz")
+    assert (expected == column(network, "predicted", name)).all()
 
 
 globals()[sys.argv[1]](*sys.argv[2:])

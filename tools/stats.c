@@ -46,8 +46,14 @@ static json_t *loop_object(const struct vm *vm, const struct loop *loop)
             ? json_pack("{sI sI sb}", "hits", (json_int_t)loop->preset_hits, "misses",
                         (json_int_t)loop->preset_misses, "abandoned", !model_is_preset(loop->model))
             : NULL;
+    const struct speculation_options *options = &vm->options.speculation;
+    json_t *speedup =
+        options->simulates && loop->time_followed > 0
+            ? json_real(options->costs.of[COST_INSTRUCTION] * (double)loop->instructions_followed /
+                        (double)loop->time_followed)
+            : NULL;
     return json_pack(
-        "{so so sI sI sI sI sI sI so si si si so sI so*}", "address", address_of(loop->head),
+        "{so so sI sI sI sI sI sI so si si si so sI so* so*}", "address", address_of(loop->head),
         "symbol", text_of(names_describe(symbols_names(vm->task->process->symbols), loop->head)),
         "period", (json_int_t)loop->period, "bits_changed", (json_int_t)summary.bits_changed,
         "bits_predicted", (json_int_t)summary.bits_predicted, "hits", (json_int_t)loop->hits,
@@ -55,7 +61,7 @@ static json_t *loop_object(const struct vm *vm, const struct loop *loop)
         (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
         (int)summary.words_folded, "words_replayed", (int)summary.words_replayed, "words_guarded",
         (int)summary.words_guarded, "mispredicted", culprits, "arrivals_before_first_job",
-        (json_int_t)loop->arrivals_before_job, "model", preset);
+        (json_int_t)loop->arrivals_before_job, "model", preset, "simulated_speedup", speedup);
 }
 
 static gint most_useful_first(gconstpointer a, gconstpointer b)
@@ -177,12 +183,19 @@ static json_t *simulation_object(const struct speculation_options *options,
     double alone = options->costs.of[COST_INSTRUCTION] *
                    (double)(tally->main_instructions + tally->instructions_skipped);
     json_t *costs = json_object();
-    for (size_t i = 0; i < COST_COUNT; i++)
+    json_t *spent = json_object();
+    uint64_t waiting = clock->virtual_now;
+    for (size_t i = 0; i < COST_COUNT; i++) {
         json_object_set_new(costs, cost_names[i], json_real(options->costs.of[i]));
-    return json_pack("{si sf sf sf so}", "cores", (int)options->workers + 1, "speedup",
+        if (clock->charged[i] > 0)
+            json_object_set_new(spent, cost_names[i], json_real((double)clock->charged[i] / 1e9));
+        waiting -= clock->charged[i];
+    }
+    json_object_set_new(spent, "waiting", json_real((double)waiting / 1e9));
+    return json_pack("{si sf sf so sf so}", "cores", (int)options->workers + 1, "speedup",
                      clock->virtual_now > 0 ? alone / (double)clock->virtual_now : 1, "seconds",
-                     (double)clock->virtual_now / 1e9, "worker_efficiency",
-                     tally_worker_efficiency(tally), "costs", costs);
+                     (double)clock->virtual_now / 1e9, "seconds_by_cost", spent,
+                     "worker_efficiency", tally_worker_efficiency(tally), "costs", costs);
 }
 
 static json_t *host_object(const struct tally *tally, const struct clock *clock,

@@ -1,4 +1,4 @@
-"""Fits a scikit-learn tree to each changing bit, and writes a model for --model.
+"""Fits a scikit-learn tree to each changing bit, and writes a model file.
 
 Usage: train_trees.py MODEL.json SAMPLES.npz...
 """

@@ -20,30 +20,21 @@ static long energy_of(const struct configuration *configuration)
     return energy;
 }
 
-/* Random bits that depend on the index alone, so that no generator's state runs through the set-up.
- */
-static uint64_t random_bits(uint64_t seed, uint64_t index)
-{
-    uint64_t bits = (seed + index) * 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    return bits ^ bits >> 31;
-}
-
 int main(int argc, char **argv)
 {
     long count = start(argc, argv, 1000);
-    uint64_t seed = (uint64_t)rand() << 32;
-    struct configuration *nodes = allocate(count, sizeof *nodes);
     struct configuration *list = NULL;
 
     for (int i = 0; i < SPINS; i++)
         for (int j = 0; j < SPINS; j++)
-            coupling[i][j] =
-                (int)(random_bits(~seed, (uint64_t)i * SPINS + (uint64_t)j) % 201) - 100;
+            coupling[i][j] = rand() % 201 - 100;
     for (long number = 0; number < count; number++) {
-        struct configuration *configuration = &nodes[number];
-        for (int i = 0; i < SPINS; i++)
-            configuration->spin[i] = random_bits(seed, (uint64_t)(number * SPINS + i)) & 1 ? 1 : -1;
+        struct configuration *configuration = allocate(1, sizeof *configuration);
+        int bits = 0;
+        for (int i = 0; i < SPINS; i++) {
+            bits = i % 16 == 0 ? rand() : bits >> 1;
+            configuration->spin[i] = bits & 1 ? 1 : -1;
+        }
         configuration->number = number;
         configuration->next = list;
         list = configuration;
@@ -66,6 +57,5 @@ int main(int argc, char **argv)
         }
     }
     printf("configuration %ld has the lowest energy, %ld\n", best, lowest);
-    free(nodes);
     return 0;
 }

@@ -334,7 +334,7 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
     engine->stopped = engine->step_next = false;
     engine->owed = 0;
 
-    if (engine->tracker)
+    if (engine->tracker && !engine->tracker->wary)
         view_forget_openers(engine->tracker->view);
     /* A probe at the start is meant for the next arrival. */
     engine->leaving_probe = is_probed(engine, engine->state->registers.rip);

@@ -28,7 +28,8 @@ struct segment_start {
     bool carries_words;  /* false for a segment whose values are wanted, not its entry */
     struct entry *entry; /* where the entry goes */
     size_t entry_capacity;
-    bool unmasked;    /* every register and guessed line counts as read */
+    bool unmasked; /* every register and guessed line counts as read */
+    bool wary;     /* an instruction counts as updating a page however late the page is written */
     bool keeps_flags; /* slower, but it ends just where it stops, and needs no second try */
 };
 

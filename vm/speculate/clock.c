@@ -14,8 +14,8 @@ const char *const cost_names[COST_COUNT] = {
 struct costs costs_default(enum engine_kind engine)
 {
     static const struct costs of_engine[] = {
-        [ENGINE_UNICORN] = {{2, 3000, 20, 7000, 4000, 3000, 500000, 2.9, 300, 400, 60}},
-        [ENGINE_NATIVE] = {{0.2, 3000, 20, 7000, 4000, 3000, 300000, 0.26, 100, 400, 60}},
+        [ENGINE_UNICORN] = {{0.9, 1200, 20, 5300, 2600, 130, 450000, 1, 350, 140, 60}},
+        [ENGINE_NATIVE] = {{0.09, 1000, 20, 5300, 4400, 180, 65000, 0.1, 140, 160, 60}},
     };
     return of_engine[engine];
 }
@@ -63,9 +63,11 @@ void clock_measure(struct clock *clock, enum cost cost, uint64_t units, uint64_t
 
 uint64_t clock_charge(struct clock *clock, enum cost cost, uint64_t units, uint64_t start)
 {
-    if (clock->costs)
-        clock->virtual_now += cost_of(clock->costs, cost, units);
-    uint64_t now = clock_now(clock);
-    clock_measure(clock, cost, units, now - start);
-    return now;
+    if (!clock->costs) {
+        uint64_t now = host_nanoseconds();
+        clock_measure(clock, cost, units, now - start);
+        return now;
+    }
+    clock->charged[cost] += cost_of(clock->costs, cost, units);
+    return clock->virtual_now += cost_of(clock->costs, cost, units);
 }

@@ -56,6 +56,7 @@ static inline uint64_t cost_of(const struct costs *costs, enum cost cost, uint64
 struct clock {
     const struct costs *costs; /* NULL for the host's time */
     uint64_t virtual_now;
+    uint64_t charged[COST_COUNT]; /* the rest of the virtual time was spent waiting */
     /* What the host took. */
     uint64_t nanoseconds[COST_COUNT];
     uint64_t units[COST_COUNT];

@@ -190,6 +190,7 @@ struct job_result job_run(struct job *job, struct engine *engine, struct state *
         .request = request,
         .start = {.plan = &job->plan,
                   .unmasked = job->unmasked,
+                  .wary = job->wary,
                   .entry = entry,
                   .entry_capacity = capacity},
         .result.segment.outcome = job->kind == JOB_STUDY ? SEGMENT_REFUSED : SEGMENT_RETRY,

@@ -35,6 +35,7 @@ struct job {
     guest_addr exit;  /* where the function returns to, or the loop ends; 0 if unknown */
     guest_addr floor; /* see `engine_set_floor` */
     bool forget_habits;
+    bool wary;         /* see `struct segment_start` */
     bool unmasked;     /* an ablation: every register and guessed line counts as read */
     uint64_t deadline; /* when it is likely to be asked to yield; 0 if it should run to its end */
 

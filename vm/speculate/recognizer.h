@@ -41,6 +41,7 @@ struct loop {
     uint64_t hits;
     uint64_t misses;
     uint64_t instructions_skipped;
+    uint64_t instructions_followed, time_followed; /* while it was the scheduler's loop */
     uint64_t arrivals_before_job; /* those watched before its first job was given out */
     bool has_had_job;
     uint64_t preset_hits, preset_misses; /* its share while a model file predicted */

@@ -1,10 +1,11 @@
 /* vm/speculate/rounds.c - sizes rounds, and hands their jobs to the workers. */
 #include "vm/speculate/scheduler.h"
 
-#include "vm/speculate/clock.h"
+#include <math.h>
 
 enum {
     LOCKSTEP_UNITS = 4,
+    MANY_WORKERS = 8,
     UNITS_PER_RUN_IN = 6,     /* a run-in is thrown away, so it must be a small part of a job */
     MAX_STEPWISE_UNITS = 64,  /* each one costs the main run a prediction */
     SHORTEST_ROUND = 1 << 16, /* instructions */
@@ -70,8 +71,10 @@ static bool size_round(const struct scheduler *scheduler, unsigned workers, uint
     /* The last round of a visit takes all that is left, and ends for everyone at once. */
     *lead = (uint64_t)(last_stint < 1.5 * stint ? last_stint : stint) / trial->loop->period;
     *lead = CLAMP(*lead, least, most);
-    /* A little short, so that all but the last job are done and stitched in time. */
-    *length = MAX((uint64_t)((double)*lead * efficiency * 7 / 8), 1);
+    /* Jobs are a little short, so as to be done in time. Among many workers it is cheaper that the
+     * main run waits than that they all do. */
+    double in_time = (double)*lead * efficiency;
+    *length = MAX((uint64_t)(workers < MANY_WORKERS ? in_time * 7 / 8 : ceil(in_time)), 1);
     return last_stint * trial->pace.instructions_per_arrival >= SHORTEST_ROUND;
 }
 
@@ -95,6 +98,7 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
         LARGE_UNIT + (loop->recursive ? OPEN_END * trial->instructions : 0);
     job->deadline = deadline;
     job->unmasked = scheduler->options.unmasked;
+    job->wary = trial->page_misses > 1;
     job->forget_habits = notes->habits != scheduler->habits;
     *notes = (struct worker_notes){scheduler->habits, true};
     round->plan = job->plan;

@@ -104,6 +104,7 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         .loop = loop,
         .pace = pace_start(loop->gap, (double)(tally->main_instructions + 1) /
                                           (double)(tally->main_nanoseconds + 1)),
+        .adopted_at = clock_now(&scheduler->clock),
         .position = loop->next_unit * loop->period,
         .observed_position = UNLIMITED,
         .visit_start = loop->time_spent,
@@ -190,6 +191,8 @@ void scheduler_release(struct scheduler *scheduler)
     struct trial *trial = &scheduler->trial;
     rounds_close(scheduler);
     trial->loop->width = trial->width;
+    trial->loop->instructions_followed += trial->instructions;
+    trial->loop->time_followed += clock_now(&scheduler->clock) - trial->adopted_at;
     if (trial->studying)
         pool_request(scheduler->pool, 0, JOB_CANCEL);
     if (trial->position != trial->visit_position)
@@ -197,6 +200,10 @@ void scheduler_release(struct scheduler *scheduler)
     trial->loop->next_unit = trial->position / trial->loop->period + 2;
     trial->loop->gap = (uint64_t)trial->pace.instructions_per_arrival;
     trial->loop->proven = trial->instructions_skipped > trial->instructions / 8;
+    /* Pages that stayed frozen would each cost a fault, for nothing. */
+    if (trial->failed && trial->frozen &&
+        scheduler->tally.instructions_skipped < scheduler->tally.main_instructions / MEAGRE_SHARE)
+        memory_thaw_data(scheduler->state->memory);
     set_floor(scheduler, 0);
     trial->loop = NULL;
     engine_watch(scheduler->committer.engine, 0);
@@ -292,6 +299,7 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
               (struct event){.kind = EVENT_MISS, .cause = cause_of(assignment, verdict)});
     trial->loop->misses++;
     trial->loop->preset_misses += model_is_preset(trial->loop->model);
+    trial->page_misses += verdict == VERDICT_PAGE_CHANGED;
     trial->failed_rounds++;
     trial->barren_rounds = learnt ? 0 : trial->barren_rounds + 1;
     trial->balance += learnt ? (int64_t)LESSON_WORTH : 0;
@@ -372,6 +380,8 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
         trial->review =
             (struct review){trial->rounds, trial->instructions, trial->instructions_skipped};
     }
+    trial->failed |= time_matters && trial->rounds >= ROUNDS_PER_REVIEW / 2 && trial->frozen &&
+                     pace_efficiency(&trial->pace) * options->workers * MEAGRE_SHARE < 1;
     trial->failed |= readiness == MODEL_HOPELESS ||
                      trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
                      trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||

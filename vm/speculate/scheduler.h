@@ -51,6 +51,7 @@ enum progress { LOOP_GOES_ON, LOOP_ENDED, LOOP_FAILED };
 struct trial {
     struct loop *loop;
     struct pace pace;
+    uint64_t adopted_at;
     uint64_t position;
     uint64_t observed_position;
     uint64_t instructions; /* executed or skipped */
@@ -65,7 +66,8 @@ struct trial {
     unsigned tiny_units;
     guest_addr depths[DEPTHS_OF_RECURSION - 1]; /* the values of rsp seen at units; then 0 */
     guest_addr floor;                           /* 0 unless the loop is recursive */
-    bool between_frames;    /* a recursive loop's visit has ended, and its caller's is awaited */
+    bool between_frames; /* a recursive loop's visit has ended, and its caller's is awaited */
+    unsigned page_misses;
     unsigned failed_rounds; /* since the last hit */
     unsigned barren_rounds; /* since the last hit or lesson */
     int64_t balance;        /* nanoseconds that it may still lose */

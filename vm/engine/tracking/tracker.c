@@ -111,6 +111,7 @@ bool tracker_begin(struct tracker *tracker, struct registers *registers,
     *tracker = (struct tracker){
         .view = tracker->view,
         .hopeful = tracker->hopeful,
+        .wary = start->wary,
         .initial = *registers,
         .plan = *start->plan,
         .entry = start->entry,

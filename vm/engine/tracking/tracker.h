@@ -37,6 +37,7 @@ static inline struct memory_tags counter_tags(unsigned width)
 
 struct tracker {
     struct view *view;
+    bool wary;
     struct registers initial;
     struct lane_use use;
     struct flow_state flow;

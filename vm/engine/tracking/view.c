@@ -143,6 +143,7 @@ void view_begin_segment(struct view *view)
         close_stable(view, (struct range){0, GUEST_LIMIT});
     g_array_set_size(view->also_read, 0);
     g_hash_table_remove_all(view->open_counts);
+    view_forget_openers(view);
 }
 
 void view_forget_openers(struct view *view)

@@ -18,7 +18,7 @@ LIBRARY_SOURCES := $(shell find state traces cache learners loader vm -name '*.c
 TOOL_SOURCES := $(wildcard tools/*.c)
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
-.PHONY: all bench-programs check-packages demo test bench fuzz lint clean
+.PHONY: all bench-programs check-packages demo test bench papers programs fuzz lint clean
 all: $(BUILD)/ascvm
 
 $(BUILD)/ascvm: $(call objects,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
@@ -45,6 +45,12 @@ bench:
 	@tools/packages.sh install build bench
 	@$(MAKE) -j$(JOBS) all bench-programs
 	@papers/bench.sh $(ONLY)
+
+# `make papers SIZE=small` takes seconds, and shows only that it works.
+papers:
+	@tools/packages.sh install build papers
+	@$(MAKE) -j$(JOBS) all programs
+	@papers/reproduce.sh $(BUILD)/papers $(SIZE)
 
 # `make fuzz ONLY=trace FUZZ_SECONDS=600` gives one reader longer.
 fuzz:

@@ -20,6 +20,18 @@ native_alone() { "$ascvm" --engine native --workers 0 "$@"; }
 openmp() { OMP_NUM_THREADS=2 "$1.openmp" "${@:2}"; }
 autopar() { "$1.autopar" "${@:2}"; }
 
+recording() { rm -f run.recording && native --record run.recording "$@"; }
+tracked() { native --tracked "$@"; }
+loop_trace() { rm -f run.trace && native --trace run.trace "$@"; }
+block_trace() { loop_trace --trace-level block "$@"; }
+instruction_trace() { loop_trace --trace-level instruction "$@"; }
+lackey() { hardware valgrind -q --tool=lackey --trace-mem=yes --log-file=/dev/null "$@"; }
+thousand_cores() { native --simulate 1024 "$@"; }
+
+# The seven kernels, with a size for the native engine and one for the default engine.
+kernels=(collatz:11000000:6000000 ising:120000:35000 3sum:3500:2200 readmap:500000:450000 gemm:1600:400
+    cov:1400:760 2mm:1150:380)
+
 # measure "WAY..." PROGRAM...: sets median[WAY]. The ways take turns, and must agree on the output.
 measure() {
     local ways=$1 way
@@ -69,8 +81,7 @@ means() {
 table_unicorn() {
     heading "Default engine" Program "Native s" "qemu-user s" "--plain s" "Speculating s" \
         "--plain / bare Unicorn" "Speedup over --plain"
-    for run in collatz:2600000 ising:12000 3sum:1600 readmap:250000 gemm:310 cov:640 2mm:290 "" \
-        map-increment:3500000 map-mulmod:3500000 map-sha256:420000; do
+    for run in "${kernels[@]/:*:/:}" "" map-increment:6000000 map-mulmod:6000000 map-sha256:800000; do
         [[ -n $run ]] || { means 6; continue; }
         measure "hardware qemu bare unicorn_plain unicorn" "$programs/${run%:*}" "${run#*:}"
         counted_row "${run/:/ }" "$(time_of hardware)" "$(time_of qemu)" "$(time_of unicorn_plain)" \
@@ -84,7 +95,7 @@ table_native() {
         (1 - .speculation.instructions_skipped / .run.instructions)'
     heading "Native engine" Program "Native s" "--plain / native" "Tracked speed / native" Speedup \
         "gcc auto-parallel" OpenMP
-    for run in collatz:11000000 ising:80000 3sum:3500 readmap:450000 gemm:1500 cov:1200 2mm:1050; do
+    for run in "${kernels[@]%:*}"; do
         measure "hardware native_plain native autopar openmp" "$programs/${run%:*}" "${run#*:}"
         native --stats stats.json "$programs/${run%:*}" "${run#*:}" >/dev/null
         counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio native_plain hardware)" \
@@ -164,10 +175,10 @@ table_carried() {
 
 table_numeric() {
     heading "Numerical kernels, native engine" Program "Native s" Speedup
-    for run in syrk:1450 syr2k:1050 trmm:1100 doitgen:200 correlation:1100 lu:1500 cholesky:2000 \
-        jacobi-2d:1700 blur:950 floyd-warshall:1300 matrix-chain:1600 power-method:2100 3mm:780 \
-        k-means:50000 neighbours:13000 alignments:240 symm:1400 trisolve:1650 gram-schmidt:1200 \
-        kernel-density:15000; do
+    for run in syrk:1300 syr2k:1000 trmm:1250 doitgen:230 correlation:1250 lu:1850 cholesky:2400 \
+        jacobi-2d:1850 blur:1250 floyd-warshall:1300 matrix-chain:1900 power-method:2700 3mm:800 \
+        k-means:80000 neighbours:15500 alignments:210 symm:1600 trisolve:1650 gram-schmidt:1400 \
+        kernel-density:19000; do
         measure "hardware native" "$programs/${run%:*}" "${run#*:}"
         counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio hardware native)"
     done
@@ -190,8 +201,97 @@ table_memory() {
     done
 }
 
+table_traces() {
+    heading "Instruction traces" Program "lackey s" "Trace s" "lackey / trace" "Bytes per instruction" \
+        "Bytes per block"
+    for run in collatz:4000 gemm:75 ising:12; do
+        measure "hardware lackey block_trace instruction_trace" "$programs/${run%:*}" "${run#*:}"
+        local per_instruction
+        per_instruction=$(bytes_per_record)
+        block_trace "$programs/${run%:*}" "${run#*:}" >/dev/null
+        row "${run/:/ }" "$(time_of lackey)" "$(time_of instruction_trace)" "$(ratio lackey instruction_trace)" \
+            "$per_instruction" "$(bytes_per_record)"
+    done
+    heading "Loop traces and recordings" Program "--tracked s" "Trace / --tracked" "Bytes per record" \
+        "Exported samples per s" "Recording / speculating" "--simulate 1024 / --tracked"
+    for run in "${kernels[@]%:*}"; do
+        local program=("$programs/${run%:*}" "${run#*:}") exporting
+        measure "native recording tracked thousand_cores loop_trace" "${program[@]}"
+        exporting=$(seconds /dev/null "$ascvm" trace export run.trace -o run.npz 2>/dev/null)
+        row "${run/:/ }" "$(time_of tracked)" "$(ratio loop_trace tracked)" "$(bytes_per_record)" \
+            "$(calculate "$("$ascvm" trace info --json run.trace |
+                jq '.loops | max_by(.instructions).units') / $exporting" 0)" \
+            "$(ratio recording native)" "$(ratio thousand_cores tracked)"
+    done
+}
+
+bytes_per_record() {
+    calculate "$("$ascvm" trace info --json run.trace | jq '.bytes / .records')" 1
+}
+
+table_long-trace() {
+    heading "A trace of a billion instructions" Command Seconds "Peak MiB"
+    local limit=(--engine native --max-instructions 1000000000)
+    timed_row Writing "$ascvm" "${limit[@]}" --trace run.trace --trace-level instruction "$programs/collatz" 2000000
+    timed_row "Reading it all" "$ascvm" trace check run.trace
+    timed_row "Seeking to its end" "$ascvm" trace dump --from 999999990 run.trace
+    rm run.trace
+}
+
+timed_row() {
+    /usr/bin/time -o usage -f '%e %M' "${@:2}" >/dev/null 2>&1 || (($? == 124))
+    row "$1" "$(tail -1 usage | cut -d' ' -f1)" "$(($(tail -1 usage | cut -d' ' -f2) / 1024))"
+}
+
+# size_for ENGINE NAME:SIZE:SIZE
+size_for() { cut -d: -f"$([[ $1 == native ]] && echo 2 || echo 3)" <<<"$2"; }
+
+# The defaults of vm/speculate/clock.c. Stitching takes two workers, so it gets a run of its own.
+table_costs() {
+    local engine run
+    heading "Costs in nanoseconds, as medians over the seven kernels" Cost "Default engine" "Native engine"
+    for engine in unicorn native; do
+        for run in "${kernels[@]}"; do
+            local program=("$programs/${run%%:*}" "$(size_for $engine "$run")")
+            $engine --stats stats.json "${program[@]}" >/dev/null
+            jq .host.costs stats.json
+            $engine --stats stats.json --workers 2 "${program[@]}" >/dev/null
+            jq '.host.costs | {stitched_line} | map_values(select(.))' stats.json
+        done | jq -s "map(to_entries[]) | group_by(.key) | map({key: .[0].key, value: (map(.value) | sort)
+            | .[length / 2 | floor]}) | from_entries + {thaw: $("$build/thaw-cost")}" >$engine.costs
+    done
+    jq -rs '.[1] as $native | .[0] | to_entries[] | "| \(.key) | \(.value) | \($native[.key]) |"' \
+        unicorn.costs native.costs
+}
+
+table_simulation() {
+    heading "Speedup over --plain: measured, and with --simulate 2" Program "Default engine" Simulated \
+        "Native engine" Simulated
+    for run in "${kernels[@]}"; do
+        local cells=()
+        for engine in unicorn native; do
+            local program=("$programs/${run%%:*}" "$(size_for $engine "$run")")
+            measure "${engine}_plain $engine" "${program[@]}"
+            $engine --simulate 2 --stats stats.json "${program[@]}" >/dev/null
+            cells+=("$(ratio ${engine}_plain $engine)" "$(calculate "$(jq .simulation.speedup stats.json)")")
+        done
+        row "${run%%:*}" "${cells[@]}"
+    done
+}
+
+table_scale() {
+    heading "Simulated speedups" Program Cores "Whole run" "Main loop" "Host s"
+    for run in ising:200000:1024 ising-packed:400000:1024 collatz:300000000:4096 gemm:4000:44 cov:6000:44; do
+        IFS=: read -r name size cores <<<"$run"
+        native --simulate "$cores" --stats stats.json "$programs/$name" "$size" >/dev/null
+        # shellcheck disable=SC2046
+        row "$name $size" "$cores" $(jq '.simulation.speedup, .speculation.loops[0].simulated_speedup,
+            .host.wall_seconds | . * 10 | round / 10' stats.json)
+    done
+}
+
 tables=("$@")
-((${#tables[@]} > 0)) || tables=(unicorn native debian startup styles carried numeric memory)
+((${#tables[@]} > 0)) || tables=(unicorn native debian startup styles carried numeric memory traces simulation)
 echo "$(nproc) cores of$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2); medians of $rounds runs."
 for table in "${tables[@]}"; do
     "table_$table"

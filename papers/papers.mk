@@ -28,5 +28,7 @@ $(BUILD)/bare-unicorn: $(call objects,$(LIBRARY_SOURCES) papers/bare_unicorn.c)
 $(BUILD)/thaw-cost: $(call objects,papers/thaw_cost.c)
 	@$(CC) -pie -o $@ $^
 
-bench-programs: $(BUILD)/bare-unicorn $(BUILD)/thaw-cost $(addprefix $(BUILD)/programs/,$(PROGRAMS) \
-    $(addsuffix .openmp,$(SEVEN_KERNELS)) $(addsuffix .autopar,$(SEVEN_KERNELS)))
+programs: $(addprefix $(BUILD)/programs/,$(PROGRAMS))
+
+bench-programs: programs $(BUILD)/bare-unicorn $(BUILD)/thaw-cost \
+    $(foreach kernel,$(SEVEN_KERNELS),$(addprefix $(BUILD)/programs/$(kernel),.openmp .autopar))

@@ -140,7 +140,7 @@ int diff_command(int argc, char **argv)
         sides[i].reader = trace_open(argv[1 + i], &error);
         sides[i].names = sides[i].reader ? names_load(sides[i].reader->container, &error) : NULL;
     }
-    int status = error ? report_error(error) : differ(sides);
+    int status = sides[0].names && sides[1].names ? differ(sides) : report_error(error);
     for (size_t i = 0; i < 2; i++) {
         if (sides[i].names)
             names_destroy(sides[i].names);

@@ -10,6 +10,7 @@ declare -A groups=(
     [test]="check jq musl-tools clang g++ gfortran csmith libcsmith-dev busybox bc gzip lua5.4
             procps bsdutils python3-numpy python3-sklearn"
     [bench]="jq clang g++ gfortran qemu-user bzip2 gzip lua5.4 sqlite3 python3 time valgrind"
+    [papers]="jq g++ gfortran python3-matplotlib"
     [fuzz]="clang libclang-rt-dev"
     [lint]="check g++ clang-format clang-tidy flake8 mypy python3-numpy"
 )

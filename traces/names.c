@@ -87,7 +87,9 @@ json_t *container_symbols(const struct container *container, GError **error)
 struct names *names_load(const struct container *container, GError **error)
 {
     g_autoptr(json_t) tables = container_symbols(container, error);
-    struct names *names = tables ? names_create() : NULL;
+    if (!tables)
+        return NULL;
+    struct names *names = names_create();
     for (size_t i = 0; i < json_array_size(tables); i++)
         names_add(names, json_array_get(tables, i));
     return names;

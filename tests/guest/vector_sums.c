@@ -5,10 +5,8 @@
 
 #include <emmintrin.h>
 
-static __attribute__((noipa)) uint64_t draw(uint64_t value)
-{
-    return churn(value);
-}
+/* Through a pointer, so that the compiler must take it to clobber every vector register. */
+static uint64_t (*volatile draw)(uint64_t) = churn;
 
 int main(void)
 {
@@ -18,7 +16,7 @@ int main(void)
         uint64_t value = draw(i);
         double number = (double)(value >> 11) / 9007199254740992.0;
         moments = _mm_add_pd(moments, _mm_set_pd(number, number * number));
-        counts = _mm_add_epi32(counts, _mm_set_epi64x((long long)value, (long long)(value * 3)));
+        counts = _mm_add_epi32(counts, _mm_set_epi64x((long long)value, (long long)churn(value)));
     }
     const __m128i results[] = {_mm_castpd_si128(moments), counts};
     print_digest(results, sizeof results);

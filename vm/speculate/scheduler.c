@@ -104,7 +104,6 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
         .loop = loop,
         .pace = pace_start(loop->gap, (double)(tally->main_instructions + 1) /
                                           (double)(tally->main_nanoseconds + 1)),
-        .adopted_at = clock_now(&scheduler->clock),
         .position = loop->next_unit * loop->period,
         .observed_position = UNLIMITED,
         .visit_start = loop->time_spent,
@@ -191,8 +190,7 @@ void scheduler_release(struct scheduler *scheduler)
     struct trial *trial = &scheduler->trial;
     rounds_close(scheduler);
     trial->loop->width = trial->width;
-    trial->loop->instructions_followed += trial->instructions;
-    trial->loop->time_followed += clock_now(&scheduler->clock) - trial->adopted_at;
+
     if (trial->studying)
         pool_request(scheduler->pool, 0, JOB_CANCEL);
     if (trial->position != trial->visit_position)

@@ -51,7 +51,6 @@ enum progress { LOOP_GOES_ON, LOOP_ENDED, LOOP_FAILED };
 struct trial {
     struct loop *loop;
     struct pace pace;
-    uint64_t adopted_at;
     uint64_t position;
     uint64_t observed_position;
     uint64_t instructions; /* executed or skipped */

@@ -297,7 +297,8 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
     tally_add(&scheduler->tally, (struct event){.kind = EVENT_MAIN_RAN,
                                                 .instructions = stop->instructions,
                                                 .nanoseconds = ran});
-    uint64_t skipped = scheduler->trial.loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
+    struct loop *loop = scheduler->trial.loop;
+    uint64_t skipped = loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
     if (skipped == 0 && stop->reason == STOP_PROBE)
         skipped = memoizer_report(speculator->memoizer, now, horizon, can_afford(speculator, NULL));
     if (skipped > 0)
@@ -313,6 +314,10 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
                     clock_now(&scheduler->clock) - start +
                         (stop->reason == STOP_PROBE ? REPORT_COST : STOP_COST),
                     skipped);
+    if (loop) {
+        loop->instructions_followed += stop->instructions + skipped;
+        loop->time_followed += clock_now(&scheduler->clock) - speculator->run_start;
+    }
     return skipped;
 }
 

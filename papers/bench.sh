@@ -247,6 +247,7 @@ timed_row() {
 size_for() { cut -d: -f"$([[ $1 == native ]] && echo 2 || echo 3)" <<<"$2"; }
 
 # The defaults of vm/speculate/clock.c. Stitching takes two workers, so it gets a run of its own.
+# Instructions differ much between kernels, so tracking is taken as a ratio within each.
 table_costs() {
     local engine run
     heading "Costs in nanoseconds, as medians over the seven kernels" Cost "Default engine" "Native engine"
@@ -257,8 +258,12 @@ table_costs() {
             jq .host.costs stats.json
             $engine --stats stats.json --workers 2 "${program[@]}" >/dev/null
             jq '.host.costs | {stitched_line} | map_values(select(.))' stats.json
-        done | jq -s "map(to_entries[]) | group_by(.key) | map({key: .[0].key, value: (map(.value) | sort)
-            | .[length / 2 | floor]}) | from_entries + {thaw: $("$build/thaw-cost")}" >$engine.costs
+        done | jq -s --argjson thaw "$("$build/thaw-cost")" '
+            (map(select(.tracked_instruction) | .tracked_instruction / .instruction | log) | add / length | exp)
+                as $slowdown
+            | map(to_entries[]) | group_by(.key)
+            | map({key: .[0].key, value: (map(.value) | sort | .[length / 2 | floor])}) | from_entries
+            | .tracked_instruction = .instruction * $slowdown | .thaw = $thaw' >$engine.costs
     done
     jq -rs '.[1] as $native | .[0] | to_entries[] | "| \(.key) | \(.value) | \($native[.key]) |"' \
         unicorn.costs native.costs

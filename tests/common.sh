@@ -48,7 +48,7 @@ same_run() {
 
 # expect NAME JQ-CONDITION
 expect() {
-    jq -e "$2" "$1.json" >/dev/null || fail "$1: not $2 in $(jq -c . "$1.json")"
+    jq -e "$2" "$1.json" >/dev/null || fail "$1: not $2 in $(jq -c 'del(.manifest, .host)' "$1.json" | head -c 1500)"
 }
 
 # run_plain STATUS PROGRAM...: both engines against each other and, unless $virtual, the hardware.

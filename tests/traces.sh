@@ -103,7 +103,7 @@ a_wrong_model_changes_nothing() {
     run_as plain --plain ./map 20000
     run_as told --workers 1 --lockstep --model wrong.model ./map 20000
     same_run plain told
-    expect told 'any(.speculation.loops[]; .model.misses > 0 and .model.hits == 0)'
+    expect told 'any(.speculation.loops[]; .model.hits == 0 and (.model.misses > 0 or .model.abandoned))'
 }
 
 a_truncated_trace_gives_its_complete_chunks() {

@@ -152,9 +152,10 @@ static void run_tracked(struct engine *worker, struct engine *reference,
     engine_forget_habits(worker);
     while (result == SEGMENT_RETRY) {
         worker->state->registers = sequence->registers;
-        engine_begin_segment(
-            worker, &(struct segment_start){
-                        {NULL, 0}, &sequence->plan, true, entry, sizeof buffer, false, false});
+        engine_begin_segment(worker, &(struct segment_start){.plan = &sequence->plan,
+                                                             .carries_words = true,
+                                                             .entry = entry,
+                                                             .entry_capacity = sizeof buffer});
         engine_run(worker, no_limits);
         result = engine_end_segment(worker).outcome;
     }

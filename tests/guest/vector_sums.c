@@ -16,7 +16,8 @@ int main(void)
         uint64_t value = draw(i);
         double number = (double)(value >> 11) / 9007199254740992.0;
         moments = _mm_add_pd(moments, _mm_set_pd(number, number * number));
-        counts = _mm_add_epi32(counts, _mm_set_epi64x((long long)value, (long long)churn(value)));
+        uint64_t triple = value * 3;
+        counts = _mm_add_epi32(counts, _mm_set_epi64x((long long)value, (long long)triple));
     }
     const __m128i results[] = {_mm_castpd_si128(moments), counts};
     print_digest(results, sizeof results);

@@ -14,8 +14,8 @@ const char *const cost_names[COST_COUNT] = {
 struct costs costs_default(enum engine_kind engine)
 {
     static const struct costs of_engine[] = {
-        [ENGINE_UNICORN] = {{0.9, 1200, 20, 5300, 2600, 130, 450000, 1, 350, 140, 60}},
-        [ENGINE_NATIVE] = {{0.09, 1000, 20, 5300, 4400, 180, 65000, 0.1, 140, 160, 60}},
+        [ENGINE_UNICORN] = {{0.79, 1200, 19, 9400, 3000, 300, 410000, 0.85, 740, 120, 38}},
+        [ENGINE_NATIVE] = {{0.086, 990, 16, 9800, 2900, 160, 85000, 0.092, 120, 140, 30}},
     };
     return of_engine[engine];
 }

@@ -8,14 +8,14 @@ JOBS := $(shell nproc)
 
 LINKED := glib-2.0 libxxhash libzstd jansson libelf libseccomp
 # The rest are loaded when first needed; see state/lazy.h.
-LIBRARIES := $(LINKED) unicorn capstone openblas minizip
+LIBRARIES := $(LINKED) unicorn capstone openblas minizip sqlite3 hiredis libdw ncursesw
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
 INCLUDES = -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 COMPILE = $(CC) -std=gnu11 -fPIE $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP
 LINK_LIBRARIES = $(shell pkg-config --libs $(LINKED)) -lZydis -lm
 
 LIBRARY_SOURCES := $(shell find state traces cache learners loader vm -name '*.c' | sort)
-TOOL_SOURCES := $(wildcard tools/*.c)
+TOOL_SOURCES := $(shell find tools -name '*.c' | sort)
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
 .PHONY: all bench-programs check-packages demo test bench papers programs fuzz lint clean
@@ -78,6 +78,6 @@ check-packages:
 clean:
 	rm -rf $(BUILD)
 
-include papers/papers.mk tests/tests.mk
+include $(wildcard tools/*.mk papers/*.mk tests/*.mk)
 
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

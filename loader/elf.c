@@ -23,14 +23,13 @@ static bool refuse(const struct elf_file *file, const char *reason, GError **err
 
 static const char *check_identity(const struct elf_file *file)
 {
-    if (file->size >= 2 && memcmp(file->bytes, "#!", 2) == 0)
-        return "it is a script; run its interpreter under ascvm, with the script as an argument";
     if (file->size < SELFMAG || memcmp(file->bytes, ELFMAG, SELFMAG) != 0)
         return "it is not an ELF program; give ascvm a compiled x86-64 Linux program";
     if (file->size < sizeof(Elf64_Ehdr))
         return "the ELF file is truncated; copy or build it again";
     if (file->bytes[EI_CLASS] != ELFCLASS64 || file->bytes[EI_DATA] != ELFDATA2LSB)
-        return "it is not a 64-bit little-endian ELF file; build it for x86-64";
+        return "it is not a 64-bit little-endian ELF file; build it for x86-64, or give a kernel a "
+               "Multiboot header";
     return NULL;
 }
 
@@ -138,8 +137,6 @@ static bool load_segments(struct memory *memory, const struct elf_file *file,
         const Elf64_Phdr *segment = &file->segments[i];
         if (segment->p_type == PT_GNU_STACK)
             image->executable_stack = segment->p_flags & PF_X;
-        if (segment->p_type == PT_INTERP && !image->interpreter)
-            image->interpreter = g_strdup((const char *)file->bytes + segment->p_offset);
         if (!is_loaded(segment))
             continue;
         if (!map_segment(memory, file, segment, image->bias))
@@ -151,22 +148,46 @@ static bool load_segments(struct memory *memory, const struct elf_file *file,
     return true;
 }
 
+/* The caller ends `*elf`, whatever the result. */
+static bool open_file(struct elf_file *file, Elf **elf, const char *path, GBytes *contents,
+                      GError **error)
+{
+    *file = (struct elf_file){.path = path,
+                              .size = g_bytes_get_size(contents),
+                              .bytes = g_bytes_get_data(contents, NULL)};
+    elf_version(EV_CURRENT);
+    const char *problem = check_identity(file);
+    *elf = problem ? NULL : elf_memory((char *)file->bytes, file->size);
+    if (!problem)
+        problem = *elf ? read_headers(*elf, file)
+                       : "the ELF file is truncated or malformed; copy or build it again";
+    if (problem)
+        refuse(file, problem, error);
+    return !problem;
+}
+
+bool elf_inspect(const char *path, GBytes *contents, char **interpreter, GError **error)
+{
+    struct elf_file file;
+    Elf *elf = NULL;
+    bool valid = open_file(&file, &elf, path, contents, error);
+    *interpreter = NULL;
+    for (size_t i = 0; valid && i < file.header->e_phnum && !*interpreter; i++)
+        if (file.segments[i].p_type == PT_INTERP)
+            *interpreter = g_strdup((const char *)file.bytes + file.segments[i].p_offset);
+    elf_end(elf);
+    return valid;
+}
+
 bool elf_load(struct memory *memory, const char *path, GBytes *contents, guest_addr base,
               uint64_t limit_bytes, struct elf_image *image, GError **error)
 {
-    struct elf_file file = {.path = path,
-                            .size = g_bytes_get_size(contents),
-                            .bytes = g_bytes_get_data(contents, NULL)};
+    struct elf_file file;
+    Elf *elf = NULL;
     *image = (struct elf_image){0};
-    elf_version(EV_CURRENT);
-    const char *problem = check_identity(&file);
-    Elf *elf = problem ? NULL : elf_memory((char *)file.bytes, file.size);
-    if (!problem)
-        problem = elf ? read_headers(elf, &file)
-                      : "the ELF file is truncated or malformed; copy or build it again";
-    bool loaded = problem ? refuse(&file, problem, error)
-                          : place(memory, &file, base, limit_bytes, image, error) &&
-                                load_segments(memory, &file, image, error);
+    bool loaded = open_file(&file, &elf, path, contents, error) &&
+                  place(memory, &file, base, limit_bytes, image, error) &&
+                  load_segments(memory, &file, image, error);
     elf_end(elf);
     return loaded;
 }

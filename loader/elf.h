@@ -11,8 +11,10 @@ struct elf_image {
     guest_addr program_headers;
     uint64_t program_header_count;
     bool executable_stack;
-    char *interpreter; /* NULL for a static program; owned by the caller */
 };
+
+/* Checks the headers. `*interpreter` is NULL for a static program, and else the caller's. */
+bool elf_inspect(const char *path, GBytes *contents, char **interpreter, GError **error);
 
 /* Loads `contents`, which came from `path`, at `base` if it is position-independent. Fails if the
  * image needs more than `limit_bytes` or overlaps memory that is already mapped. */

@@ -36,6 +36,18 @@ struct symbols *symbols_create(json_t *tables)
     return g_memdup2(&symbols, sizeof symbols);
 }
 
+struct symbols *symbols_copy(const struct symbols *original)
+{
+    g_autoptr(json_t) tables = json_copy(original->tables);
+    struct symbols *symbols = symbols_create(tables);
+    symbols->reads_files = original->reads_files;
+    for (guint i = 0; i < original->unread->len; i++) {
+        const struct mapping *mapping = &g_array_index(original->unread, struct mapping, i);
+        symbols_add_mapping(symbols, mapping->path, mapping->range, mapping->offset);
+    }
+    return symbols;
+}
+
 void symbols_destroy(struct symbols *symbols)
 {
     g_array_unref(symbols->unread);
@@ -76,7 +88,8 @@ static bool find_bias(Elf *elf, const struct mapping *mapping, guest_addr *bias)
 {
     GElf_Phdr segment;
     for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-        if (segment.p_type == PT_LOAD && page_floor(segment.p_offset) == mapping->offset) {
+        if (segment.p_type == PT_LOAD &&
+            (mapping->offset == FIRST_SEGMENT || page_floor(segment.p_offset) == mapping->offset)) {
             *bias = mapping->range.start - page_floor(segment.p_vaddr);
             return true;
         }

@@ -9,7 +9,10 @@ struct symbols;
 
 /* With `tables`, from a recording, no file is ever read. */
 struct symbols *symbols_create(json_t *tables);
+struct symbols *symbols_copy(const struct symbols *original);
 void symbols_destroy(struct symbols *symbols);
+
+#define FIRST_SEGMENT UINT64_MAX /* as an offset */
 
 /* Notes that `range` shows `path` from `offset` on. The file is read only when a name is wanted. */
 void symbols_add_mapping(struct symbols *symbols, const char *path, struct range range,

@@ -295,8 +295,12 @@ table_scale() {
     done
 }
 
-tables=("$@")
-((${#tables[@]} > 0)) || tables=(unicorn native debian startup styles carried numeric memory traces simulation)
+# Each file there adds tables, and names in `tables` those that run by default.
+tables=(unicorn native debian startup styles carried numeric memory traces simulation)
+for file in "$root"/papers/tables/*.sh; do
+    [[ ! -e $file ]] || source "$file"
+done
+(($# == 0)) || tables=("$@")
 echo "$(nproc) cores of$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2); medians of $rounds runs."
 for table in "${tables[@]}"; do
     "table_$table"

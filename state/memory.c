@@ -10,6 +10,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* Linux puts nothing of its own here, so the holes that a move leaves stay empty. */
+#define FIRST_PLACE (UINT64_C(1) << 40)
+#define LAST_PLACE UINT64_C(0x540000000000)
+
 #define MAX_THAW_AHEAD KIB(512)
 #define QUICK_WRITER_MICROSECONDS 50 /* for each page; a slower one hardly notices a fault */
 
@@ -35,39 +39,96 @@ static bool attach(struct memory *memory, struct range range, int protection, in
            madvise(host, size_of(range), MADV_DONTFORK) == 0;
 }
 
+static struct range whole_of(const struct memory *memory)
+{
+    return (struct range){memory->base == 0 ? GUEST_FLOOR : 0, GUEST_LIMIT};
+}
+
+/* Sets the base, and maps the file there with no access. */
+static bool settle(struct memory *memory, bool at_own_addresses)
+{
+    memory->base = at_own_addresses ? 0 : FIRST_PLACE;
+    while (!host_reserve(memory->base + whole_of(memory).start, size_of(whole_of(memory)),
+                         PROT_NONE, MAP_PRIVATE)) {
+        memory->base += GUEST_LIMIT;
+        if (at_own_addresses || memory->base > LAST_PLACE)
+            return false;
+    }
+    return attach(memory, whole_of(memory), PROT_NONE, memory->file, whole_of(memory).start);
+}
+
+static void vacate(const struct memory *memory)
+{
+    munmap(memory_host(memory, whole_of(memory).start), size_of(whole_of(memory)));
+}
+
+static void release(struct memory *memory)
+{
+    if (memory->pages)
+        munmap((void *)memory->pages, GUEST_PAGES);
+    if (memory->log)
+        munmap(memory->log, sizeof *memory->log);
+    close(memory->file);
+    g_array_unref(memory->mapped);
+    g_free(memory);
+}
+
 struct memory *memory_create(bool at_own_addresses, GError **error)
 {
-    const struct range all = {GUEST_FLOOR, GUEST_LIMIT};
     const int read_write = PROT_READ | PROT_WRITE;
     struct memory *memory = g_new0(struct memory, 1);
-    void *space = at_own_addresses ? host_reserve(all.start, size_of(all), PROT_NONE, MAP_PRIVATE)
-                                   : host_reserve(0, all.end, PROT_NONE, MAP_PRIVATE);
-
-    memory->base = at_own_addresses ? 0 : (uintptr_t)space;
     memory->file = memfd_create("ascvm-guest", MFD_CLOEXEC);
     memory->pages = host_reserve(0, GUEST_PAGES, read_write, MAP_SHARED);
     memory->log = host_reserve(0, sizeof *memory->log, read_write, MAP_SHARED);
     memory->mapped = ranges_create();
-    if (space && memory->pages && memory->log && memory->file >= 0 &&
-        ftruncate(memory->file, GUEST_LIMIT) == 0 &&
-        attach(memory, all, PROT_NONE, memory->file, all.start))
+    if (memory->pages && memory->log && memory->file >= 0 &&
+        ftruncate(memory->file, GUEST_LIMIT) == 0 && settle(memory, at_own_addresses))
         return memory;
     fail(error, STATUS_FAILED,
          "cannot reserve the guest's address space: %s; lift `ulimit -v` and `ulimit -f`",
          g_strerror(errno));
-    g_array_unref(memory->mapped);
-    g_free(memory);
+    release(memory);
     return NULL;
 }
 
 void memory_destroy(struct memory *memory)
 {
-    munmap(memory_host(memory, 0), GUEST_LIMIT);
-    munmap((void *)memory->pages, GUEST_PAGES);
-    munmap(memory->log, sizeof *memory->log);
-    close(memory->file);
-    g_array_unref(memory->mapped);
-    g_free(memory);
+    vacate(memory);
+    release(memory);
+}
+
+/* Moves `run` on to the next pages that are one mapping of the host's. */
+static bool next_host_mapping(const struct memory *memory, struct range *run)
+{
+    const unsigned seam = PAGE_SHARED | PAGE_SEAM;
+    if (!memory_next_mapping(memory, run))
+        return false;
+    guest_addr end = memory_run_end(memory, *run, PAGE_FROZEN);
+    if (memory_page_flags(memory, run->start) & PAGE_SHARED)
+        for (guest_addr page = end - PAGE_BYTES; page > run->start; page -= PAGE_BYTES)
+            end = (memory_page_flags(memory, page) & seam) == seam ? page : end;
+    run->end = end;
+    return true;
+}
+
+/* Linux is free to keep alike neighbours apart, and then moves only one at a time. */
+static bool move_mappings(uint8_t *from, uint8_t *to, uint64_t size)
+{
+    const uint64_t half = page_floor(size / 2);
+    return mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED ||
+           (half > 0 && errno == EFAULT && move_mappings(from, to, half) &&
+            move_mappings(from + half, to + half, size - half));
+}
+
+bool memory_relocate(struct memory *memory, bool to_own_addresses)
+{
+    const struct memory old = *memory;
+    bool moved = settle(memory, to_own_addresses);
+    for (struct range run = {0, 0}; moved && next_host_mapping(memory, &run);)
+        moved = move_mappings(memory_host(&old, run.start), memory_host(memory, run.start),
+                              size_of(run));
+    vacate(&old);
+    return moved;
 }
 
 /* Flags change before the log grows, and bytes only after. So a worker that reads the epoch and
@@ -175,6 +236,7 @@ void memory_unmap(struct memory *memory, struct range range)
 {
     const struct range *mapped = ranges_items(memory->mapped);
     size_t count = memory->mapped->len;
+    const bool freed = ranges_intersect(mapped, count, range);
     for (size_t i = ranges_search(mapped, count, range.start);
          i < count && mapped[i].start < range.end; i++) {
         struct range part = range_overlap(range, mapped[i]);
@@ -188,6 +250,25 @@ void memory_unmap(struct memory *memory, struct range range)
         memory->mapped_bytes -= size_of(part);
     }
     ranges_remove(memory->mapped, range);
+    size_t next = ranges_search(ranges_items(memory->mapped), memory->mapped->len, range.start);
+    guest_addr gap = next > 0 ? ranges_items(memory->mapped)[next - 1].end : 0;
+    for (size_t size_class = 0; freed && size_class < GAP_CLASSES; size_class++)
+        memory->gapless[size_class].end = MIN(memory->gapless[size_class].end, gap);
+}
+
+guest_addr memory_first_gap(struct memory *memory, struct range area, uint64_t size)
+{
+    const struct range *mapped = ranges_items(memory->mapped);
+    const unsigned size_class = g_bit_storage(size) - 1;
+    struct range *gapless = &memory->gapless[size_class];
+    if (gapless->start != area.start || gapless->end < area.start)
+        *gapless = (struct range){area.start, area.start};
+    guest_addr start = gapless->end;
+    for (size_t i = ranges_search(mapped, memory->mapped->len, start);
+         i < memory->mapped->len && mapped[i].start < start + size; start = mapped[i++].end)
+        if (start == gapless->end && mapped[i].start < start + BIT(size_class))
+            gapless->end = mapped[i].end;
+    return start + size <= area.end ? start : 0;
 }
 
 bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset)
@@ -195,6 +276,9 @@ bool memory_share_file(struct memory *memory, struct range range, int file, uint
     unsigned flags = memory_page_flags(memory, range.start);
     announce_remap(memory, REMAP_PROTECT, range, flags | PAGE_SHARED);
     edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
+    edit_flags(memory, page_range(range.start), UINT8_MAX, PAGE_SEAM);
+    if (memory_page_flags(memory, range.end) & PAGE_SHARED)
+        edit_flags(memory, page_range(range.end), UINT8_MAX, PAGE_SEAM);
     log_change(memory, range, true);
     return attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset);
 }
@@ -227,6 +311,42 @@ bool memory_next_data(const struct memory *memory, struct range within, struct r
     guest_addr end = (guest_addr)lseek(memory->file, start, SEEK_HOLE);
     *data = (struct range){(guest_addr)start, MIN(end, within.end)};
     return true;
+}
+
+/* With a length of 0, mremap maps the same pages once more. */
+bool memory_share_again(struct memory *memory, struct range range, const uint8_t *host)
+{
+    announce_remap(memory, REMAP_PROTECT, range,
+                   memory_page_flags(memory, range.start) | PAGE_SHARED);
+    edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
+    edit_flags(memory, page_range(range.start), UINT8_MAX, PAGE_SEAM);
+    log_change(memory, range, true);
+    return mremap((void *)host, 0, size_of(range), MREMAP_MAYMOVE | MREMAP_FIXED,
+                  memory_host(memory, range.start)) != MAP_FAILED &&
+           protect_host(memory, range, memory_page_flags(memory, range.start));
+}
+
+struct memory *memory_copy(const struct memory *original)
+{
+    struct memory *memory = memory_create(false, NULL);
+    bool copied = memory != NULL;
+    for (struct range run = {0, 0}; copied && next_host_mapping(original, &run);) {
+        unsigned flags = memory_page_flags(original, run.start);
+        copied = memory_map(memory, run, flags & PAGE_PERMISSIONS) &&
+                 (!(flags & PAGE_SHARED) ||
+                  memory_share_again(memory, run, memory_host(original, run.start)));
+        for (guest_addr page = run.start; page < run.end; page += PAGE_BYTES)
+            memory->pages[page >> PAGE_BITS] |= memory_page_flags(original, page) & PAGE_FILLED;
+    }
+    struct range data;
+    for (struct range rest = {0, GUEST_LIMIT}; copied && memory_next_data(original, rest, &data);
+         rest.start = data.end)
+        for (off_t from = (off_t)data.start, to = from; copied && (guest_addr)from < data.end;)
+            copied = copy_file_range(original->file, &from, memory->file, &to,
+                                     data.end - (guest_addr)from, 0) > 0;
+    if (!copied && memory)
+        memory_destroy(memory);
+    return copied ? memory : NULL;
 }
 
 bool memory_move(struct memory *memory, struct range from, guest_addr to)

@@ -20,8 +20,9 @@ enum page_flag {
     PAGE_MAPPED = 8,
     PAGE_SHARED = 16, /* a shared file mapping, which others may change */
     PAGE_FROZEN = 32,
-    PAGE_CODE = 64,    /* instructions were decoded from it since it last changed */
-    PAGE_FILLED = 128, /* its first contents came from a file */
+    PAGE_CODE = 64,          /* instructions were decoded from it since it last changed */
+    PAGE_FILLED = 128,       /* its first contents came from a file */
+    PAGE_SEAM = PAGE_FILLED, /* on a shared page: another mapping starts here */
     PAGE_PERMISSIONS = PAGE_READ | PAGE_WRITE | PAGE_EXECUTE,
 };
 
@@ -30,7 +31,7 @@ struct change {
     bool remapped; /* permissions or mapping changed, or the range held code */
 };
 
-enum { CHANGE_LOG_LENGTH = 1 << 16 };
+enum { CHANGE_LOG_LENGTH = 1 << 16, GAP_CLASSES = 41 };
 
 struct change_log {
     _Atomic uint64_t epoch; /* the number of changes so far */
@@ -56,6 +57,7 @@ struct memory {
     struct change_log *log;
     GArray *mapped; /* a set of ranges */
     uint64_t mapped_bytes;
+    struct range gapless[GAP_CLASSES];      /* known to hold no gap of 2^index bytes */
     const struct memory_observer *observer; /* may be NULL */
     bool timeless;                          /* what thaws must not depend on the host's clock */
     struct range last_thaw;
@@ -67,6 +69,13 @@ struct memory {
 /* With `at_own_addresses`, guest and host addresses are equal; a process can hold one such. */
 struct memory *memory_create(bool at_own_addresses, GError **error);
 void memory_destroy(struct memory *memory);
+/* As `fork` makes it, and not at its own addresses. NULL if the host refuses. */
+struct memory *memory_copy(const struct memory *original);
+/* Moves it to its own addresses, or out of the way. After a failure it can only be destroyed. */
+bool memory_relocate(struct memory *memory, bool to_own_addresses);
+
+/* The lowest place in `area` where `size` bytes are free, or 0. The size is below 2^40. */
+guest_addr memory_first_gap(struct memory *memory, struct range area, uint64_t size);
 
 /* Ranges are page-aligned and lie in guest memory. False means the host is out of mappings. */
 bool memory_map(struct memory *memory, struct range range, unsigned permissions);
@@ -74,6 +83,8 @@ bool memory_protect(struct memory *memory, struct range range, unsigned permissi
 void memory_unmap(struct memory *memory, struct range range);
 /* Puts a host file behind a mapped range. Sets errno on failure. */
 bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset);
+/* The same for the file that is shared at `host`, from there on. */
+bool memory_share_again(struct memory *memory, struct range range, const uint8_t *host);
 /* These three ignore permissions. The last two need a target that is zero, and `memory_move` leaves
  * the source so. */
 void memory_zero(struct memory *memory, struct range range);

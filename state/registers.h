@@ -9,6 +9,10 @@ enum gpr { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R
 enum flag { FLAG_CF, FLAG_PF, FLAG_AF, FLAG_ZF, FLAG_SF, FLAG_OF, FLAG_COUNT };
 enum { GPR_COUNT = 16, VECTOR_COUNT = 16, VECTOR_BYTES = 32 };
 
+/* A Linux program has neither. */
+enum privilege { IN_RING_0 = 1, WITH_PAGING = 2 };
+
+#define MXCSR_DENORMAL 0x2U
 #define MXCSR_DEFAULT 0x1f80U
 #define MXCSR_STICKY 0x3fU
 
@@ -33,7 +37,7 @@ struct registers {
     uint8_t direction;
     uint8_t id_flag;
     uint8_t mode_bits;
-    uint8_t unused_after_mode;
+    uint8_t privilege; /* `enum privilege`s */
     uint8_t flags[FLAG_COUNT];
     uint8_t unused_after_flags[26];
     uint8_t vector[VECTOR_COUNT][VECTOR_BYTES];

@@ -40,8 +40,8 @@ static const char *listing_at(struct dump *dump, guest_addr address)
     struct instruction instruction;
     append_address(text, dump->names, address);
     for (size_t at = 0; at < size; at += MAX(instruction.length, 1)) {
-        instruction_decode(&instruction, address + at, bytes + at,
-                           MIN(size - at, MAX_INSTRUCTION_BYTES));
+        instruction_decode(&instruction, mode_of(&dump->reader->registers), address + at,
+                           bytes + at, MIN(size - at, MAX_INSTRUCTION_BYTES));
         g_autofree char *listing = listing_of(&instruction);
         g_string_append_printf(text, "%s%s", instruction.length == size ? ": " : "\n  | ", listing);
     }

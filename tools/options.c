@@ -24,6 +24,9 @@ enum option_id {
     OPTION_ENV,
     OPTION_INHERIT_ENV,
     OPTION_CPU,
+    OPTION_CLOCK,
+    OPTION_STACK_SIZE,
+    OPTION_FREESTANDING,
     OPTION_STRACE,
     OPTION_MAX_INSTRUCTIONS,
     OPTION_MEMORY_LIMIT,
@@ -42,6 +45,15 @@ enum option_id {
     OPTION_TRACE_START,
     OPTION_TRACE_RECORDS,
     OPTION_TRACKED,
+    OPTION_CACHE,
+    OPTION_CACHE_SIZE,
+    OPTION_EXPLAIN,
+    OPTION_WATCH,
+    OPTION_REPORT,
+    OPTION_TIMELINE,
+    OPTION_GDB,
+    OPTION_RELAX,
+    OPTION_SYSCALLS,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT
@@ -63,6 +75,12 @@ static const struct option_row {
     [OPTION_ENV] = {"--env", "K=V", "add to the guest's environment; repeatable"},
     [OPTION_INHERIT_ENV] = {"--inherit-env", NULL, "start from ascvm's environment"},
     [OPTION_CPU] = {"--cpu", "MODEL", "x86-64-v2 (default) or x86-64-v3"},
+    [OPTION_CLOCK] = {"--clock", "virtual|host",
+                      "the real time makes runs differ, unless recorded"},
+    [OPTION_STACK_SIZE] = {"--stack-size", "SIZE", "the guest's stack (default 8M, at most 1G)"},
+    [OPTION_FREESTANDING] = {"--freestanding", NULL,
+                             "PROG is a 64-bit image for ring 0, without Linux"},
+    [OPTION_SYSCALLS] = {"--syscalls", NULL, "list the system calls that guests can make"},
     [OPTION_STRACE] = {"--strace", NULL, "log the guest's system calls on stderr"},
     [OPTION_MAX_INSTRUCTIONS] = {"--max-instructions", "N", "stop after exactly N instructions"},
     [OPTION_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "stop if the guest maps more, such as 512M"},
@@ -85,6 +103,15 @@ static const struct option_row {
     [OPTION_TRACE_RECORDS] = {"--trace-records", "N", "end the trace after N records"},
     [OPTION_TRACKED] = {"--tracked", NULL,
                         "track the whole run, and do nothing with it: a baseline"},
+    [OPTION_CACHE] = {"--cache", "PATH|URL",
+                      "keep entries in a file, or share them on redis://HOST:PORT"},
+    [OPTION_CACHE_SIZE] = {"--cache-size", "SIZE", "bound on that file"},
+    [OPTION_EXPLAIN] = {"--explain", NULL, "narrate the speculation in plain words"},
+    [OPTION_WATCH] = {"--watch", NULL, "show it live in the terminal"},
+    [OPTION_REPORT] = {"--report", "FILE.html", "write it up as one web page"},
+    [OPTION_TIMELINE] = {"--timeline", "FILE.json", "write it as a timeline for Perfetto"},
+    [OPTION_GDB] = {"--gdb", "SOCKET", "wait for gdb on a Unix socket"},
+    [OPTION_RELAX] = {"--relax", "MODEL", "give up exactness: stale-reads or out-of-order"},
     [OPTION_HELP] = {"--help", NULL, "print this"},
     [OPTION_VERSION] = {"--version", NULL, "print the version"},
 };
@@ -95,10 +122,13 @@ void options_print_help(void)
     printf("Usage: ascvm [run] [options] [--] PROG [ARGS...]\n"
            "       ascvm replay [options] FILE\n"
            "       ascvm trace info|check|dump|diff|export ...\n"
-           "       ascvm train -o MODEL TRACE...\n\n"
+           "       ascvm train -o MODEL TRACE...\n"
+           "       ascvm analyze|infer [options] PROG [ARGS...]\n"
+           "       ascvm cache info|clear TARGET\n"
+           "       ascvm worker --cache URL\n\n"
            "Runs an x86-64 Linux program, using spare cores to execute its predicted future.\n"
            "Speculation never changes the run. Options end at PROG.\n"
-           "`ascvm trace --help` and `ascvm train --help` describe those commands.\n\n");
+           "Each of the other commands has its own --help.\n\n");
     for (size_t i = 0; i < OPTION_COUNT; i++) {
         g_autofree char *usage = g_strjoin(" ", rows[i].name, rows[i].value, NULL);
         printf("  %-25s%s\n", usage, rows[i].meaning);
@@ -161,9 +191,16 @@ static bool apply_value(struct options *options, enum option_id id, struct given
     uint64_t number = 0;
     int choice = 0;
     const char **const texts[OPTION_COUNT] = {
-        [OPTION_STATS] = &options->stats_path,    [OPTION_AT] = &options->vm.at,
-        [OPTION_MODEL] = &options->vm.model_path, [OPTION_RECORD] = &options->vm.record_path,
-        [OPTION_TRACE] = &options->vm.trace_path, [OPTION_TRACE_START] = &options->vm.trace.start,
+        [OPTION_CACHE] = &options->cache,
+        [OPTION_REPORT] = &options->report_path,
+        [OPTION_TIMELINE] = &options->timeline_path,
+        [OPTION_GDB] = &options->gdb_socket,
+        [OPTION_STATS] = &options->stats_path,
+        [OPTION_AT] = &options->vm.at,
+        [OPTION_MODEL] = &options->vm.model_path,
+        [OPTION_RECORD] = &options->vm.record_path,
+        [OPTION_TRACE] = &options->vm.trace_path,
+        [OPTION_TRACE_START] = &options->vm.trace.start,
     };
     if (texts[id]) {
         *texts[id] = given.value;
@@ -178,6 +215,20 @@ static bool apply_value(struct options *options, enum option_id id, struct given
         choice = parse_choice(given, cpu_names);
         speculation->engine.model = (enum cpu_model)choice;
         return choice >= 0;
+    case OPTION_CACHE_SIZE:
+        return parse_size(given, &options->cache_size_bytes);
+    case OPTION_RELAX:
+        choice = parse_choice(given, (const char *const[]){"stale-reads", "out-of-order", NULL});
+        options->relax = (enum relaxation)(choice + 1);
+        return choice >= 0;
+    case OPTION_CLOCK:
+        choice = parse_choice(given, clock_names);
+        options->vm.kernel.host_clock = choice == 1;
+        return choice >= 0;
+    case OPTION_STACK_SIZE:
+        return parse_size(given, &options->vm.kernel.stack_bytes) &&
+               (options->vm.kernel.stack_bytes <= LARGEST_STACK_BYTES ||
+                fail(given.error, STATUS_FAILED, "--stack-size: the most is 1G"));
     case OPTION_WORKERS:
         if (!parse_number(given, 0, MAX_WORKERS, &number))
             return false;
@@ -229,13 +280,18 @@ static void apply_switch(struct options *options, enum option_id id)
         [OPTION_VERIFY] = &options->vm.speculation.verify,
         [OPTION_INHERIT_ENV] = &options->inherit_environment,
         [OPTION_STRACE] = &options->vm.kernel.strace,
+        [OPTION_EXPLAIN] = &options->explain,
+        [OPTION_WATCH] = &options->watch,
+        [OPTION_FREESTANDING] = &options->vm.freestanding,
         [OPTION_TRACKED] = &options->vm.tracked,
         [OPTION_LOCKSTEP] = &options->vm.speculation.lockstep,
     };
     if (switches[id])
         *switches[id] = true;
     else
-        options->command = id == OPTION_HELP ? COMMAND_HELP : COMMAND_VERSION;
+        options->command = id == OPTION_HELP       ? COMMAND_HELP
+                           : id == OPTION_SYSCALLS ? COMMAND_SYSCALLS
+                                                   : COMMAND_VERSION;
 }
 
 /* Takes the option at `*next`, and its value, and moves past them. */
@@ -286,6 +342,16 @@ static bool check_combinations(const struct options *options, GError **error)
         {BIT(OPTION_MODEL), BIT(OPTION_PLAIN) | BIT(OPTION_TRACKED), "that run predicts nothing"},
         {BIT(OPTION_MODEL), BIT(OPTION_AT) | BIT(OPTION_PERIOD),
          "a model has its own loop and period"},
+        {BIT(OPTION_CACHE), BIT(OPTION_PLAIN) | BIT(OPTION_TRACKED), "that run uses no cache"},
+        {BIT(OPTION_CACHE), BIT(OPTION_SIMULATE), "a simulation must not depend on earlier runs"},
+        {BIT(OPTION_RELAX), BIT(OPTION_CACHE),
+         "a relaxed run's results must not reach an exact one"},
+        {BIT(OPTION_RELAX),
+         BIT(OPTION_PLAIN) | BIT(OPTION_TRACKED) | BIT(OPTION_TRACE) | BIT(OPTION_VERIFY) |
+             BIT(OPTION_GDB) | BIT(OPTION_RECORD) | BIT(OPTION_SIMULATE) | BIT(OPTION_MODEL),
+         "that is for exact runs"},
+        {BIT(OPTION_GDB), BIT(OPTION_TRACE) | BIT(OPTION_TRACKED) | BIT(OPTION_WATCH),
+         "each takes charge of how the run goes on"},
         {BIT(OPTION_TRACKED), BIT(OPTION_PLAIN) | BIT(OPTION_TRACE),
          "each is a way to run of its own"},
     };
@@ -293,7 +359,8 @@ static bool check_combinations(const struct options *options, GError **error)
                                                     BIT(OPTION_TRACE_RECORDS));
     const char *of_world =
         first_given(options, BIT(OPTION_SEED) | BIT(OPTION_ENV) | BIT(OPTION_INHERIT_ENV) |
-                                 BIT(OPTION_CPU) | BIT(OPTION_MEMORY_LIMIT));
+                                 BIT(OPTION_CPU) | BIT(OPTION_MEMORY_LIMIT) | BIT(OPTION_CLOCK) |
+                                 BIT(OPTION_STACK_SIZE) | BIT(OPTION_FREESTANDING));
     if (of_trace && !options->vm.trace_path)
         return fail(error, STATUS_FAILED, "%s needs --trace FILE", of_trace);
     if (first_given(options, BIT(OPTION_COSTS)) && !options->vm.speculation.simulates)
@@ -312,8 +379,14 @@ static bool check_combinations(const struct options *options, GError **error)
 /* One file must not be written twice, or written and read. */
 static bool check_files(const struct options *options, GError **error)
 {
-    const char *const paths[] = {options->stats_path, options->vm.trace_path,
-                                 options->vm.record_path, options->vm.model_path,
+    const char *const paths[] = {options->stats_path,
+                                 options->report_path,
+                                 options->timeline_path,
+                                 options->gdb_socket,
+                                 options->cache,
+                                 options->vm.trace_path,
+                                 options->vm.record_path,
+                                 options->vm.model_path,
                                  options->command == COMMAND_REPLAY ? options->arguments[0] : NULL};
     for (size_t i = 0; i < G_N_ELEMENTS(paths); i++) {
         for (size_t j = 0; j < i && paths[i]; j++) {
@@ -341,7 +414,7 @@ static bool parse_options(struct options *options, char ***next, GError **error)
 bool options_parse(struct options *options, int argc, char **argv, GError **error)
 {
     *options = (struct options){
-        .vm = {.kernel = {.memory_limit = UNLIMITED},
+        .vm = {.kernel = {.memory_limit = UNLIMITED, .stack_bytes = USUAL_STACK_BYTES},
                .speculation = {.workers = MIN(usable_cores() - 1, MAX_WORKERS),
                                .cache_bytes = DEFAULT_CACHE_BYTES,
                                .learners = learner_set_default()},

@@ -5,9 +5,14 @@
 #include "vm/vm.h"
 
 struct options {
-    enum { COMMAND_RUN, COMMAND_REPLAY, COMMAND_HELP, COMMAND_VERSION } command;
+    enum { COMMAND_RUN, COMMAND_REPLAY, COMMAND_HELP, COMMAND_VERSION, COMMAND_SYSCALLS } command;
     struct vm_options vm; /* owns what is run */
     const char *stats_path;
+    /* For extensions. Each text may be NULL. */
+    const char *cache, *report_path, *timeline_path, *gdb_socket;
+    uint64_t cache_size_bytes; /* 0 if it was not given */
+    bool explain, watch;
+    enum relaxation { RELAX_NOTHING, RELAX_STALE_READS, RELAX_OUT_OF_ORDER } relax;
     bool summary;
     bool inherit_environment;
     uint64_t given;      /* a bit for each option */

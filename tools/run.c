@@ -1,6 +1,7 @@
 /* tools/run.c - runs a program or replays a recording. */
 #include "state/failure.h"
 #include "tools/commands.h"
+#include "tools/extension.h"
 #include "tools/message.h"
 #include "tools/options.h"
 #include "tools/stats.h"
@@ -21,10 +22,10 @@ static void on_termination(int signal)
         vm_interrupt(running_vm, signal);
 }
 
-/* These end the run in good order, so that the statistics are still written. */
+/* These go to the guest. If they end it, the statistics are still written. */
 static void catch_termination(void)
 {
-    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
     for (size_t i = 0; i < G_N_ELEMENTS(signals); i++) {
         struct sigaction old;
         if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
@@ -42,7 +43,39 @@ static void plug_closed_streams(bool closed[3])
         closed[stream] = fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) == stream;
 }
 
-static struct vm *start(struct options *options, struct container **recording, GError **error)
+/* The linker gathers the registered ones. */
+extern const struct extension first_extension[] __asm__("__start_extensions") __attribute__((weak));
+extern const struct extension end_of_extensions[] __asm__("__stop_extensions")
+    __attribute__((weak));
+
+enum { MAX_EXTENSIONS = 8 };
+
+static struct vm *create_extended(struct options *options, void **objects, GError **error)
+{
+    const ptrdiff_t count = end_of_extensions - first_extension;
+    g_assert(count <= MAX_EXTENSIONS);
+    for (ptrdiff_t i = 0; i < count && !*error; i++) {
+        objects[i] = first_extension[i].open(options, error);
+        options->vm.lists_loops |= objects[i] != NULL;
+    }
+    struct vm *vm = *error ? NULL : vm_create(&options->vm, error);
+    for (ptrdiff_t i = 0; i < count && vm; i++)
+        if (objects[i] && first_extension[i].start &&
+            !first_extension[i].start(objects[i], vm, error))
+            vm_destroy(g_steal_pointer(&vm));
+    return vm;
+}
+
+/* Keeps the first error. */
+static void close_extensions(void **objects, struct vm *vm, json_t *stats, GError **error)
+{
+    for (ptrdiff_t i = 0; i < end_of_extensions - first_extension; i++)
+        if (objects[i] && first_extension[i].close)
+            first_extension[i].close(objects[i], vm, stats, *error ? NULL : error);
+}
+
+static struct vm *start(struct options *options, struct container **recording, void **objects,
+                        GError **error)
 {
     if (options->command == COMMAND_REPLAY)
         *recording = container_open(options->arguments[0], CONTAINER_RECORDING, error);
@@ -51,7 +84,8 @@ static struct vm *start(struct options *options, struct container **recording, G
                      : options_find_program(options, error);
     options_settle_costs(options);
     options->vm.kernel.hashes_inputs = options->stats_path != NULL;
-    return known ? vm_create(&options->vm, error) : NULL;
+    options->vm.lists_loops = options->stats_path || options->summary;
+    return known ? create_extended(options, objects, error) : NULL;
 }
 
 static int run(struct options *options)
@@ -65,35 +99,37 @@ static int run(struct options *options)
     if (error)
         return report_error(error);
 
-    struct vm *vm = start(options, &recording, &error);
+    void *objects[MAX_EXTENSIONS] = {NULL};
+    struct vm *vm = start(options, &recording, objects, &error);
     running_vm = vm;
     catch_termination();
     struct vm_outcome outcome =
-        vm ? vm_run(vm) : (struct vm_outcome){VM_FAILED, error->code, g_strdup(error->message)};
+        vm ? vm_run(vm) : (struct vm_outcome){VM_FAILED, error->code, g_strdup(error->message), 0};
     running_vm = NULL;
     g_clear_error(&error);
+    g_autoptr(json_t) stats = options->vm.lists_loops
+                                  ? stats_create(&options->vm, vm, &outcome,
+                                                 (double)(host_nanoseconds() - start_time) / 1e9)
+                                  : NULL;
+    close_extensions(objects, vm, stats, &error);
     if (outcome.message)
         say("%s", outcome.message);
     g_free(outcome.message);
-
-    if (stats_file || (options->summary && vm)) {
-        g_autoptr(json_t) stats = stats_create(&options->vm, vm, &outcome,
-                                               (double)(host_nanoseconds() - start_time) / 1e9);
-        if (options->summary && vm)
-            stats_print_summary(stats);
-        if (stats_file &&
-            !output_commit_json(stats_file, stats, JSON_INDENT(2) | JSON_REAL_PRECISION(6), &error))
-            outcome.exit_status = report_error(error);
-    }
+    if (options->summary && vm)
+        stats_print_summary(stats);
+    if (stats_file)
+        output_commit_json(stats_file, stats, JSON_INDENT(2) | JSON_REAL_PRECISION(6),
+                           error ? NULL : &error);
+    if (error)
+        outcome.exit_status = report_error(error);
     if (vm)
         vm_destroy(vm);
     if (recording)
         container_close(recording);
     /* A shell stops its script only if its child really died of the signal. */
-    if (outcome.stop == VM_INTERRUPTED && !error) {
-        sigaction(outcome.exit_status - STATUS_SIGNAL_BASE,
-                  &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-        (void)raise(outcome.exit_status - STATUS_SIGNAL_BASE);
+    if (outcome.own_signal != 0 && !error) {
+        sigaction(outcome.own_signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        (void)raise(outcome.own_signal);
     }
     return outcome.exit_status;
 }
@@ -109,6 +145,10 @@ int run_command(int argc, char **argv)
         options_print_help();
     } else if (options.command == COMMAND_VERSION) {
         printf("ascvm %s\n", ASCVM_VERSION);
+    } else if (options.command == COMMAND_SYSCALLS) {
+        g_auto(GStrv) names = kernel_syscall_names();
+        for (char **name = names; *name; name++)
+            puts(*name);
     } else {
         plug_closed_streams(options.vm.kernel.closed_streams);
         status = run(&options);

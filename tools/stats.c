@@ -3,91 +3,11 @@
 #include "vm/manifest.h"
 
 #include <Zydis/Zydis.h>
-#include <inttypes.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unicorn/unicorn.h>
 
-enum { STATS_FORMAT = 1, MAX_LISTED_LOOPS = 32 };
-
-static json_t *text_of(char *owned)
-{
-    g_autofree char *text = owned;
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
-    return json_string(valid);
-}
-
-static json_t *address_of(guest_addr address)
-{
-    return json_sprintf("0x%" PRIx64, address);
-}
-
-static json_t *word_name(const struct vm *vm, guest_addr address)
-{
-    if (is_register_address(address))
-        return text_of(registers_name(address - REGISTER_PAGE));
-    g_autofree char *place = names_place(symbols_names(vm->task->process->symbols), address);
-    return json_sprintf("0x%" PRIx64 " (%s)", address, place);
-}
-
-static json_t *loop_object(const struct vm *vm, const struct loop *loop)
-{
-    struct model_summary summary = model_summarize(loop->model);
-    json_t *learners = json_array();
-    json_t *culprits = json_array();
-    for (size_t i = 0; summary.learners[i]; i++)
-        json_array_append_new(learners, json_string(summary.learners[i]));
-    if (summary.sliced)
-        json_array_append_new(learners, json_string("slice"));
-    for (size_t i = 0; i < summary.culprit_count; i++)
-        json_array_append_new(culprits, word_name(vm, summary.culprits[i]));
-    json_t *preset =
-        vm->preset && vm->preset->head == loop->head
-            ? json_pack("{sI sI sb}", "hits", (json_int_t)loop->preset_hits, "misses",
-                        (json_int_t)loop->preset_misses, "abandoned", !model_is_preset(loop->model))
-            : NULL;
-    const struct speculation_options *options = &vm->options.speculation;
-    json_t *speedup =
-        options->simulates && loop->time_followed > 0
-            ? json_real(options->costs.of[COST_INSTRUCTION] * (double)loop->instructions_followed /
-                        (double)loop->time_followed)
-            : NULL;
-    return json_pack(
-        "{so so sI sI sI sI sI sI so si si si so sI so* so*}", "address", address_of(loop->head),
-        "symbol", text_of(names_describe(symbols_names(vm->task->process->symbols), loop->head)),
-        "period", (json_int_t)loop->period, "bits_changed", (json_int_t)summary.bits_changed,
-        "bits_predicted", (json_int_t)summary.bits_predicted, "hits", (json_int_t)loop->hits,
-        "misses", (json_int_t)loop->misses, "instructions_skipped",
-        (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
-        (int)summary.words_folded, "words_replayed", (int)summary.words_replayed, "words_guarded",
-        (int)summary.words_guarded, "mispredicted", culprits, "arrivals_before_first_job",
-        (json_int_t)loop->arrivals_before_job, "model", preset, "simulated_speedup", speedup);
-}
-
-static gint most_useful_first(gconstpointer a, gconstpointer b)
-{
-    const struct loop *left = *(struct loop *const *)a;
-    const struct loop *right = *(struct loop *const *)b;
-    if (left->instructions_skipped != right->instructions_skipped)
-        return left->instructions_skipped > right->instructions_skipped ? -1 : 1;
-    return (left->misses < right->misses) - (left->misses > right->misses);
-}
-
-static json_t *loops_array(const struct vm *vm)
-{
-    json_t *array = json_array();
-    if (!vm || !vm->speculator)
-        return array;
-    const GPtrArray *loops = speculator_loops(vm->speculator);
-    g_autoptr(GPtrArray) tried = g_ptr_array_new();
-    for (guint i = 0; i < loops->len; i++)
-        if (((struct loop *)loops->pdata[i])->model)
-            g_ptr_array_add(tried, loops->pdata[i]);
-    g_ptr_array_sort(tried, most_useful_first);
-    for (guint i = 0; i < MIN(tried->len, MAX_LISTED_LOOPS); i++)
-        json_array_append_new(array, loop_object(vm, tried->pdata[i]));
-    return array;
-}
+enum { STATS_FORMAT = 1 };
 
 static json_t *causes_object(const struct tally *tally)
 {
@@ -102,8 +22,7 @@ static json_t *causes_object(const struct tally *tally)
 
 static json_t *learners_object(const struct vm *vm)
 {
-    const struct learner_scores *scores =
-        vm && vm->speculator ? speculator_scores(vm->speculator) : NULL;
+    const struct learner_scores *scores = vm ? &vm->findings.scores : NULL;
     json_t *learners = json_object();
     for (size_t i = 0; i < LEARNER_COUNT && scores; i++)
         if (scores->predictions[i] > 0)
@@ -118,14 +37,14 @@ static json_t *learners_object(const struct vm *vm)
 static json_t *speculation_object(const struct vm_options *options, const struct vm *vm,
                                   const struct tally *tally)
 {
-    return json_pack("{si sI sI so sI sI sI sI so so}", "workers",
-                     options->plain ? 0 : (int)options->speculation.workers, "hits",
-                     (json_int_t)tally->hits, "misses", (json_int_t)tally->misses,
-                     "misses_by_cause", causes_object(tally), "jobs_dropped",
-                     (json_int_t)tally->dropped, "stitched", (json_int_t)tally->stitched,
-                     "instructions_skipped", (json_int_t)tally->instructions_skipped,
-                     "instructions_wasted", (json_int_t)tally_instructions_wasted(tally),
-                     "learners", learners_object(vm), "loops", loops_array(vm));
+    return json_pack(
+        "{si sI sI so sI sI sI sI so so}", "workers",
+        options->plain ? 0 : (int)options->speculation.workers, "hits", (json_int_t)tally->hits,
+        "misses", (json_int_t)tally->misses, "misses_by_cause", causes_object(tally),
+        "jobs_dropped", (json_int_t)tally->dropped, "stitched", (json_int_t)tally->stitched,
+        "instructions_skipped", (json_int_t)tally->instructions_skipped, "instructions_wasted",
+        (json_int_t)tally_instructions_wasted(tally), "learners", learners_object(vm), "loops",
+        vm ? json_incref(vm->findings.loops) : json_array());
 }
 
 static json_t *options_object(const struct vm_options *options, const struct vm *vm)
@@ -165,7 +84,7 @@ static json_t *manifest_object(const struct vm_options *options, const struct vm
     json_object_del(manifest, "environment");
     json_object_update_new(
         manifest,
-        json_pack("{ss ss ss so s{so so}}", "program_hash", vm ? vm->task->process->hash : "",
+        json_pack("{ss ss ss so s{so so}}", "program_hash", vm ? vm->program_hash : "",
                   "input_hash", input_hash, "environment_hash", environment_hash, "options",
                   options_object(options, vm), "libraries", "unicorn",
                   json_sprintf("%d.%d.%d", UC_API_MAJOR, UC_API_MINOR, UC_API_PATCH), "zydis",
@@ -216,9 +135,8 @@ static json_t *host_object(const struct tally *tally, const struct clock *clock,
 json_t *stats_create(const struct vm_options *options, const struct vm *vm,
                      const struct vm_outcome *outcome, double wall_seconds)
 {
-    const struct speculator *speculator = vm ? vm->speculator : NULL;
-    const struct tally tally = speculator ? *speculator_tally(speculator) : (struct tally){0};
-    const struct clock clock = speculator ? *speculator_clock(speculator) : (struct clock){0};
+    const struct tally tally = vm ? vm->findings.tally : (struct tally){0};
+    const struct clock clock = vm ? vm->findings.clock : (struct clock){0};
     return json_pack("{si so so so so* so}", "format", STATS_FORMAT, "manifest",
                      manifest_object(options, vm), "run", run_summary(options, vm, outcome),
                      "speculation", speculation_object(options, vm, &tally), "simulation",

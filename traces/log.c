@@ -69,13 +69,15 @@ struct log_reader {
     size_t next_chunk;
     GByteArray *bytes;
     size_t taken;
+    struct answer_from_host peeked;
+    bool has_peeked;
 };
 
 struct log_reader *log_reader_create(const struct container *container, GError **error)
 {
     if (!container_check(container, error))
         return NULL;
-    struct log_reader log = {container, 0, g_byte_array_new(), 0};
+    struct log_reader log = {.container = container, .bytes = g_byte_array_new()};
     return g_memdup2(&log, sizeof log);
 }
 
@@ -113,7 +115,16 @@ bool log_take_bytes(struct log_reader *log, void *bytes, size_t size)
     return true;
 }
 
+const struct answer_from_host *log_peek(struct log_reader *log)
+{
+    log->has_peeked = log->has_peeked || log_take_bytes(log, &log->peeked, sizeof log->peeked);
+    return log->has_peeked ? &log->peeked : NULL;
+}
+
 bool log_next(struct log_reader *log, struct answer_from_host *answer)
 {
-    return log_take_bytes(log, answer, sizeof *answer);
+    bool found = log_peek(log) != NULL;
+    *answer = log->peeked;
+    log->has_peeked = false;
+    return found;
 }

@@ -38,6 +38,8 @@ struct answer_from_host {
 
 /* False at the end of the recording. The answer's bytes must be taken before the next one. */
 bool log_next(struct log_reader *log, struct answer_from_host *answer);
+/* The one that `log_next` will give, or NULL. */
+const struct answer_from_host *log_peek(struct log_reader *log);
 bool log_take_bytes(struct log_reader *log, void *bytes, size_t size);
 
 #endif

@@ -106,8 +106,7 @@ static bool take_ranged(struct trace_reader *reader, struct item *item)
     guest_addr limit =
         GUEST_LIMIT +
         (item->tag == ITEM_READ || item->tag == ITEM_WRITTEN ? sizeof(struct registers) : 0);
-    return item->address >= GUEST_FLOOR && item->address < limit && item->size > 0 &&
-           item->size <= limit - item->address &&
+    return item->address < limit && item->size > 0 && item->size <= limit - item->address &&
            (!of_pages || (item->address | item->size) % PAGE_BYTES == 0) &&
            (item->tag > ITEM_CODE || item->size <= LONGEST_ITEM_BYTES);
 }

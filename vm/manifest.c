@@ -5,6 +5,7 @@
 
 const char *const engine_names[] = {"unicorn", "native", NULL};
 const char *const cpu_names[] = {"x86-64-v2", "x86-64-v3", NULL};
+const char *const clock_names[] = {"virtual", "host", NULL};
 const char *const trace_level_names[] = {"loop", "block", "instruction", NULL};
 
 json_t *text_to_json(const char *text)
@@ -41,12 +42,14 @@ json_t *manifest_create(const struct vm_options *options)
 {
     const bool *closed = options->kernel.closed_streams;
     return json_pack(
-        "{ss so so so ss ss so so so s[bbb]}", "ascvm", ASCVM_VERSION, "program",
+        "{ss so so so ss ss so ss sb so so so s[bbb]}", "ascvm", ASCVM_VERSION, "program",
         text_to_json(options->path ? options->path : ""), "arguments",
         list_to_json(options->arguments), "environment", list_to_json(options->environment),
         "engine", engine_names[options->speculation.engine.kind], "cpu",
         cpu_names[options->speculation.engine.model], "seed", number_to_json(options->kernel.seed),
-        "memory_limit", limit_to_json(options->kernel.memory_limit), "max_instructions",
+        "clock", clock_names[options->kernel.host_clock], "freestanding", options->freestanding,
+        "stack_size", number_to_json(options->kernel.stack_bytes), "memory_limit",
+        limit_to_json(options->kernel.memory_limit), "max_instructions",
         limit_to_json(options->max_instructions), "closed_streams", closed[0], closed[1],
         closed[2]);
 }
@@ -91,11 +94,10 @@ bool manifest_restore(const struct container *recording, struct vm_options *opti
     for (size_t i = 0; i < G_N_ELEMENTS(options->kernel.closed_streams); i++)
         options->kernel.closed_streams[i] =
             json_is_true(json_array_get(json_object_get(manifest, "closed_streams"), i));
-    /* No signal comes to end a replay. */
-    if (g_strcmp0(json_string_value(json_object_get(recording->summary, "stop")), "interrupted") ==
-        0)
-        options->max_instructions =
-            number_from(json_object_get(recording->summary, "instructions"));
+    options->kernel.stack_bytes = number_from(json_object_get(manifest, "stack_size"));
+    options->kernel.host_clock =
+        g_strcmp0(json_string_value(json_object_get(manifest, "clock")), clock_names[true]) == 0;
+    options->freestanding = json_is_true(json_object_get(manifest, "freestanding"));
     return (options->path &&
             list_from(json_object_get(manifest, "arguments"), &options->arguments) &&
             list_from(json_object_get(manifest, "environment"), &options->environment) &&
@@ -126,11 +128,12 @@ json_t *run_summary(const struct vm_options *options, const struct vm *vm,
                                         [VM_SIGNALLED] = "signal",
                                         [VM_INSTRUCTION_LIMIT] = "instruction-limit",
                                         [VM_MEMORY_LIMIT] = "memory-limit",
+                                        [VM_DEADLOCK] = "deadlock",
                                         [VM_INTERRUPTED] = "interrupted",
                                         [VM_FAILED] = "error"};
     char hash[STATE_HASH_DIGITS + 1] = "";
     if (vm)
-        state_hash(&vm->task->state, hash);
+        state_hash(&vm->kernel->first_space->state, hash);
     return json_pack("{ss ss si sI ss so sb}", "engine",
                      engine_names[options->speculation.engine.kind], "stop", stops[outcome->stop],
                      "exit_status", outcome->exit_status, "instructions",

@@ -5,7 +5,8 @@
 #include "vm/vm.h"
 
 /* Each ends with NULL, and is in the order of its enum. */
-extern const char *const engine_names[], *const cpu_names[], *const trace_level_names[];
+extern const char *const engine_names[], *const cpu_names[], *const clock_names[],
+                                                                 *const trace_level_names[];
 
 /* Bytes that are not UTF-8 are escaped, as in a URL. */
 json_t *text_to_json(const char *text);

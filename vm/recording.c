@@ -35,7 +35,7 @@ static bool check_replay(const struct vm *vm, const struct vm_outcome *outcome,
     const struct container *recording = vm->options.replay;
     const json_t *recorded = recording->summary;
     bool cut_short =
-        outcome->stop == VM_INTERRUPTED || outcome->stop == VM_FAILED ||
+        outcome->own_signal != 0 || outcome->stop == VM_FAILED ||
         (outcome->stop == VM_INSTRUCTION_LIMIT && !agree(recorded, replayed, "stop")) ||
         (outcome->stop == VM_INSTRUCTION_LIMIT && !agree(recorded, replayed, "instructions"));
     if (cut_short)
@@ -66,7 +66,8 @@ bool recording_end(struct vm *vm, const struct vm_outcome *outcome, GError **err
         return true;
     g_autoptr(json_t) summary = run_summary(&vm->options, vm, outcome);
     vm->kernel->host.recording = NULL;
-    if (log && !log_writer_finish(log, symbols_tables(vm->task->process->symbols), summary, error))
+    if (log &&
+        !log_writer_finish(log, symbols_tables(vm->kernel->first_space->symbols), summary, error))
         return false;
     return !vm->options.replay || check_replay(vm, outcome, summary, error);
 }

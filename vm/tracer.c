@@ -10,7 +10,7 @@ enum { LONGEST_BLOCK_BYTES = 4096, STEPS_BETWEEN_CHECKS = 1 << 16 };
 struct tracer {
     struct trace_options options;
     struct speculation_options speculation;
-    struct task *task;
+    struct space *space;
     struct engine *engine;
     struct container_writer *container;
     enum { WAITING, TRACING, DONE } status;
@@ -32,13 +32,13 @@ struct tracer {
 };
 
 struct tracer *tracer_create(struct container_writer *container, struct trace_options options,
-                             const struct speculation_options *speculation, struct task *task,
+                             const struct speculation_options *speculation, struct space *space,
                              struct engine *engine)
 {
     struct tracer *tracer = g_new(struct tracer, 1);
     *tracer = (struct tracer){.options = options,
                               .speculation = *speculation,
-                              .task = task,
+                              .space = space,
                               .engine = engine,
                               .container = container};
     if (options.start && !g_ascii_string_to_unsigned(options.start, 10, 0, UNLIMITED - 1,
@@ -49,7 +49,7 @@ struct tracer *tracer_create(struct container_writer *container, struct trace_op
 
 static void put_new_symbols(struct tracer *tracer)
 {
-    const json_t *tables = symbols_tables(tracer->task->process->symbols);
+    const json_t *tables = symbols_tables(tracer->space->symbols);
     while (tracer->tables_written < json_array_size(tables))
         trace_put_symbols(tracer->writer, json_array_get(tables, tracer->tables_written++));
 }
@@ -60,7 +60,7 @@ static void close_trace(struct tracer *tracer)
     tracer->status = DONE;
     journal_destroy(tracer->journal);
     tracer->container = NULL;
-    trace_writer_finish(tracer->writer, &tracer->task->state, summary,
+    trace_writer_finish(tracer->writer, &tracer->space->state, summary,
                         tracer->failure ? NULL : &tracer->failure);
 }
 
@@ -68,7 +68,7 @@ static bool end_record(void *context, uint64_t instructions, uint64_t arrivals)
 {
     struct tracer *tracer = context;
     journal_end_record(tracer->journal,
-                       &(struct record_end){&tracer->task->state.registers, tracer->changed_lines,
+                       &(struct record_end){&tracer->space->state.registers, tracer->changed_lines,
                                             instructions, arrivals,
                                             tracer->code_size > 0 ? tracer->code : NULL,
                                             tracer->code_size});
@@ -112,13 +112,12 @@ static void on_step(void *context, const struct execution *execution)
 
 static void begin(struct tracer *tracer)
 {
-    struct state *state = &tracer->task->state;
+    struct state *state = &tracer->space->state;
     struct tracked_listener listener = {0};
     tracer->status = TRACING;
     tracer->changed_lines = UINT64_MAX;
     if (tracer->container) {
-        tracer->writer = trace_writer_create(tracer->container, state,
-                                             tracer->task->process->kernel->instructions);
+        tracer->writer = trace_writer_create(tracer->container, state, tracer->space->instructions);
         tracer->journal =
             journal_create(tracer->writer, state, tracer->options.level == TRACE_LOOP);
         listener = (struct tracked_listener){tracer->journal, tracer, end_record};
@@ -126,22 +125,22 @@ static void begin(struct tracer *tracer)
     }
     if (tracer->options.level == TRACE_LOOP)
         tracer->tracked =
-            tracked_run_create(&tracer->speculation, tracer->task, tracer->engine, listener);
+            tracked_run_create(&tracer->speculation, tracer->space, tracer->engine, listener);
 }
 
 /* A library's symbols are known once the program's own code begins. */
 static void find_start(struct tracer *tracer)
 {
-    const struct process *process = tracer->task->process;
-    tracer->start_address = names_find(symbols_names(process->symbols), tracer->options.start);
-    if (tracer->start_address == 0 && tracer->task->state.registers.rip == process->entry) {
+    const struct space *space = tracer->space;
+    tracer->start_address = names_find(symbols_names(space->symbols), tracer->options.start);
+    if (tracer->start_address == 0 && tracer->space->state.registers.rip == space->entry) {
         fail(&tracer->failure, STATUS_FAILED,
              "--trace-start: the program has no symbol '%s'; give one, a hexadecimal address or an "
              "instruction count",
              tracer->options.start);
         tracer->status = DONE;
     } else if (tracer->start_address == 0) {
-        engine_probe(tracer->engine, process->entry);
+        engine_probe(tracer->engine, space->entry);
     } else {
         engine_watch(tracer->engine, tracer->start_address);
     }
@@ -149,7 +148,7 @@ static void find_start(struct tracer *tracer)
 
 static struct stop run_to_start(struct tracer *tracer, uint64_t limit)
 {
-    uint64_t until_start = tracer->start_count - tracer->task->process->kernel->instructions;
+    uint64_t until_start = tracer->start_count - tracer->space->instructions;
     struct stop stop = {.reason = STOP_BUDGET};
     if (tracer->start_count == UNLIMITED && tracer->start_address == 0)
         find_start(tracer);
@@ -166,9 +165,9 @@ static struct stop run_to_start(struct tracer *tracer, uint64_t limit)
 struct stop tracer_run(struct tracer *tracer, uint64_t limit)
 {
     if (tracer->status == WAITING &&
-        (tracer->task->process->kernel->instructions == tracer->start_count ||
+        (tracer->space->instructions == tracer->start_count ||
          (tracer->start_address != 0 &&
-          tracer->task->state.registers.rip == tracer->start_address))) {
+          tracer->space->state.registers.rip == tracer->start_address))) {
         engine_watch(tracer->engine, 0);
         begin(tracer);
     }
@@ -178,10 +177,17 @@ struct stop tracer_run(struct tracer *tracer, uint64_t limit)
         return run_to_start(tracer, limit);
     if (tracer->tracked)
         return tracked_run_advance(tracer->tracked, limit, &tracer->failure);
+    /* The kernel may have entered a handler, or switched to another thread. */
+    tracer->changed_lines = UINT64_MAX;
+    if (tracer->instructions == 0 && journal_has_news(tracer->journal) && !end_record(tracer, 0, 0))
+        return (struct stop){.reason = STOP_BUDGET};
     engine_observe(tracer->engine, on_step, tracer);
     struct stop stop =
         engine_run(tracer->engine, (struct run_limits){STEPS_BETWEEN_CHECKS, limit, UNLIMITED});
     engine_observe(tracer->engine, NULL, NULL);
+    if ((stop.reason == STOP_EXACT || stop.reason == STOP_FAULT) && tracer->status == TRACING &&
+        tracer->instructions > 0)
+        end_record(tracer, tracer->instructions, 0);
     return stop;
 }
 

@@ -1,4 +1,5 @@
-/* vm/tracer.h - writes a run's trace. Nothing is speculated meanwhile, so no timing can reach it.
+/* vm/tracer.h - writes the trace of one space. Nothing is speculated meanwhile, so no timing can
+ * reach it.
  */
 #ifndef ASCVM_VM_TRACER_H
 #define ASCVM_VM_TRACER_H
@@ -20,7 +21,7 @@ struct tracer;
 /* Takes over the container. Without one, the run is tracked as for a loop-level trace, and nothing
  * is written. */
 struct tracer *tracer_create(struct container_writer *container, struct trace_options options,
-                             const struct speculation_options *speculation, struct task *task,
+                             const struct speculation_options *speculation, struct space *space,
                              struct engine *engine);
 
 /* In place of `engine_run`, with only an exact limit. */

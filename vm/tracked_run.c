@@ -19,7 +19,7 @@ enum {
 
 struct tracked_run {
     struct speculation_options options;
-    struct task *task;
+    struct space *space;
     struct engine *engine;
     struct tracked_listener listener;
     struct pool *pool;
@@ -43,19 +43,20 @@ struct tracked_run {
     bool stale_habits;
 };
 
-struct tracked_run *tracked_run_create(const struct speculation_options *options, struct task *task,
-                                       struct engine *engine, struct tracked_listener listener)
+struct tracked_run *tracked_run_create(const struct speculation_options *options,
+                                       struct space *space, struct engine *engine,
+                                       struct tracked_listener listener)
 {
     struct tracked_run run = {.options = *options,
-                              .task = task,
+                              .space = space,
                               .engine = engine,
                               .listener = listener,
-                              .pool = local_pool_create(1, task->state.memory, options->engine),
+                              .pool = local_pool_create(1, space->state.memory, options->engine),
                               .scratch = g_array_new(false, false, sizeof(uint64_t)),
                               .head = options->at,
                               .period = MAX(options->period, 1),
                               .arrivals_left = options->at ? 0 : UNLIMITED};
-    task->state.memory->timeless = true;
+    space->state.memory->timeless = true;
     return g_memdup2(&run, sizeof run);
 }
 
@@ -79,7 +80,7 @@ uint64_t tracked_run_pending(const struct tracked_run *run)
 
 static const struct block *current_block(const struct tracked_run *run)
 {
-    return code_block(engine_code(run->engine), run->task->state.registers.rip);
+    return code_block(engine_code(run->engine), run->space->state.registers.rip);
 }
 
 /* The native engine borrows flags that are dead, so no record shows them. */
@@ -88,7 +89,7 @@ static void cut_record(struct tracked_run *run, uint64_t arrivals)
     if (run->pending == 0)
         return;
     if (code_flags_dead(engine_code(run->engine), current_block(run), 0, PAST_DIRECT_BRANCHES))
-        memset(run->task->state.registers.flags, 0, FLAG_COUNT);
+        memset(run->space->state.registers.flags, 0, FLAG_COUNT);
     run->record_due = true;
     run->due_instructions = run->pending;
     run->due_arrivals = arrivals;
@@ -105,7 +106,7 @@ static void write_due_record(struct tracked_run *run)
 
 static void cut_if_due(struct tracked_run *run)
 {
-    if (run->task->state.registers.rip == run->head && run->arrivals_left == 0) {
+    if (run->space->state.registers.rip == run->head && run->arrivals_left == 0) {
         cut_record(run, run->in_unit ? run->period : 0);
         run->in_unit = true;
         run->arrivals_left = run->period;
@@ -145,11 +146,11 @@ static bool submit(struct tracked_run *run, uint64_t now, uint64_t limit)
     if (!job)
         return false;
     job->kind = JOB_FOLLOW;
-    job->start.registers = run->task->state.registers;
+    job->start.registers = run->space->state.registers;
     job->arrivals = run->arrivals_left;
     job->budget = MIN(limit - NEAR_THE_LIMIT / 2, run->in_unit ? LONGEST_SEGMENT : LONGEST_STRETCH);
     job->following =
-        (struct following){run->head, now, run->options.at == 0, run->task->process->interpreter};
+        (struct following){run->head, now, run->options.at == 0, run->space->interpreter};
     job->forget_habits = run->stale_habits;
     run->stale_habits = false;
     pool_submit(run->pool, 0);
@@ -167,7 +168,7 @@ static void note_reads(struct journal *journal, const struct entry *entry)
 
 static struct stop take(struct tracked_run *run, const struct job_result *result, uint64_t limit)
 {
-    struct state *state = &run->task->state;
+    struct state *state = &run->space->state;
     const struct entry *entry = pool_entry(run->pool, 0);
     if (result->segment.outcome != SEGMENT_COMPLETE ||
         entry_check(entry, state, limit - EXACT_MARGIN, &(guest_addr){0}) != VERDICT_VALID) {
@@ -192,7 +193,8 @@ static struct stop run_piece(struct tracked_run *run, uint64_t now, uint64_t lim
 {
     bool for_worker = limit > NEAR_THE_LIMIT &&
                       current_block(run)->instructions[0].kind < KIND_SYSTEM &&
-                      run->task->process->kernel->host.stop_signal == 0;
+                      !(run->space->state.registers.privilege & WITH_PAGING) &&
+                      !engine_is_interrupted(run->engine);
     bool submitted = for_worker && submit(run, now, limit);
     write_due_record(run);
     const struct job_result *result = submitted ? pool_result(run->pool, 0, PATIENCE) : NULL;
@@ -212,7 +214,7 @@ static struct stop run_piece(struct tracked_run *run, uint64_t now, uint64_t lim
 
 struct stop tracked_run_advance(struct tracked_run *run, uint64_t limit, GError **error)
 {
-    const uint64_t start = run->task->process->kernel->instructions;
+    const uint64_t start = run->space->instructions;
     struct stop stop;
     uint64_t done = 0;
     do {

@@ -21,8 +21,9 @@ struct tracked_listener {
 };
 
 /* It uses the options' engine, `at` and `period`. */
-struct tracked_run *tracked_run_create(const struct speculation_options *options, struct task *task,
-                                       struct engine *engine, struct tracked_listener listener);
+struct tracked_run *tracked_run_create(const struct speculation_options *options,
+                                       struct space *space, struct engine *engine,
+                                       struct tracked_listener listener);
 void tracked_run_destroy(struct tracked_run *run);
 
 /* In place of `engine_run`, with only an exact limit. Sets `error` if the worker is lost. */

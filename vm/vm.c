@@ -1,17 +1,65 @@
 #include "vm/vm.h"
 
 #include "state/failure.h"
-#include "vm/code/listing.h"
 #include "vm/manifest.h"
+#include "vm/outcome.h"
 #include "vm/recording.h"
 
-#include <inttypes.h>
-#include <string.h>
+#include <stdio.h>
+
+static void end_program(struct vm *vm, struct runner *runner)
+{
+    const struct driver *driver = &vm->options.driver;
+    if (driver->program_ends && !vm->has_ended)
+        driver->program_ends(driver->context, vm, runner);
+    if (!runner->speculator)
+        return;
+    findings_add(&vm->findings, runner->speculator, &runner->options, runner->space->symbols);
+    speculator_destroy(g_steal_pointer(&runner->speculator));
+}
+
+/* --at and --model are about the program that was named. */
+static void forget_overrides(struct runner *runner)
+{
+    runner->options.at = runner->options.period = 0;
+    runner->options.preset = NULL;
+}
+
+static void on_program_end(void *context, struct space *space, bool for_good)
+{
+    struct vm *vm = context;
+    struct runner *runner = space->runner;
+    if (!runner)
+        return;
+    end_program(vm, runner);
+    forget_overrides(runner);
+    runner->program_start = space->instructions;
+    if (!for_good)
+        return;
+    vm->engine = NULL;
+    engine_destroy(runner->engine);
+    g_ptr_array_remove_fast(vm->runners, runner);
+}
+
+static struct runner *runner_for(struct vm *vm, struct space *space, GError **error)
+{
+    struct engine *engine =
+        space->runner ? NULL : engine_create(&space->state, vm->options.speculation.engine, error);
+    if (engine) {
+        struct runner runner = {
+            .space = space, .engine = engine, .options = vm->options.speculation};
+        if (space != vm->kernel->first_space)
+            forget_overrides(&runner);
+        g_ptr_array_add(vm->runners, space->runner = g_memdup2(&runner, sizeof runner));
+    }
+    return space->runner;
+}
 
 static bool resolve_at(struct vm *vm, GError **error)
 {
     const char *at = vm->options.at;
-    vm->options.speculation.at = at ? names_find(symbols_names(vm->task->process->symbols), at) : 0;
+    vm->options.speculation.at =
+        at ? names_find(symbols_names(vm->kernel->first_space->symbols), at) : 0;
     return !at || vm->options.speculation.at != 0 ||
            fail(error, STATUS_FAILED,
                 "--at: the program has no symbol '%s'; give a hexadecimal address, as --stats "
@@ -25,50 +73,74 @@ static bool load_preset(struct vm *vm, GError **error)
     if (!path)
         return true;
     vm->options.speculation.preset = vm->preset = preset_load(path, error);
-    return vm->preset && preset_fits(vm->preset, path, vm->task->process->hash, error);
+    return vm->preset && preset_fits(vm->preset, path, vm->program_hash, error);
 }
 
-static bool start_tracer(struct vm *vm, GError **error)
+static bool start_tracer(struct vm *vm, const struct runner *runner, GError **error)
 {
     const struct vm_options *options = &vm->options;
     struct container_writer *container = NULL;
     if (options->trace_path) {
         g_autoptr(json_t) manifest = manifest_create(options);
         json_object_update_new(manifest,
-                               json_pack("{ss ss}", "program_hash", vm->task->process->hash,
-                                         "level", trace_level_names[options->trace.level]));
+                               json_pack("{ss ss}", "program_hash", vm->program_hash, "level",
+                                         trace_level_names[options->trace.level]));
         container = container_create(options->trace_path, CONTAINER_TRACE, manifest, error);
         if (!container)
             return false;
     }
     if (container || options->tracked)
-        vm->tracer =
-            tracer_create(container, options->trace, &options->speculation, vm->task, vm->engine);
+        vm->tracer = tracer_create(container, options->trace, &options->speculation, runner->space,
+                                   runner->engine);
     return true;
+}
+
+static bool load_program(struct vm *vm, GError **error)
+{
+    const struct vm_options *options = &vm->options;
+    struct kernel *kernel = vm->kernel;
+    if (!kernel_open(kernel, error))
+        return false;
+    if (!options->freestanding && !pc_recognizes(kernel, options->path))
+        return kernel_start(kernel, options->path, options->arguments, options->environment, error);
+    if (options->kernel.at_own_addresses || options->kernel.host_clock)
+        return fail(error, STATUS_FAILED,
+                    "%s is freestanding, so it needs the default engine and clock; leave out "
+                    "--engine and --clock",
+                    options->path);
+    vm->pc = pc_create(kernel, options->path, options->arguments, error);
+    return vm->pc != NULL;
 }
 
 static bool start_program(struct vm *vm, GError **error)
 {
-    const struct vm_options *options = &vm->options;
-    vm->kernel = kernel_create(options->kernel);
-    vm->memory = memory_create(options->speculation.engine.kind == ENGINE_NATIVE, error);
-    if (vm->memory)
-        vm->task = task_start(vm->kernel, vm->memory, options->path, options->arguments,
-                              options->environment, error);
+    vm->options.kernel.at_own_addresses = vm->options.speculation.engine.kind == ENGINE_NATIVE;
+    vm->kernel = kernel_create(vm->options.kernel);
+    vm->kernel->program_ends = on_program_end;
+    vm->kernel->context = vm;
+    bool loaded = load_program(vm, error);
     if (vm->kernel->host.divergence) {
         g_clear_error(error);
         return fail(error, STATUS_FAILED, "%s", vm->kernel->host.divergence->message);
     }
-    if (vm->task && resolve_at(vm, error) && load_preset(vm, error))
-        vm->engine = engine_create(&vm->task->state, options->speculation.engine, error);
-    return vm->engine != NULL;
+    if (!loaded)
+        return false;
+    g_strlcpy(vm->program_hash, vm->kernel->first_space->hash, sizeof vm->program_hash);
+    const struct runner *runner = resolve_at(vm, error) && load_preset(vm, error)
+                                      ? runner_for(vm, vm->kernel->first_space, error)
+                                      : NULL;
+    if (runner && vm->pc)
+        pc_attach(vm->pc, runner->engine);
+    return runner && start_tracer(vm, runner, error);
 }
 
 struct vm *vm_create(const struct vm_options *options, GError **error)
 {
     struct vm *vm = g_new0(struct vm, 1);
     vm->options = *options;
-    if (recording_begin(&vm->options, error) && start_program(vm, error) && start_tracer(vm, error))
+    vm->runners = g_ptr_array_new_with_free_func(g_free);
+    vm->findings.loops = options->lists_loops ? json_array() : NULL;
+    if (recording_begin(&vm->options, error) && start_program(vm, error))
         return vm;
     vm_destroy(vm);
     return NULL;
@@ -76,169 +148,162 @@ struct vm *vm_create(const struct vm_options *options, GError **error)
 
 void vm_destroy(struct vm *vm)
 {
-    if (vm->speculator)
-        speculator_destroy(vm->speculator);
-    if (vm->engine)
-        engine_destroy(vm->engine);
-    if (vm->task)
-        task_destroy(vm->task);
-    if (vm->memory)
-        memory_destroy(vm->memory);
+    vm->has_ended = true;
+    if (vm->pc)
+        pc_destroy(vm->pc);
     if (vm->kernel)
         kernel_destroy(vm->kernel);
     recording_release(&vm->options);
     preset_destroy(vm->preset);
+    json_decref(vm->findings.loops);
+    g_ptr_array_unref(vm->runners);
+    g_free(vm->fault_text);
     g_free(vm);
 }
 
 void vm_interrupt(struct vm *vm, int signal)
 {
-    vm->kernel->host.stop_signal = signal;
-    engine_interrupt(vm->engine);
+    vm->kernel->host.signal = signal;
+    if (vm->engine)
+        engine_interrupt(vm->engine);
 }
 
-static const struct instruction *current_instruction(const struct vm *vm)
+/* How many instructions may run or be skipped before something else is due. */
+static uint64_t horizon_of(const struct vm *vm)
 {
-    return &code_block(engine_code(vm->engine), vm->task->state.registers.rip)->instructions[0];
+    const uint64_t limit = vm->options.max_instructions;
+    const uint64_t horizon = vm->pc ? pc_horizon(vm->pc) : kernel_horizon(vm->kernel);
+    return limit == UNLIMITED ? horizon : MIN(horizon, limit - vm->kernel->instructions);
 }
 
-static void describe_place(const struct vm *vm, GString *message)
+static struct stop run_speculating(struct vm *vm, struct runner *runner, uint64_t horizon)
 {
-    guest_addr rip = vm->task->state.registers.rip;
-    g_autofree char *symbol = names_describe(symbols_names(vm->task->process->symbols), rip);
-    g_string_append_printf(message, " at 0x%" PRIx64, rip);
-    if (*symbol)
-        g_string_append_printf(message, " (%s)", symbol);
-    g_string_append_printf(message, " after %" PRIu64 " instructions", vm->kernel->instructions);
-}
-
-static void describe_fault(const struct vm *vm, const struct stop *fault, GString *message)
-{
-    const struct instruction *instruction = current_instruction(vm);
-    g_autofree char *listing = listing_of(instruction);
-    g_string_append_printf(message, ": %s", listing);
-    if (instruction->unsupported)
-        g_string_append(
-            message,
-            "; ascvm does not run this instruction, so build the program for x86-64-v3 or lower");
-    else if ((fault->signal == SIGSEGV || fault->signal == SIGBUS) &&
-             instruction->kind != KIND_FAULT)
-        g_string_append_printf(message, ", accessing 0x%" PRIx64, fault->fault_address);
-}
-
-/* `fault` is NULL for a signal that was sent. */
-static struct vm_outcome killed(const struct vm *vm, int signal, const struct stop *fault)
-{
-    struct vm_outcome outcome = {VM_SIGNALLED, STATUS_SIGNAL_BASE + signal, NULL};
-    bool has_handler = vm->task->process->actions[signal - 1].handler > 1;
-    /* Like a shell, ascvm says nothing of a closed pipe. */
-    if (signal == SIGPIPE && !has_handler)
-        return outcome;
-    GString *message = g_string_new("the program was killed by ");
-    if (sigabbrev_np(signal))
-        g_string_append_printf(message, "SIG%s", sigabbrev_np(signal));
-    else
-        g_string_append_printf(message, "signal %d", signal);
-    describe_place(vm, message);
-    if (fault)
-        describe_fault(vm, fault, message);
-    if (has_handler)
-        g_string_append(message, "; ascvm does not run signal handlers");
-    outcome.message = g_string_free(message, false);
-    return outcome;
-}
-
-static struct vm_outcome limited(const struct vm *vm, enum vm_stop stop, const char *option)
-{
-    GString *message = g_string_new(NULL);
-    g_string_printf(message, "the program reached %s", option);
-    describe_place(vm, message);
-    g_string_append(message, "; raise the limit to go further");
-    return (struct vm_outcome){stop, STATUS_LIMIT, g_string_free(message, false)};
-}
-
-static uint64_t instructions_left(const struct vm *vm)
-{
-    uint64_t limit = vm->options.max_instructions;
-    return limit == UNLIMITED ? UNLIMITED : limit - vm->kernel->instructions;
-}
-
-static struct stop run_engine(struct vm *vm)
-{
-    uint64_t *instructions = &vm->kernel->instructions;
-    if (!vm->speculator && !vm->tracer && !vm->options.plain)
-        vm->speculator = speculator_create(&vm->options.speculation, &vm->task->state, vm->engine);
-    struct run_limits limits = vm->speculator
-                                   ? speculator_before_run(vm->speculator, *instructions)
-                                   : (struct run_limits){UNLIMITED, UNLIMITED, UNLIMITED};
-    limits.exact = instructions_left(vm);
-    struct stop stop =
-        vm->tracer ? tracer_run(vm->tracer, limits.exact) : engine_run(vm->engine, limits);
-    *instructions += stop.instructions;
-    if (vm->speculator) {
-        /* Only a state that is free to run on may be fast-forwarded. */
-        uint64_t left = stop.reason < STOP_INTERRUPT ? instructions_left(vm) : 0;
-        *instructions += speculator_after_run(vm->speculator, &stop, *instructions,
-                                              left - MIN(left, EXACT_MARGIN));
-    }
+    struct space *space = runner->space;
+    if (!runner->speculator)
+        runner->speculator = speculator_create(&runner->options, &space->state, runner->engine);
+    struct run_limits limits =
+        speculator_before_run(runner->speculator, space->instructions - runner->program_start);
+    limits.exact = horizon;
+    const struct stop stop = engine_run(runner->engine, limits);
+    kernel_count(vm->kernel, space, stop.instructions);
+    /* Only a state that is free to run on may be fast-forwarded. */
+    const uint64_t left = stop.reason < STOP_INTERRUPT ? horizon - stop.instructions : 0;
+    kernel_count(vm->kernel, space,
+                 speculator_after_run(runner->speculator, &stop,
+                                      space->instructions - runner->program_start,
+                                      left - MIN(left, EXACT_MARGIN)));
     return stop;
 }
 
-static void run_system_instruction(struct vm *vm)
+static struct tracer *tracer_of(const struct vm *vm, const struct runner *runner)
 {
-    struct instruction instruction = *current_instruction(vm);
-    vm->kernel->instructions++;
-    task_run_system_instruction(vm->task, &instruction);
-    if (vm->tracer)
-        tracer_note_system(vm->tracer, &instruction);
+    return runner->space == vm->kernel->first_space ? vm->tracer : NULL;
 }
 
-static struct vm_outcome failed(const GError *error)
+struct stop vm_advance(struct vm *vm, struct runner *runner, uint64_t horizon, bool plain)
 {
-    return (struct vm_outcome){VM_FAILED, error->code, g_strdup(error->message)};
+    if (!plain && !vm->tracer && !vm->options.plain &&
+        !(runner->space->state.registers.privilege & WITH_PAGING))
+        return run_speculating(vm, runner, horizon);
+    const struct stop stop =
+        tracer_of(vm, runner)
+            ? tracer_run(vm->tracer, horizon)
+            : engine_run(runner->engine, (struct run_limits){UNLIMITED, horizon, UNLIMITED});
+    kernel_count(vm->kernel, runner->space, stop.instructions);
+    return stop;
+}
+
+static struct instruction current_instruction(const struct runner *runner)
+{
+    return code_block(engine_code(runner->engine), runner->space->state.registers.rip)
+        ->instructions[0];
+}
+
+static void run_system_instruction(struct vm *vm, const struct runner *runner)
+{
+    const struct instruction instruction = current_instruction(runner);
+    struct tracer *tracer = tracer_of(vm, runner);
+    kernel_count(vm->kernel, runner->space, 1);
+    vm->has_called_kernel = true;
+    if (vm->pc)
+        pc_run_system_instruction(vm->pc, &instruction);
+    else
+        kernel_run_system_instruction(vm->kernel, &instruction);
+    if (tracer)
+        tracer_note_system(tracer, &instruction);
+}
+
+static void raise_fault(struct vm *vm, const struct runner *runner, const struct stop *stop)
+{
+    const struct instruction instruction = current_instruction(runner);
+    const struct fault fault = {stop->signal, stop->code, stop->fault_address};
+    const bool was_running = vm->kernel->first_end.how == STILL_RUNNING;
+    if (vm->pc) {
+        pc_fault(vm->pc, &instruction, fault);
+        return;
+    }
+    const bool fatal = kernel_fault(vm->kernel, &instruction, fault);
+    const bool ends_first = was_running && vm->kernel->first_end.how != STILL_RUNNING;
+    g_autofree char *text = ends_first || (fatal && instruction.unsupported)
+                                ? outcome_describe_fault(&instruction, stop, !vm->has_called_kernel)
+                                : NULL;
+    if (ends_first)
+        vm->fault_text = g_steal_pointer(&text);
+    else if (text)
+        (void)fprintf(stderr, "ascvm: a child process was killed%s\n", text);
+}
+
+static bool run_piece(struct vm *vm, struct runner *runner, GError **error)
+{
+    vm->engine = runner->engine;
+    if (vm->kernel->host.signal != 0 && vm->kernel->signal_at == NEVER)
+        engine_interrupt(runner->engine);
+    const struct driver *driver = &vm->options.driver;
+    const struct stop stop =
+        driver->advance ? driver->advance(driver->context, vm, runner, horizon_of(vm), error)
+                        : vm_advance(vm, runner, horizon_of(vm), false);
+    if (*error)
+        return false;
+    const GError *failure = runner->speculator ? speculator_failure(runner->speculator) : NULL;
+    if (failure)
+        return fail(error, failure->code, "%s", failure->message);
+    if (vm->tracer && tracer_is_done(vm->tracer) &&
+        !tracer_finish(g_steal_pointer(&vm->tracer), error))
+        return false;
+    if (stop.reason == STOP_FAULT)
+        raise_fault(vm, runner, &stop);
+    if (stop.reason == STOP_SYSTEM)
+        run_system_instruction(vm, runner);
+    return true;
 }
 
 static struct vm_outcome run_to_end(struct vm *vm)
 {
-    const struct process *process = vm->task->process;
-    const struct host *host = &vm->kernel->host;
+    struct kernel *kernel = vm->kernel;
     g_autoptr(GError) error = NULL;
-    while (process->ending == STILL_RUNNING) {
-        struct stop stop = run_engine(vm);
-        const GError *failure = vm->speculator ? speculator_failure(vm->speculator) : NULL;
-        if (host->stop_signal != 0)
-            return (struct vm_outcome){VM_INTERRUPTED, STATUS_SIGNAL_BASE + host->stop_signal,
-                                       NULL};
-        if (failure)
-            return failed(failure);
-        if (vm->tracer && tracer_is_done(vm->tracer) &&
-            !tracer_finish(g_steal_pointer(&vm->tracer), &error))
-            return failed(error);
-        if (stop.reason == STOP_FAULT)
-            return killed(vm, stop.signal, &stop);
-        if (stop.reason == STOP_EXACT)
-            return limited(vm, VM_INSTRUCTION_LIMIT, "--max-instructions");
-        if (stop.reason == STOP_SYSTEM)
-            run_system_instruction(vm);
-        if (host->divergence)
-            return failed(host->divergence);
+    for (struct space *space = NULL; (space = vm->pc ? pc_next(vm->pc) : kernel_next(kernel));) {
+        if (kernel->instructions >= vm->options.max_instructions)
+            return outcome_of_instruction_limit(vm);
+        struct runner *runner = runner_for(vm, space, &error);
+        if (!runner || !run_piece(vm, runner, &error))
+            return outcome_of_failure(error);
     }
-    if (process->ending == ENDED_BY_MEMORY_LIMIT)
-        return limited(vm, VM_MEMORY_LIMIT, "--memory-limit");
-    return process->ending == ENDED_BY_SIGNAL
-               ? killed(vm, process->ending_code, NULL)
-               : (struct vm_outcome){VM_EXITED, process->ending_code, NULL};
+    return kernel->host.divergence ? outcome_of_failure(kernel->host.divergence)
+                                   : outcome_of_end(vm);
 }
 
 struct vm_outcome vm_run(struct vm *vm)
 {
     struct vm_outcome outcome = run_to_end(vm);
     g_autoptr(GError) error = NULL;
+    for (guint i = 0; i < vm->runners->len; i++)
+        end_program(vm, vm->runners->pdata[i]);
+    vm->has_ended = true;
     if (vm->tracer)
         tracer_finish(g_steal_pointer(&vm->tracer), &error);
     recording_end(vm, &outcome, error ? NULL : &error);
     if (!error || outcome.stop == VM_FAILED)
         return outcome;
     g_free(outcome.message);
-    return failed(error);
+    return outcome_of_failure(error);
 }

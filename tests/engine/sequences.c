@@ -82,7 +82,8 @@ static bool accept(struct generator *generator, uint8_t *start, bool may_be_skip
 {
     const uint64_t reserved = BIT(RBX) | BIT(RBP) | BIT(RSP);
     struct instruction instruction;
-    instruction_decode(&instruction, CODE_ADDRESS + (uint64_t)(start - generator->start), start,
+    instruction_decode(&instruction, LINUX_MODE,
+                       CODE_ADDRESS + (uint64_t)(start - generator->start), start,
                        MAX_INSTRUCTION_BYTES);
     const struct lane_use *use = &instruction.use;
     bool regular =
@@ -393,7 +394,7 @@ char *sequence_listing(const struct sequence *sequence)
     GString *text = g_string_new(NULL);
     struct instruction instruction;
     for (size_t at = 0; at < sequence->size; at += instruction.length) {
-        instruction_decode(&instruction, CODE_ADDRESS + at, sequence->code + at,
+        instruction_decode(&instruction, LINUX_MODE, CODE_ADDRESS + at, sequence->code + at,
                            MAX_INSTRUCTION_BYTES);
         g_autofree char *line = listing_of(&instruction);
         g_string_append_printf(text, "%s; ", line);

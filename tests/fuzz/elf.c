@@ -10,7 +10,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct elf_image image;
     memory = memory ? memory : memory_create(false, NULL);
     elf_load(memory, "input", contents, MIB(4), GIB(1), &image, NULL);
-    g_free(image.interpreter);
     memory_unmap(memory, (struct range){0, GUEST_LIMIT});
     return 0;
 }

@@ -11,7 +11,7 @@
 static struct instruction decoded(const uint8_t *bytes, size_t size)
 {
     struct instruction instruction;
-    instruction_decode(&instruction, START, bytes, size);
+    instruction_decode(&instruction, LINUX_MODE, START, bytes, size);
     return instruction;
 }
 

@@ -44,7 +44,6 @@ static bool load(struct memory *memory, const struct tiny_program *program, size
     g_autoptr(GBytes) contents = g_bytes_new(program, size);
     memory_unmap(memory, (struct range){0, GUEST_LIMIT});
     bool loaded = elf_load(memory, "tiny", contents, BASE, GIB(1), image, error);
-    g_free(image->interpreter);
     return loaded;
 }
 

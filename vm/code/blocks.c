@@ -2,10 +2,15 @@
 
 #include <string.h>
 
-enum { RECENT_BLOCKS = 4096, FLAG_LOOKAHEAD_BLOCKS = 3 };
+enum {
+    RECENT_BLOCKS = 4096,
+    FLAG_LOOKAHEAD_BLOCKS = 3,
+    LONGEST_LOOKAHEAD = (FLAG_LOOKAHEAD_BLOCKS + 1) * MAX_BLOCK_INSTRUCTIONS + 1
+};
 
 struct code {
     struct code_source source;
+    struct mode mode;
     GHashTable *blocks;     /* start -> block */
     GHashTable *pages;      /* page -> GArray of the starts of blocks that touch it */
     GHashTable *boundaries; /* a set of addresses */
@@ -16,6 +21,7 @@ struct code *code_create(struct code_source source)
 {
     struct code *code = g_new0(struct code, 1);
     code->source = source;
+    code->mode = LINUX_MODE;
     code->blocks = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     code->pages = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
     code->boundaries = g_hash_table_new(NULL, NULL);
@@ -28,6 +34,11 @@ void code_destroy(struct code *code)
     g_hash_table_unref(code->pages);
     g_hash_table_unref(code->boundaries);
     g_free(code);
+}
+
+void code_set_mode(struct code *code, struct mode mode)
+{
+    code->mode = mode;
 }
 
 static void note_page(struct code *code, guest_addr page, guest_addr block_start)
@@ -61,7 +72,7 @@ static void decode_at(struct fetcher *fetcher, guest_addr address, struct instru
         turn_to(fetcher, page_floor(address));
     size_t available = fetcher->bytes ? bytes_in_page(address, MAX_INSTRUCTION_BYTES) : 0;
     const uint8_t *bytes = fetcher->bytes ? fetcher->bytes + address % PAGE_BYTES : NULL;
-    instruction_decode(instruction, address, bytes, available);
+    instruction_decode(instruction, fetcher->code->mode, address, bytes, available);
     if (!bytes || instruction->kind != KIND_FAULT || available == MAX_INSTRUCTION_BYTES)
         return;
 
@@ -70,7 +81,7 @@ static void decode_at(struct fetcher *fetcher, guest_addr address, struct instru
     turn_to(fetcher, fetcher->page + PAGE_BYTES);
     if (fetcher->bytes) {
         memcpy(joined + available, fetcher->bytes, sizeof joined - available);
-        instruction_decode(instruction, address, joined, sizeof joined);
+        instruction_decode(instruction, fetcher->code->mode, address, joined, sizeof joined);
     }
 }
 
@@ -200,4 +211,36 @@ bool code_flags_dead(struct code *code, const struct block *block, uint32_t inde
 {
     return overwritten(code, block, index, LANE_FLAGS,
                        lookahead == WITHIN_BLOCK ? 0 : FLAG_LOOKAHEAD_BLOCKS, lookahead == HOPEFUL);
+}
+
+/* Those of `flags` that every path from `address` overwrites unread. Only real branches count
+ * against `depth`, so the answer does not depend on where blocks were split. */
+static uint64_t dead_flags(struct code *code, guest_addr address, uint64_t flags, int depth)
+{
+    uint64_t dead = 0;
+    for (uint32_t seen = 0; flags != 0 && seen < LONGEST_LOOKAHEAD;) {
+        const struct block *block = code_block(code, address);
+        for (uint32_t i = 0; i < block->count && seen++ < LONGEST_LOOKAHEAD; i++) {
+            const struct instruction *instruction = &block->instructions[i];
+            flags &= instruction->kind >= KIND_SYSTEM ? 0 : ~instruction->use.read.other;
+            dead |= flags & instruction->use.written.other;
+            flags &= ~dead;
+        }
+        const struct instruction *last = block_last(block);
+        address = block->range.end;
+        if (!instruction_ends_block(last))
+            continue;
+        if (depth == 0 || !instruction_is_direct_branch(last) || seen >= LONGEST_LOOKAHEAD)
+            break;
+        flags = dead_flags(code, (guest_addr)last->immediate, flags, depth - 1);
+        return dead | (last->kind == KIND_JUMP || last->kind == KIND_CALL
+                           ? flags
+                           : dead_flags(code, address, flags, depth - 1));
+    }
+    return dead;
+}
+
+uint64_t code_dead_flags(struct code *code, guest_addr address)
+{
+    return dead_flags(code, address, LANE_FLAGS, FLAG_LOOKAHEAD_BLOCKS);
 }

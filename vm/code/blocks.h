@@ -28,6 +28,8 @@ struct code;
 
 struct code *code_create(struct code_source source);
 void code_destroy(struct code *code);
+/* For blocks that are decoded from now on. */
+void code_set_mode(struct code *code, struct mode mode);
 
 /* The block that starts at `address`. It lives until its range is forgotten. */
 struct block *code_block(struct code *code, guest_addr address);
@@ -48,6 +50,10 @@ enum lookahead {
 /* True if the flags are all overwritten before any is read, starting at `instructions[index]`. */
 bool code_flags_dead(struct code *code, const struct block *block, uint32_t index,
                      enum lookahead lookahead);
+
+/* A mask of the flags that are dead at `address`. It covers all that PAST_DIRECT_BRANCHES found
+ * dead on the way there, and that have not been written since. */
+uint64_t code_dead_flags(struct code *code, guest_addr address);
 
 static inline const struct instruction *block_last(const struct block *block)
 {

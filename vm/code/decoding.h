@@ -7,6 +7,7 @@
 #include <Zydis/Zydis.h>
 
 struct decoding {
+    struct mode mode;
     ZydisDecodedInstruction info;
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 };
@@ -14,6 +15,8 @@ struct decoding {
 #define M(name) ZYDIS_MNEMONIC_##name
 
 /* The kind of a register operand and its number, with ah to bh counted as rax to rbx. */
+ZyanStatus decoding_run(struct decoding *decoding, struct mode mode, const uint8_t *bytes,
+                        size_t available);
 struct operand decoding_register(ZydisRegister name);
 
 /* In this order, each sets what its name says. */

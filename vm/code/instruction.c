@@ -55,7 +55,9 @@ static struct operand decode_operand(struct instruction *instruction,
     case ZYDIS_OPERAND_TYPE_IMMEDIATE:
         instruction->immediate = operand->imm.value.s;
         if (operand->imm.is_relative)
-            instruction->immediate += (int64_t)instruction_end(instruction);
+            instruction->immediate =
+                (int64_t)((instruction_end(instruction) + (uint64_t)instruction->immediate) &
+                          low_bits(decoding->mode.bits));
         return (struct operand){OPERAND_IMMEDIATE, 0};
     default:
         return (struct operand){OPERAND_NONE, 0};
@@ -90,10 +92,14 @@ static void decode_encoding(struct instruction *instruction, const ZydisDecodedI
     };
 }
 
-static ZyanStatus run_zydis(struct decoding *decoding, const uint8_t *bytes, size_t available)
+ZyanStatus decoding_run(struct decoding *decoding, struct mode mode, const uint8_t *bytes,
+                        size_t available)
 {
     ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    decoding->mode = mode;
+    ZydisDecoderInit(&decoder,
+                     mode.bits == 64 ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LEGACY_32,
+                     mode.bits == 64 ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
     /* The guest's processor lacks these, so their encodings are no-ops. */
     ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_CET, false);
     ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MPX, false);
@@ -101,14 +107,14 @@ static ZyanStatus run_zydis(struct decoding *decoding, const uint8_t *bytes, siz
     return ZydisDecoderDecodeFull(&decoder, bytes, available, &decoding->info, decoding->operands);
 }
 
-void instruction_decode(struct instruction *instruction, guest_addr address, const uint8_t *bytes,
-                        size_t available)
+void instruction_decode(struct instruction *instruction, struct mode mode, guest_addr address,
+                        const uint8_t *bytes, size_t available)
 {
     struct decoding decoding;
-    ZyanStatus status =
-        available == 0 ? ZYDIS_STATUS_NO_MORE_DATA : run_zydis(&decoding, bytes, available);
+    ZyanStatus status = available == 0 ? ZYDIS_STATUS_NO_MORE_DATA
+                                       : decoding_run(&decoding, mode, bytes, available);
 
-    *instruction = (struct instruction){.address = address};
+    *instruction = (struct instruction){.address = address, .word = mode.bits / 8};
     instruction->length = ZYAN_SUCCESS(status) ? decoding.info.length
                                                : (uint8_t)MIN(available, MAX_INSTRUCTION_BYTES);
     if (available > 0)
@@ -132,6 +138,11 @@ void instruction_decode(struct instruction *instruction, guest_addr address, con
     decode_kind(instruction, &decoding);
     if (instruction->kind == KIND_NOP || instruction->kind == KIND_FAULT) {
         instruction->reads_memory = instruction->writes_memory = false;
+        return;
+    }
+    if (instruction->kind == KIND_SYSTEM && mode.ring_0) {
+        instruction->use.read = instruction->use.maybe_written =
+            (struct lanes){UINT64_MAX, 0, LANE_FLAGS};
         return;
     }
     decode_lanes(instruction, &decoding);

@@ -71,6 +71,7 @@ struct instruction {
     uint8_t kind;
     uint8_t signal;
     uint8_t length;
+    uint8_t word; /* the bytes of an address on the stack: 8, or 4 in 32-bit code */
     uint8_t bytes[MAX_INSTRUCTION_BYTES];
 
     uint8_t width; /* of the operation, in bytes */
@@ -100,9 +101,21 @@ struct instruction {
     uint32_t thunk; /* the stepper's: where it put the code for this instruction */
 };
 
+struct mode {
+    uint8_t bits; /* 64 or 32 */
+    bool ring_0;  /* what would fault in a Linux program is KIND_SYSTEM */
+};
+
+#define LINUX_MODE ((struct mode){64, false})
+
+static inline struct mode mode_of(const struct registers *registers)
+{
+    return (struct mode){registers->mode_bits == 32 ? 32 : 64, registers->privilege & IN_RING_0};
+}
+
 /* `available` is how many bytes could be fetched. Whatever cannot run becomes KIND_FAULT. */
-void instruction_decode(struct instruction *instruction, guest_addr address, const uint8_t *bytes,
-                        size_t available);
+void instruction_decode(struct instruction *instruction, struct mode mode, guest_addr address,
+                        const uint8_t *bytes, size_t available);
 
 /* Finds the minima and maxima in instructions that always run in this order. */
 void instructions_find_extremes(struct instruction *instructions, uint32_t count);

@@ -45,7 +45,7 @@ static enum instruction_kind stack_kind(struct instruction *instruction,
         return unsupported(instruction);
     bool awkward = kind == KIND_POP && (instruction->target.kind == OPERAND_MEMORY ||
                                         instruction->target.number == RSP);
-    return instruction->width != 8 || awkward ? KIND_EMULATED : kind;
+    return instruction->width != instruction->word || awkward ? KIND_EMULATED : kind;
 }
 
 static enum instruction_kind branch_kind(struct instruction *instruction,
@@ -115,9 +115,9 @@ static enum instruction_kind kind_by_mnemonic(struct instruction *instruction,
     case M(POP):
         return stack_kind(instruction, decoding, KIND_POP);
     case M(LEAVE):
-        return instruction->width == 8 ? KIND_LEAVE : unsupported(instruction);
+        return instruction->width == instruction->word ? KIND_LEAVE : unsupported(instruction);
     case M(ENTER):
-        return instruction->width == 8 ? KIND_EMULATED : unsupported(instruction);
+        return instruction->width == instruction->word ? KIND_EMULATED : unsupported(instruction);
     case M(LOOP):
     case M(LOOPE):
     case M(LOOPNE):
@@ -127,8 +127,9 @@ static enum instruction_kind kind_by_mnemonic(struct instruction *instruction,
     case M(MOV):
         if (names_segment_register(&decoding->operands[0]))
             return unsupported(instruction);
-        return instruction->access_bytes && !instruction->modrm_offset ? KIND_IRREGULAR
-                                                                       : KIND_PLAIN;
+        return instruction->access_bytes && !instruction->modrm_offset && instruction->word == 8
+                   ? KIND_IRREGULAR
+                   : KIND_PLAIN;
     case M(BT):
     case M(BTS):
     case M(BTR):
@@ -218,6 +219,20 @@ static bool needs_alignment(const struct instruction *instruction)
     }
 }
 
+/* These show or change the interrupt flag or a segment, or exist in 32-bit code alone. */
+static bool needs_the_machine(const struct decoding *decoding)
+{
+    static const ZydisMnemonic mnemonics[] = {M(PUSHF), M(PUSHFD), M(PUSHFQ), M(POPF), M(POPFD),
+                                              M(POPFQ), M(PUSHA),  M(PUSHAD), M(POPA), M(POPAD),
+                                              M(SALC),  M(BOUND),  M(ARPL)};
+    for (size_t i = 0; i < sizeof mnemonics / sizeof *mnemonics; i++)
+        if (decoding->info.mnemonic == mnemonics[i])
+            return true;
+    return decoding->info.meta.category == ZYDIS_CATEGORY_DECIMAL ||
+           decoding->info.address_width == 16 ||
+           (decoding->info.mnemonic == M(MOV) && names_segment_register(&decoding->operands[1]));
+}
+
 void decode_kind(struct instruction *instruction, const struct decoding *decoding)
 {
     if (decoding->info.attributes & ZYDIS_ATTRIB_IS_PRIVILEGED)
@@ -227,5 +242,7 @@ void decode_kind(struct instruction *instruction, const struct decoding *decodin
         instruction->kind = (uint8_t)unsupported(instruction);
     else
         instruction->kind = (uint8_t)kind_by_mnemonic(instruction, decoding);
+    if (decoding->mode.ring_0 && (instruction->kind == KIND_FAULT || needs_the_machine(decoding)))
+        instruction->kind = KIND_SYSTEM;
     instruction->needs_alignment = instruction->access_bytes && needs_alignment(instruction);
 }

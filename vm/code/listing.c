@@ -16,7 +16,7 @@ char *listing_of(const struct instruction *instruction)
     csh capstone = 0;
     cs_insn *listed = NULL;
     char *text = NULL;
-    CAPSTONE(cs_open)(CS_ARCH_X86, CS_MODE_64, &capstone);
+    CAPSTONE(cs_open)(CS_ARCH_X86, instruction->word == 4 ? CS_MODE_32 : CS_MODE_64, &capstone);
     if (CAPSTONE(cs_disasm)(capstone, instruction->bytes, instruction->length, instruction->address,
                             1, &listed) == 1) {
         text = g_strchomp(g_strdup_printf("%s %s", listed->mnemonic, listed->op_str));

@@ -240,7 +240,8 @@ void decode_passage(struct instruction *instruction, const struct decoding *deco
             instruction->target = (struct operand){OPERAND_GPR, RBP};
         instruction->right = memory_operand;
         instruction->passage = PASSAGE_MOVE;
-    } else if (instruction->kind == KIND_LEA && whole && !instruction->memory.short_address) {
+    } else if (instruction->kind == KIND_LEA && whole &&
+               (!instruction->memory.short_address || instruction->word == 4)) {
         set_lea(instruction);
     } else if (instruction->kind == KIND_PLAIN && instruction->vectors != 0) {
         decode_vector(instruction, decoding);

@@ -54,6 +54,8 @@ struct engine {
     const _Atomic uint32_t *request;
     volatile sig_atomic_t interrupted;
     volatile guest_addr bus_error;
+    volatile int trap_code;
+    unsigned mode; /* in which the code was decoded */
 
     /* The current run. */
     int64_t budget;
@@ -110,7 +112,8 @@ void engine_step(struct engine *engine, uint32_t most);
 /* Equal states give equal pointers, which last as long as the engine. */
 const struct flow_state *engine_intern_flow(struct engine *engine, const struct flow_state *state);
 
-/* Sends the host's faults to `engine`, which may be NULL. Implemented in traps.c. */
+/* traps.c: sends the host's faults to `engine`, or no longer. */
 void traps_route_to(struct engine *engine);
+void traps_forget(const struct engine *engine);
 
 #endif

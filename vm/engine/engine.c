@@ -15,6 +15,11 @@ enum { WARM_UP_INSTRUCTIONS = 400000, MAX_BLOCKS_WITH_LOST_FLAGS = 64 };
 /* Beyond this, a log no longer fits the caches on its way to the main run. */
 enum { FULL_LOG_BYTES = 4 << 20 };
 
+static bool is_paged(const struct engine *engine)
+{
+    return engine->state->registers.privilege & WITH_PAGING;
+}
+
 static const uint8_t *fetch(void *context, guest_addr page)
 {
     struct engine *engine = context;
@@ -23,7 +28,10 @@ static const uint8_t *fetch(void *context, guest_addr page)
         return engine->lent_code + (page - SLICE_ADDRESS);
     if (engine->tracker)
         return view_fetch(engine->tracker->view, page);
-    if (!(memory_page_flags(memory, page) & PAGE_EXECUTE))
+    const struct paging *paging = &engine->stepper.paging;
+    if (is_paged(engine) ? !paging->translate(paging->context, page, 0, &page) ||
+                               !memory_page_flags(memory, page)
+                         : !(memory_page_flags(memory, page) & PAGE_EXECUTE))
         return NULL;
     memory_mark_code(memory, page);
     return memory_host(memory, page);
@@ -104,7 +112,7 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
 /* A tracked engine's view lasts as long as its process. */
 void engine_destroy(struct engine *engine)
 {
-    traps_route_to(NULL);
+    traps_forget(engine);
     if (engine->self)
         engine->backend->destroy(engine->self);
     if (engine->stepper.thunks)
@@ -128,12 +136,35 @@ static void forget_code(struct engine *engine, struct range range)
     }
 }
 
+void engine_forget_code(struct engine *engine)
+{
+    forget_code(engine, (struct range){0, UINT64_MAX});
+}
+
+void engine_set_paging(struct engine *engine, struct paging paging)
+{
+    engine->stepper.paging = paging;
+}
+
+static void follow_mode(struct engine *engine)
+{
+    const struct registers *registers = &engine->state->registers;
+    const unsigned mode = (unsigned)registers->mode_bits << 8 | registers->privilege;
+    if (mode == engine->mode)
+        return;
+    engine->mode = mode;
+    engine_forget_code(engine);
+    code_set_mode(engine->code, mode_of(registers));
+}
+
 /* A worker also runs frozen code that the main run has not marked, so any thaw may concern it. */
 static void follow_changes(struct engine *engine)
 {
     struct change change;
     while (memory_next_change(engine->state->memory, &engine->epoch, &change)) {
-        if (change.remapped || engine->tracker)
+        if (change.remapped && is_paged(engine))
+            engine_forget_code(engine);
+        else if (change.remapped || engine->tracker)
             forget_code(engine, change.range);
         if (change.remapped && !engine->tracker && engine->backend->remapped)
             engine->backend->remapped(engine->self, change.range);
@@ -142,6 +173,7 @@ static void follow_changes(struct engine *engine)
 
 struct code *engine_code(struct engine *engine)
 {
+    follow_mode(engine);
     if (!engine->tracker)
         follow_changes(engine);
     return engine->code;
@@ -225,6 +257,11 @@ void engine_interrupt(struct engine *engine)
         engine->backend->interrupt(engine->self);
 }
 
+bool engine_is_interrupted(const struct engine *engine)
+{
+    return engine->interrupted;
+}
+
 static bool is_probed(const struct engine *engine, guest_addr address)
 {
     return engine_has_probe(engine, address) ||
@@ -293,7 +330,8 @@ void engine_step(struct engine *engine, uint32_t most)
 
 static bool must_step(const struct engine *engine)
 {
-    return engine->step_next || engine->leaving_probe || engine->warm_up > 0 || engine->observe;
+    return engine->step_next || engine->leaving_probe || engine->warm_up > 0 || engine->observe ||
+           is_paged(engine);
 }
 
 /* Does one piece of a run. `exact_left` instructions may still run. */
@@ -324,6 +362,17 @@ static void advance(struct engine *engine, uint64_t exact_left)
     }
 }
 
+/* Flags that are about to be overwritten may have been lent out, or skipped over. */
+static void settle_fault(struct engine *engine, struct stop *stop)
+{
+    uint8_t *flags = engine->state->registers.flags;
+    FOR_EACH_BIT(flag, stop->signal == SIGBUS
+                           ? LANE_FLAGS
+                           : code_dead_flags(engine_code(engine), stop->address) | BIT(FLAG_AF))
+        flags[flag] = 0;
+    stop->code = engine->trap_code;
+}
+
 struct stop engine_run(struct engine *engine, struct run_limits limits)
 {
     const int64_t budget = (int64_t)MIN(limits.budget, MAX_BUDGET);
@@ -333,6 +382,8 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
     engine->stop = (struct stop){0};
     engine->stopped = engine->step_next = false;
     engine->owed = 0;
+    traps_route_to(engine);
+    follow_mode(engine);
 
     if (engine->tracker && !engine->tracker->wary)
         view_forget_openers(engine->tracker->view);
@@ -351,12 +402,14 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
         stop.reason = STOP_FAULT;
         stop.signal = SIGBUS;
         stop.fault_address = engine->bus_error;
+        engine->bus_error = 0;
     }
+    if (stop.reason >= STOP_INTERRUPT)
+        engine->interrupted = false;
     if (stop.reason == STOP_PROBE)
         engine_remove_probe(engine, engine->state->registers.rip);
-    /* The native engine lends out flags that are about to be overwritten. */
-    if (stop.reason == STOP_FAULT)
-        memset(engine->state->registers.flags, 0, FLAG_COUNT);
+    if (stop.reason == STOP_FAULT && !engine->tracker)
+        settle_fault(engine, &stop);
     engine->segment.instructions += stop.instructions;
     engine->segment.arrivals += stop.arrivals;
     engine->segment_failed |= stop.reason == STOP_FAULT || engine->owed > 0;
@@ -379,8 +432,9 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
         .start_rip = registers->rip,
         .epoch = memory_epoch(engine->state->memory),
         .quiet_exceptions =
-            engine->stepper.like_unicorn ? MXCSR_STICKY : registers->mxcsr & MXCSR_STICKY,
+            (registers->mxcsr & MXCSR_STICKY) | (engine->stepper.like_unicorn ? MXCSR_DENORMAL : 0),
     };
+    follow_mode(engine);
     engine->plan = *start->plan;
     engine->runs_slice = engine->lent_code && registers->rip == SLICE_ADDRESS;
     follow_changes(engine);
@@ -389,7 +443,7 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
         view_reset(tracker->view);
         tracker->hopeful = engine->backend->loses_flags && !start->keeps_flags;
     }
-    engine->segment_failed = !tracker_begin(tracker, registers, start);
+    engine->segment_failed = !tracker_begin(tracker, registers, start) || is_paged(engine);
     engine->backend->begin_segment(engine->self, plan_changed, engine->forget_habits);
     engine->forget_habits = false;
     return !engine->segment_failed;

@@ -1,7 +1,7 @@
 /* vm/engine/engine.h - runs guest instructions until something needs attention.
  *
  * Counts, stops and faults are precise. Between runs the state is the only authority, so callers
- * may change registers and memory freely. A process runs one engine at a time.
+ * may change registers and memory freely. A thread runs one engine at a time.
  */
 #ifndef ASCVM_VM_ENGINE_ENGINE_H
 #define ASCVM_VM_ENGINE_ENGINE_H
@@ -9,6 +9,7 @@
 #include "vm/code/blocks.h"
 #include "vm/code/dependences.h"
 #include "vm/engine/cpu_model.h"
+#include "vm/engine/paging.h"
 #include "vm/engine/segment.h"
 
 enum engine_kind { ENGINE_UNICORN, ENGINE_NATIVE };
@@ -51,6 +52,7 @@ struct stop {
     uint64_t instructions;
     uint64_t arrivals; /* how often the watched address was passed */
     int signal;
+    int code; /* for SIGFPE, the si_code */
     guest_addr fault_address;
 };
 
@@ -62,8 +64,9 @@ void engine_destroy(struct engine *engine);
 
 struct stop engine_run(struct engine *engine, struct run_limits limits);
 
-/* Makes this and every later run stop soon. Safe in a signal handler. */
+/* Makes this run, or else the next, stop soon. Safe in a signal handler. */
 void engine_interrupt(struct engine *engine);
+bool engine_is_interrupted(const struct engine *engine);
 
 /* While `*request` is not zero, runs end as if their budget had, at the next chance. */
 void engine_heed(struct engine *engine, const _Atomic uint32_t *request);
@@ -87,6 +90,10 @@ void engine_observe(struct engine *engine,
                     void *context);
 /* Lets a tracked engine run a slice: a copy of `code`, at SLICE_ADDRESS. */
 void engine_lend_code(struct engine *engine, const uint8_t *code, size_t size);
+
+/* Code is stepped while paging is on, and stays decoded until it is written or this forgets it. */
+void engine_set_paging(struct engine *engine, struct paging paging);
+void engine_forget_code(struct engine *engine);
 
 /* The decoded code, valid until the next run. */
 struct code *engine_code(struct engine *engine);

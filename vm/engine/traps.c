@@ -32,6 +32,7 @@ static bool handle(struct engine *engine, int signal, const siginfo_t *info, uco
         return true;
     if (!engine->tracker && signal == SIGBUS && absorb_bus_error(engine, address))
         return true;
+    engine->trap_code = info->si_code;
     return thunks_catch(engine->stepper.thunks, signal, context) ||
            (engine->backend->catch_signal &&
             engine->backend->catch_signal(engine->self, info, context));
@@ -54,7 +55,7 @@ void traps_route_to(struct engine *engine)
     static uint8_t stack[SIGNAL_STACK_BYTES];
     static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 
-    if (engine && !current_engine) {
+    if (!current_engine) {
         struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO | SA_ONSTACK};
         sigset_t set;
         sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
@@ -66,4 +67,10 @@ void traps_route_to(struct engine *engine)
         sigprocmask(SIG_UNBLOCK, &set, NULL);
     }
     current_engine = engine;
+}
+
+void traps_forget(const struct engine *engine)
+{
+    if (current_engine == engine)
+        current_engine = NULL;
 }

@@ -2,7 +2,7 @@
 
 #include <asm/termbits.h>
 #include <fcntl.h>
-#include <poll.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -15,12 +15,13 @@ struct descriptor *descriptor_at(const struct process *process, uint64_t number)
                : NULL;
 }
 
-static int64_t release(struct process *process, guint number)
+int64_t descriptor_release(struct process *process, guint number)
 {
     struct descriptor *descriptor = descriptor_at(process, number);
     if (!descriptor)
         return -EBADF;
     int64_t result = HOST(process->kernel, close, WORD(descriptor->host));
+    kernel_wake(process->kernel, WAIT_STREAM);
     if (descriptor->listing)
         g_ptr_array_unref(descriptor->listing);
     g_free(descriptor->path);
@@ -72,6 +73,16 @@ int64_t descriptor_adopt(struct process *process, int64_t host, bool close_on_ex
                    0);
 }
 
+int64_t descriptor_adopt_own(struct process *process, int64_t host, bool close_on_exec)
+{
+    return host < 0 ? host
+                    : install(process,
+                              (struct descriptor){.host = (int)host,
+                                                  .close_on_exec = close_on_exec,
+                                                  .source = SOURCE_GUEST},
+                              0);
+}
+
 static int64_t duplicate(struct process *process, const struct descriptor *original,
                          uint32_t lowest, bool close_on_exec)
 {
@@ -96,7 +107,6 @@ void descriptors_open(struct process *process)
         limit.rlim_cur = limit.rlim_max;
         HOST(kernel, setrlimit, RLIMIT_NOFILE, WORD(&limit));
     }
-    process->descriptors = g_ptr_array_new();
     for (int stream = 0; stream < 3; stream++) {
         struct descriptor own = {
             .host = stream, .source = source_of(kernel, stream), .output_stream = stream};
@@ -105,16 +115,29 @@ void descriptors_open(struct process *process)
     }
 }
 
-void descriptors_close(struct process *process)
+bool descriptors_copy(struct process *child, const struct process *parent)
+{
+    bool copied = true;
+    child->limits[RLIMIT_NOFILE][0] = MAX_DESCRIPTORS;
+    for (guint number = 0; number < parent->descriptors->len && copied; number++) {
+        const struct descriptor *original = descriptor_at(parent, number);
+        copied = !original || duplicate(child, original, number, original->close_on_exec) >= 0;
+    }
+    child->limits[RLIMIT_NOFILE][0] = parent->limits[RLIMIT_NOFILE][0];
+    return copied;
+}
+
+void descriptors_close(struct process *process, bool for_exec)
 {
     for (guint number = 0; number < process->descriptors->len; number++)
-        release(process, number);
-    g_ptr_array_unref(process->descriptors);
+        if (descriptor_at(process, number) &&
+            (!for_exec || descriptor_at(process, number)->close_on_exec))
+            descriptor_release(process, number);
 }
 
 int64_t sys_close(struct call *call)
 {
-    return release(call->process, (guint)call->argument[0]);
+    return descriptor_release(call->process, (guint)call->argument[0]);
 }
 
 int64_t sys_close_range(struct call *call)
@@ -124,7 +147,7 @@ int64_t sys_close_range(struct call *call)
     for (guint number = (guint)call->argument[0];
          number <= (guint)call->argument[1] && number < process->descriptors->len; number++) {
         if (!(call->argument[2] & only_on_exec))
-            release(process, number);
+            descriptor_release(process, number);
         else if (descriptor_at(process, number))
             descriptor_at(process, number)->close_on_exec = true;
     }
@@ -141,7 +164,7 @@ int64_t sys_dup(struct call *call)
         return duplicate(call->process, original, 0, false);
     if (number == (uint32_t)call->argument[0])
         return call->number == SYS_dup2 ? (int64_t)number : -EINVAL;
-    release(call->process, number);
+    descriptor_release(call->process, number);
     return duplicate(call->process, original, number,
                      call->number == SYS_dup3 && (call->argument[2] & O_CLOEXEC));
 }
@@ -181,6 +204,8 @@ int64_t sys_fcntl(struct call *call)
         return HOST(call->kernel, fcntl, WORD(descriptor->host), F_SETFL,
                     value & ~(uint64_t)O_ASYNC);
     case F_GETFL:
+    case F_ADD_SEALS:
+    case F_GET_SEALS:
     case F_GETPIPE_SZ:
     case F_SETPIPE_SZ:
         return HOST(call->kernel, fcntl, WORD(descriptor->host), WORD(request), value);
@@ -201,7 +226,7 @@ int64_t sys_ioctl(struct call *call)
 {
     struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
     uint32_t request = (uint32_t)call->argument[1];
-    const int group = GUEST_PID;
+    const int group = call->process->group;
     if (!descriptor)
         return -EBADF;
     switch (request) {
@@ -218,8 +243,10 @@ int64_t sys_ioctl(struct call *call)
         return exchange(call, descriptor->host, sizeof(struct winsize), true);
     case FIONREAD:
     case FIONBIO:
-        call->kernel->depends_on_timing |= descriptor->source != SOURCE_FILE;
+        call->kernel->depends_on_timing |= descriptor_is_outside(descriptor);
         return exchange(call, descriptor->host, sizeof(int), request == FIONREAD);
+    case TIOCSPGRP:
+        return descriptor->source == SOURCE_TERMINAL ? 0 : -ENOTTY;
     case TIOCGPGRP:
         return descriptor->source == SOURCE_TERMINAL
                    ? copy_out(call, call->argument[2], &group, sizeof group)
@@ -229,50 +256,18 @@ int64_t sys_ioctl(struct call *call)
     }
 }
 
-int64_t sys_pipe(struct call *call)
+/* Another guest may hold the lock, and must get to run. */
+int64_t sys_flock(struct call *call)
 {
-    uint64_t flags = call->number == SYS_pipe2 ? call->argument[1] : 0;
-    int ends[2];
-    if (!memory_writable(call->process->memory, call->argument[0], sizeof ends))
-        return -EFAULT;
-    int64_t result = HOST(call->kernel, pipe2, WORD(ends), flags | O_CLOEXEC);
-    if (result < 0)
-        return result;
-    /* Only the guest holds the other end, so nothing here depends on timing. */
-    for (size_t i = 0; i < 2; i++)
-        ends[i] = (int)install(
-            call->process, (struct descriptor){.host = ends[i], .close_on_exec = flags & O_CLOEXEC},
-            0);
-    if (ends[1] >= 0)
-        return copy_out(call, call->argument[0], ends, sizeof ends);
-    release(call->process, (guint)ends[0]);
-    return -EMFILE;
-}
-
-int64_t sys_poll(struct call *call)
-{
-    uint32_t count = (uint32_t)call->argument[1];
-    int timeout = (int)call->argument[2];
-    bool outside = false;
-    if (count > MAX_DESCRIPTORS)
-        return -EINVAL;
-    size_t size = count * sizeof(struct pollfd);
-    g_autofree struct pollfd *asked = g_malloc(size + 1);
-    if (copy_in(call, call->argument[0], asked, size) < 0)
-        return -EFAULT;
-
-    g_autofree struct pollfd *host = g_memdup2(asked, size + 1);
-    for (size_t i = 0; i < count; i++) {
-        const struct descriptor *descriptor = descriptor_at(call->process, WORD(asked[i].fd));
-        host[i].fd = descriptor ? descriptor->host : asked[i].fd < 0 ? -1 : INT_MAX;
-        outside |= descriptor && descriptor->source != SOURCE_FILE && (asked[i].events & POLLIN);
-    }
-    int64_t ready =
-        HOST(call->kernel, poll, WORD(host), count, WORD(outside || timeout < 0 ? timeout : 0));
-    call->kernel->depends_on_timing |= outside && timeout >= 0;
-    if (ready == 0)
-        kernel_sleep(call->kernel, (uint64_t)timeout * 1000000);
-    for (size_t i = 0; i < count; i++)
-        asked[i].revents = host[i].revents;
-    return copy_out(call, call->argument[0], asked, size) < 0 ? -EFAULT : ready;
+    const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
+    const uint64_t operation = call->argument[1];
+    const bool alone = kernel_has_one_concern(call->kernel);
+    if (!descriptor)
+        return -EBADF;
+    int64_t result =
+        HOST(call->kernel, flock, WORD(descriptor->host), operation | (alone ? 0 : LOCK_NB));
+    if (result == -EWOULDBLOCK && !(operation & LOCK_NB))
+        return call_block(call, (struct wait){.kind = WAIT_OUTSIDE}, CALL_RESTARTS);
+    kernel_wake(call->kernel, WAIT_STREAM);
+    return result;
 }

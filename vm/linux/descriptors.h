@@ -7,11 +7,16 @@
 
 #include <limits.h>
 
-enum { MAX_DESCRIPTORS = 65536 };
+enum {
+    MAX_DESCRIPTORS = 65536,
+    /* A writer that is silent for this long may be waiting for an answer. */
+    IDLE_MILLISECONDS = 250,
+};
 
 enum source {
-    SOURCE_FILE, /* reads do not depend on timing */
-    SOURCE_PIPE, /* written by another process */
+    SOURCE_FILE,  /* reads do not depend on timing */
+    SOURCE_GUEST, /* see streams.c */
+    SOURCE_PIPE,  /* written by a process outside */
     SOURCE_TERMINAL,
     SOURCE_RANDOM,
 };
@@ -24,11 +29,20 @@ struct descriptor {
     char *path;         /* as it was opened, if it was by name */
     GPtrArray *listing; /* a directory's sorted entries, once it has been read */
     uint64_t listing_position;
+    bool listing_is_fixed; /* it is a directory of /proc */
 };
 
 /* Gives the process ascvm's standard streams. */
 void descriptors_open(struct process *process);
-void descriptors_close(struct process *process);
+/* False if the host has no more. */
+bool descriptors_copy(struct process *child, const struct process *parent);
+void descriptors_close(struct process *process, bool for_exec);
+int64_t descriptor_release(struct process *process, guint number);
+
+static inline bool descriptor_is_outside(const struct descriptor *descriptor)
+{
+    return descriptor->source == SOURCE_PIPE || descriptor->source == SOURCE_TERMINAL;
+}
 
 /* NULL if the number is not open. */
 struct descriptor *descriptor_at(const struct process *process, uint64_t number);
@@ -36,6 +50,8 @@ struct descriptor *descriptor_at(const struct process *process, uint64_t number)
 /* Takes over a host descriptor, and returns the guest's number for it or minus an errno. A negative
  * `host` is returned as it is. */
 int64_t descriptor_adopt(struct process *process, int64_t host, bool close_on_exec);
+/* The same for a stream between guests. */
+int64_t descriptor_adopt_own(struct process *process, int64_t host, bool close_on_exec);
 
 /* A guest's path, as the host should see it. */
 struct path {
@@ -47,7 +63,23 @@ struct path {
 /* paths.c: takes the path in argument `index`, and the directory before it if the call has one. */
 int64_t path_argument(const struct call *call, size_t index, struct path *path);
 
-/* metadata.c: between the guest's user and group and the host's. */
+/* Has the process remember the host's working directory and umask, as its own. */
+void process_note_directory(struct process *process);
+
+/* streams.c */
+bool is_own_stream(struct kernel *kernel, const struct path *path);
+int64_t open_own_stream(struct call *call, const struct path *path, uint64_t flags);
+int64_t write_own_stream(struct call *call, const struct descriptor *stream, const uint8_t *bytes,
+                         uint64_t size, bool may_block);
+
+/* poll.c: 0 if the host may now be asked to read from this open descriptor. */
+int64_t await_input(struct call *call, uint64_t number, bool may_block);
+
+/* metadata.c */
+uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode);
+/* Makes the descriptor list these names, which end with NULL. */
+void descriptor_fix_listing(struct descriptor *directory, char *const *names);
+/* Between the guest's user and group and the host's. */
 uint32_t host_owner(const struct kernel *kernel, uint32_t guest, bool group);
 
 #endif

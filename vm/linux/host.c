@@ -9,14 +9,15 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <seccomp.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
-/* A piece of a file is logged as a call of this number. */
-enum { CALL_READ_FILE = 1000 };
+/* A piece of a file, and a signal from outside, are logged as calls of these numbers. */
+enum { CALL_READ_FILE = 1000, CALL_SIGNAL };
 #define FILE_PIECE_BYTES MIB(1)
 
 struct buffer {
@@ -68,6 +69,10 @@ static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool 
         return (struct buffer){(void *)arguments[1], sizeof(struct timespec)};
     case SYS_getrlimit:
         return (struct buffer){(void *)arguments[1], sizeof(struct rlimit)};
+    case SYS_socketpair:
+        return (struct buffer){(void *)arguments[3], 2 * sizeof(int)};
+    case SYS_epoll_wait:
+        return (struct buffer){(void *)arguments[1], arguments[2] * sizeof(struct epoll_event)};
     case SYS_pipe2:
         return (struct buffer){(void *)arguments[0], 2 * sizeof(int)};
     case SYS_poll:
@@ -82,17 +87,15 @@ static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool 
 
 static int64_t ask_kernel(const struct host *host, uint64_t number, const uint64_t *arguments)
 {
-    for (;;) {
-        if (host->stop_signal != 0 && number != SYS_close)
-            return -EINTR;
+    bool waits = number == SYS_read || (number == SYS_poll && arguments[2] != 0);
+    while (!waits || host->signal == 0) {
         long result = syscall((long)number, arguments[0], arguments[1], arguments[2], arguments[3],
                               arguments[4], arguments[5]);
-        if (result != -1)
-            return result;
-        /* The guest has no part in the host's signals. */
-        if (errno != EINTR || number == SYS_close)
-            return -errno;
+        if (result != -1 || errno != EINTR || number == SYS_close)
+            return result != -1 ? result : -errno;
+        waits = true;
     }
+    return HOST_INTERRUPTED;
 }
 
 static int64_t diverge(struct host *host, struct question_to_host asked, const char *how)
@@ -165,6 +168,28 @@ static int64_t call(struct host *host, uint64_t number, const uint64_t arguments
     }
     note_answer(host, asked, result, answer);
     return result;
+}
+
+uint64_t host_signal_due(const struct host *host)
+{
+    const struct answer_from_host *next = host->replay ? log_peek(host->replay) : NULL;
+    return next && next->question.call == CALL_SIGNAL ? next->question.instruction : UINT64_MAX;
+}
+
+int host_take_signal(struct host *host)
+{
+    const struct question_to_host asked = {*host->instructions, CALL_SIGNAL, 0};
+    struct buffer nothing = {NULL, 0};
+    int64_t signal = !host->replay ? host->signal
+                     : host_signal_due(host) <= asked.instruction
+                         ? ask_recording(host, asked, &nothing, false)
+                         : 0;
+    if (signal <= 0 || signal >= NSIG)
+        return 0;
+    if (!host->replay)
+        host->signal = 0;
+    note_answer(host, asked, signal, nothing);
+    return (int)signal;
 }
 
 /* A replay's stand-in for a shared file must change as the file did. */

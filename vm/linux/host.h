@@ -10,9 +10,9 @@
 #include <xxhash.h>
 
 struct host {
-    const uint64_t *instructions;      /* the run's count */
-    volatile sig_atomic_t stop_signal; /* one that asks ascvm to stop; it ends blocking calls */
-    struct log_writer *recording;      /* each may be NULL, and is borrowed */
+    const uint64_t *instructions; /* the run's count */
+    volatile sig_atomic_t signal; /* one that was sent to ascvm; it ends blocking calls */
+    struct log_writer *recording; /* each may be NULL, and is borrowed */
     struct log_reader *replay;
     XXH3_state_t *inputs;  /* hashes what is read from files and streams */
     GHashTable *stand_ins; /* inode of a shared file -> the replay's copy of it, or -1 */
@@ -21,7 +21,15 @@ struct host {
 
 void host_close(struct host *host);
 
-/* Returns the result, or minus an errno. */
+/* Linux's own ERESTARTSYS, which no program sees. */
+enum { HOST_INTERRUPTED = -512 };
+
+/* The signal that was sent to ascvm, or at this point of a replay to the recorded run; or 0. */
+int host_take_signal(struct host *host);
+/* The instruction count at which a replay must take one, or UINT64_MAX. */
+uint64_t host_signal_due(const struct host *host);
+
+/* Returns the result, minus an errno, or HOST_INTERRUPTED. */
 int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6]);
 #define HOST(kernel, name, ...)                                                                    \
     host_call(&(kernel)->host, SYS_##name, (const uint64_t[6]){__VA_ARGS__})

@@ -1,15 +1,11 @@
-/* vm/linux/identity.c - what a lone process asks about itself and its machine. All of it is fixed.
- */
+/* vm/linux/identity.c - what a process asks about itself and its machine. */
 #include "vm/linux/calls.h"
 
-#include "vm/linux/descriptors.h"
 #include "vm/linux/synthetic.h"
 
 #include <asm/prctl.h>
-#include <linux/futex.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
@@ -19,29 +15,77 @@ int64_t sys_succeed(struct call *call)
     return 0;
 }
 
-int64_t sys_exit(struct call *call)
-{
-    call->process->ending = ENDED_BY_EXIT;
-    call->process->ending_code = (uint8_t)call->argument[0];
-    return 0;
-}
-
-int64_t sys_wait(struct call *call)
+int64_t sys_unsupported(struct call *call)
 {
     (void)call;
-    return -ECHILD;
+    return -EOPNOTSUPP;
 }
 
 int64_t sys_getpid(struct call *call)
 {
-    (void)call;
-    return GUEST_PID;
+    return call->process->id;
+}
+
+int64_t sys_gettid(struct call *call)
+{
+    if (call->number == SYS_set_tid_address)
+        call->task->clears_at_exit = call->argument[0];
+    return call->task->id;
 }
 
 int64_t sys_getppid(struct call *call)
 {
+    return call->process->parent ? call->process->parent->id : GUEST_PARENT_PID;
+}
+
+static struct process *named_process(const struct call *call)
+{
+    return *call->kinds && (int)call->argument[0] != 0
+               ? process_find(call->kernel, (int)call->argument[0])
+               : call->process;
+}
+
+/* Also getpgrp and getsid. */
+int64_t sys_getpgid(struct call *call)
+{
+    const struct process *process = named_process(call);
+    return !process ? -ESRCH : call->number == SYS_getsid ? process->session : process->group;
+}
+
+int64_t sys_setpgid(struct call *call)
+{
+    struct process *process = named_process(call);
+    const int group = (int)call->argument[1];
+    if (!process || group < 0)
+        return process ? -EINVAL : -ESRCH;
+    process->group = group == 0 ? process->id : group;
+    return 0;
+}
+
+int64_t sys_setsid(struct call *call)
+{
+    struct process *process = call->process;
+    if (process->group == process->id && process->id != GUEST_PID)
+        return -EPERM;
+    return process->group = process->session = process->id;
+}
+
+int64_t sys_getpriority(struct call *call)
+{
+    const int64_t for_niceness_0 = 20;
     (void)call;
-    return GUEST_PARENT_PID;
+    return for_niceness_0;
+}
+
+int64_t sys_sched_getparam(struct call *call)
+{
+    return copy_out(call, call->argument[1], &(int){0}, sizeof(int));
+}
+
+int64_t sys_yield(struct call *call)
+{
+    call->kernel->turn_ends_at = call->kernel->instructions;
+    return 0;
 }
 
 int64_t sys_getuid(struct call *call)
@@ -88,49 +132,9 @@ int64_t sys_sysinfo(struct call *call)
     memset(&machine, 0, sizeof machine);
     machine.uptime = (long)(kernel_nanoseconds(call->kernel) / 1000000000);
     machine.totalram = machine.freeram = GUEST_RAM_BYTES;
-    machine.procs = 1;
+    machine.procs = (unsigned short)call->kernel->task_count;
     machine.mem_unit = 1;
     return copy_out(call, call->argument[0], &machine, sizeof machine);
-}
-
-void process_set_default_limits(struct process *process)
-{
-    memset(process->limits, 0xff, sizeof process->limits);
-    process->limits[RLIMIT_STACK][0] = MIB(8);
-    process->limits[RLIMIT_CORE][0] = 0;
-    process->limits[RLIMIT_NOFILE][0] = 1024;
-    process->limits[RLIMIT_NOFILE][1] = MAX_DESCRIPTORS;
-}
-
-int64_t sys_prlimit(struct call *call)
-{
-    struct process *process = call->process;
-    bool both = call->number == SYS_prlimit64;
-    uint32_t resource = (uint32_t)call->argument[both];
-    guest_addr wanted = both                            ? call->argument[2]
-                        : call->number == SYS_setrlimit ? call->argument[1]
-                                                        : 0;
-    guest_addr answer = both                            ? call->argument[3]
-                        : call->number == SYS_getrlimit ? call->argument[1]
-                                                        : 0;
-    uint64_t old[2];
-    uint64_t next[2];
-
-    if (resource >= G_N_ELEMENTS(process->limits))
-        return -EINVAL;
-    memcpy(old, process->limits[resource], sizeof old);
-    if (wanted != 0) {
-        if (copy_in(call, wanted, next, sizeof next) < 0)
-            return -EFAULT;
-        if (next[0] > next[1] || next[1] > old[1])
-            return next[0] > next[1] ? -EINVAL : -EPERM;
-        memcpy(process->limits[resource], next, sizeof next);
-        if (resource == RLIMIT_STACK)
-            process_grow_stack(process, next[0],
-                               memory_page_flags(process->memory, process->stack.start) &
-                                   PAGE_PERMISSIONS);
-    }
-    return copy_out_if_asked(call, answer, old, sizeof old);
 }
 
 int64_t sys_getaffinity(struct call *call)
@@ -155,7 +159,7 @@ int64_t sys_getrandom(struct call *call)
 
 int64_t sys_arch_prctl(struct call *call)
 {
-    struct registers *registers = &call->task->state.registers;
+    struct registers *registers = task_registers(call->task);
     int request = (int)call->argument[0];
     guest_addr *base = request == ARCH_SET_FS || request == ARCH_GET_FS ? &registers->fs_base
                                                                         : &registers->gs_base;
@@ -181,26 +185,4 @@ int64_t sys_prctl(struct call *call)
     int64_t length = copy_in_string(call, call->argument[1], name, size);
     return length == -ENAMETOOLONG ? copy_in(call, call->argument[1], name, size - 1)
                                    : MIN(length, 0);
-}
-
-/* With one task nobody can wake a waiter, so a wait with a timeout is a sleep. */
-int64_t sys_futex(struct call *call)
-{
-    int operation = (int)call->argument[1] & FUTEX_CMD_MASK;
-    uint32_t value = 0;
-    if (operation != FUTEX_WAIT && operation != FUTEX_WAIT_BITSET)
-        return 0;
-    if (copy_in(call, call->argument[0], &value, sizeof value) < 0)
-        return -EFAULT;
-    if (value != (uint32_t)call->argument[2])
-        return -EAGAIN;
-    if (call->argument[3] == 0)
-        return -EDEADLK;
-    struct call sleep = *call;
-    sleep.number = SYS_clock_nanosleep;
-    sleep.argument[0] = call->argument[1] & FUTEX_CLOCK_REALTIME ? CLOCK_REALTIME : CLOCK_MONOTONIC;
-    sleep.argument[1] = operation == FUTEX_WAIT_BITSET ? TIMER_ABSTIME : 0;
-    sleep.argument[2] = call->argument[3];
-    int64_t result = sys_nanosleep(&sleep);
-    return result < 0 ? result : -ETIMEDOUT;
 }

@@ -1,29 +1,35 @@
-/* vm/linux/kernel.h - the guest's Linux: a kernel, its one process, and that one's only task.
+#ifndef ASCVM_VM_LINUX_KERNEL_H
+#define ASCVM_VM_LINUX_KERNEL_H
+
+/* vm/linux/kernel.h - the guest's Linux, as the run sees it: one processor, which runs one task at
+ * a time.
  *
  * Whatever a program can learn from it is fixed, follows from the seed or the instruction count, or
  * is an input: the contents and metadata of files.
  */
-#ifndef ASCVM_VM_LINUX_KERNEL_H
-#define ASCVM_VM_LINUX_KERNEL_H
-
 #include "loader/symbols.h"
 #include "state/state.h"
 #include "vm/code/instruction.h"
 #include "vm/linux/host.h"
 
-#include <signal.h>
-
 enum { GUEST_PID = 1000, GUEST_PARENT_PID = 1, GUEST_USER = 1000, SIGNAL_COUNT = 64 };
+enum { MAX_PROCESSES = 256, MAX_TASKS = 4096 };
 
 /* Unknown calls from this number on are counted together, so the table cannot grow without end. */
 enum { BEYOND_ALL_SYSCALLS = 1024 };
 
 /* The wall clock starts at 2024-01-01 00:00 UTC, and every instruction takes a nanosecond. */
 #define GUEST_START_SECONDS INT64_C(1704067200)
+#define NEVER UINT64_MAX
+#define USUAL_STACK_BYTES MIB(8)
+#define LARGEST_STACK_BYTES GIB(1)
 
 struct kernel_options {
     uint64_t seed;
-    uint64_t memory_limit; /* bytes mapped, the stack apart */
+    uint64_t memory_limit; /* bytes mapped, the stacks apart */
+    uint64_t stack_bytes;
+    bool host_clock;
+    bool at_own_addresses; /* the memory of the task that runs must be */
     bool strace;
     bool closed_streams[3]; /* standard streams that the guest should find closed */
     bool hashes_inputs;
@@ -33,64 +39,128 @@ struct kernel_options {
     json_t *symbols;
 };
 
-struct kernel {
-    struct kernel_options options;
-    struct host host;
-    uint32_t host_owners[2]; /* ascvm's user and group */
-    GRand *random;
-    uint64_t instructions; /* run or skipped so far; the caller keeps it current */
-    uint64_t slept_nanoseconds;
-    struct timespec host_start;
-    GHashTable *inodes;           /* the host's device and inode -> the guest's number */
-    GHashTable *unknown_syscalls; /* number -> count */
-    bool depends_on_timing;
-};
+/* An address space, with the registers of the task that last ran in it. */
+struct space {
+    struct state state;
+    struct task *loaded;
+    unsigned users;
+    uint64_t instructions;
+    void *runner; /* the run's own */
 
-enum ending { STILL_RUNNING, ENDED_BY_EXIT, ENDED_BY_SIGNAL, ENDED_BY_MEMORY_LIMIT };
-
-struct signal_action {
-    guest_addr handler;
-    uint64_t flags;
-    guest_addr restorer;
-    uint64_t mask;
-};
-
-struct process {
-    struct kernel *kernel;
-    struct memory *memory;
+    /* The program in it. */
     struct symbols *symbols;
     char *executable;                 /* an absolute path */
     char hash[STATE_HASH_DIGITS + 1]; /* of that file */
     guest_addr entry;
     struct range interpreter;
     char **arguments;
-    GPtrArray *descriptors;
+    char **environment;
     struct range heap;
     struct range stack;
-    struct signal_action actions[SIGNAL_COUNT];
-    uint64_t limits[16][2];
-    enum ending ending;
-    int ending_code; /* the exit status or the signal */
 };
 
-struct task {
-    struct process *process;
-    struct state state;
-    uint64_t blocked_signals;
-    uint64_t pending_signals;
-    uint64_t signal_stack[3];
-    char name[16];
+enum ending {
+    STILL_RUNNING,
+    ENDED_BY_EXIT,
+    ENDED_BY_SIGNAL,
+    /* Only a whole run ends in these ways. */
+    ENDED_BY_INTERRUPT,
+    ENDED_BY_MEMORY_LIMIT,
+    ENDED_BY_HOST_MEMORY,
+    ENDED_BY_DEADLOCK,
+};
+
+struct end {
+    enum ending how;
+    int code; /* the exit status or the signal */
+};
+
+struct kernel {
+    struct kernel_options options;
+    struct host host;
+    uint32_t host_owners[2]; /* ascvm's user and group */
+    GRand *random;
+    uint64_t instructions;        /* run or skipped so far */
+    GHashTable *inodes;           /* the host's device and inode -> the guest's number */
+    GHashTable *own_fifos;        /* a set of the guest's inode numbers */
+    GHashTable *unknown_syscalls; /* number -> count */
+    bool depends_on_timing;
+    bool has_refused_network;
+    uint64_t mapped_when_checked;
+
+    /* Is told before a space loses its program, and whether the space goes too. */
+    void (*program_ends)(void *context, struct space *space, bool for_good);
+    void *context;
+
+    /* The first process's, which lasts as long as the kernel. */
+    struct space *first_space;
+    struct end first_end;
+    uint64_t first_ended_at;
+    struct end end; /* of the run */
+
+    GPtrArray *processes;
+    int last_id;
+    unsigned task_count;
+    struct task *current;
+    struct space *resident; /* the one at its own addresses */
+    GQueue runnable;
+    GQueue blocked;            /* oldest first */
+    uint64_t directory_serial; /* says which working directory and umask the host has */
+    uint64_t last_directory_serial;
+
+    /* Instruction counts at which the kernel must have the processor. */
+    uint64_t turn_ends_at;
+    uint64_t alarm_at;
+    uint64_t signal_at;
+    int last_outside_signal;
+    bool outside_is_idle;
+
+    uint64_t slept_nanoseconds;
+    struct timespec host_start;
+    uint64_t host_uptime_at_start;
+    GPtrArray *timers;
 };
 
 struct kernel *kernel_create(struct kernel_options options);
 void kernel_destroy(struct kernel *kernel);
 
-/* Loads a program into `memory`, which stays the caller's. Both lists end with NULL. */
-struct task *task_start(struct kernel *kernel, struct memory *memory, const char *path,
-                        char *const *arguments, char *const *environment, GError **error);
-void task_destroy(struct task *task);
+/* Makes the first space, empty. */
+bool kernel_open(struct kernel *kernel, GError **error);
+/* Loads the first process into it. Both lists end with NULL. */
+bool kernel_start(struct kernel *kernel, const char *path, char *const *arguments,
+                  char *const *environment, GError **error);
 
-/* Runs the KIND_SYSTEM instruction at rip. It may end the process. */
-void task_run_system_instruction(struct task *task, const struct instruction *instruction);
+/* The contents of a program's file, and its path without links, both for the caller to free. */
+GBytes *kernel_read_program(struct kernel *kernel, const char *path, char **absolute,
+                            GError **error);
+
+/* Does whatever is due, and returns the space whose registers run next; NULL once the run has
+ * ended. Nothing is due before the horizon, so it never matters how often this is called. */
+struct space *kernel_next(struct kernel *kernel);
+/* The part of that which a machine without tasks needs too: signals from outside. */
+void kernel_attend(struct kernel *kernel);
+/* How many instructions may run or be skipped, or NEVER. */
+uint64_t kernel_horizon(const struct kernel *kernel);
+/* Counts instructions of the space that runs. */
+void kernel_count(struct kernel *kernel, struct space *space, uint64_t instructions);
+
+/* Runs the KIND_SYSTEM instruction at rip, which has been counted. */
+void kernel_run_system_instruction(struct kernel *kernel, const struct instruction *instruction);
+
+struct fault {
+    int signal;
+    int code; /* for SIGFPE, the host's si_code */
+    guest_addr address;
+};
+
+/* The instruction at rip could not run. True if that ends its process. */
+bool kernel_fault(struct kernel *kernel, const struct instruction *instruction, struct fault fault);
+
+/* Runs rdtsc, rdrand or their kin. */
+void kernel_run_query(struct kernel *kernel, struct registers *registers,
+                      const struct instruction *instruction);
+
+/* The names of the system calls that have a handler, ending with NULL, for the caller to free. */
+char **kernel_syscall_names(void);
 
 #endif

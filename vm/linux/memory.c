@@ -9,9 +9,12 @@
 #include "state/ranges.h"
 #include "vm/linux/descriptors.h"
 
+#include <elf.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* Round bases would put the first pages of every area in the same slots of Unicorn's TLB. */
 #define LIBRARY_BASE (GIB(1) + 0xb50000)
@@ -19,7 +22,6 @@
 #define MAPPING_BASE (GIB(64) + 0x5aa3000)
 
 #define LARGEST_LOW_FILE MIB(256)
-#define LARGEST_STACK GIB(1)
 
 static const struct range low_files = {LIBRARY_BASE, GIB(2) - MIB(1)};
 static const struct range anywhere = {MAPPING_BASE, STACK_FLOOR};
@@ -35,48 +37,36 @@ static bool is_mapped(const struct memory *memory, struct range range)
            range.end - range.start;
 }
 
-static guest_addr first_gap(const struct memory *memory, struct range area, uint64_t size)
-{
-    const struct range *mapped = ranges_items(memory->mapped);
-    guest_addr start = area.start;
-    for (size_t i = ranges_search(mapped, memory->mapped->len, start);
-         i < memory->mapped->len && mapped[i].start < start + size; i++)
-        start = mapped[i].end;
-    return start + size <= area.end ? start : 0;
-}
-
 guest_addr process_find_room(const struct process *process, uint64_t size, bool from_file)
 {
-    guest_addr low =
-        from_file && size <= LARGEST_LOW_FILE ? first_gap(process->memory, low_files, size) : 0;
-    return low ? low : first_gap(process->memory, anywhere, size);
+    guest_addr low = from_file && size <= LARGEST_LOW_FILE
+                         ? memory_first_gap(process->memory, low_files, size)
+                         : 0;
+    return low ? low : memory_first_gap(process->memory, anywhere, size);
 }
 
 void process_place_heap(struct process *process, guest_addr program_end)
 {
     guest_addr start = MAX(HEAP_BASE, program_end);
-    process->heap = (struct range){start, start};
+    process->space->heap = (struct range){start, start};
 }
 
 bool process_grow_stack(struct process *process, uint64_t size, unsigned permissions)
 {
-    struct range more = {STACK_TOP - ARGUMENT_AREA_BYTES - page_floor(MIN(size, LARGEST_STACK)),
-                         process->stack.start};
+    struct range more = {STACK_TOP - ARGUMENT_AREA_BYTES -
+                             page_floor(MIN(size, LARGEST_STACK_BYTES)),
+                         process->space->stack.start};
     if (more.start >= more.end)
         return true;
     if (!is_free(process->memory, more) || !memory_map(process->memory, more, permissions))
         return false;
-    process->stack.start = more.start;
+    process->space->stack.start = more.start;
     return true;
 }
 
-/* Ends the process if it has mapped more than the user allows. */
 static int64_t within_limit(struct process *process, guest_addr result)
 {
-    uint64_t stack_bytes = process->stack.end - process->stack.start;
-    uint64_t mapped_bytes = process->memory->mapped_bytes;
-    if (mapped_bytes - MIN(stack_bytes, mapped_bytes) > process->kernel->options.memory_limit)
-        process->ending = ENDED_BY_MEMORY_LIMIT;
+    kernel_check_memory(process->kernel);
     return (int64_t)result;
 }
 
@@ -91,15 +81,16 @@ int64_t sys_brk(struct call *call)
 {
     struct process *process = call->process;
     guest_addr wish = call->argument[0];
-    struct range change = {page_ceiling(process->heap.end), page_ceiling(wish)};
+    struct range change = {page_ceiling(process->space->heap.end), page_ceiling(wish)};
 
-    if (wish < process->heap.start || wish > anywhere.end ||
-        (change.start < change.end &&
-         (!is_free(process->memory, change) || !memory_map(process->memory, change, PAGE_WRITE))))
-        return (int64_t)process->heap.end;
+    if (wish < process->space->heap.start || wish > anywhere.end ||
+        (change.start < change.end && (!is_free(process->memory, change) ||
+                                       !process_may_map(process, change.end - change.start) ||
+                                       !memory_map(process->memory, change, PAGE_WRITE))))
+        return (int64_t)process->space->heap.end;
     if (change.end < change.start)
         memory_unmap(process->memory, (struct range){change.end, change.start});
-    process->heap.end = wish;
+    process->space->heap.end = wish;
     return within_limit(process, wish);
 }
 
@@ -138,7 +129,7 @@ static int64_t check_mappable(struct call *call, const struct descriptor *file,
 
 static int64_t choose_place(const struct call *call, bool from_file, struct range *range)
 {
-    const struct memory *memory = call->process->memory;
+    struct memory *memory = call->process->memory;
     guest_addr hint = call->argument[0];
     uint64_t size = call->argument[1];
     uint64_t flags = call->argument[3];
@@ -156,9 +147,36 @@ static int64_t choose_place(const struct call *call, bool from_file, struct rang
     if (size >= GUEST_LIMIT)
         return -ENOMEM;
     guest_addr start = flags & MAP_32BIT
-                           ? first_gap(memory, low_files, page_ceiling(size))
+                           ? memory_first_gap(memory, low_files, page_ceiling(size))
                            : process_find_room(call->process, page_ceiling(size), from_file);
     return start != 0 && make_range(start, size, range) ? 0 : -ENOMEM;
+}
+
+/* Shared memory without a file gets one, so that a child can map the same pages. */
+static int64_t share_blank_pages(struct memory *memory, struct range range)
+{
+    int file = memfd_create("ascvm-shared", MFD_CLOEXEC);
+    bool shared = file >= 0 && ftruncate(file, (off_t)(range.end - range.start)) == 0 &&
+                  memory_share_file(memory, range, file, 0);
+    close(file);
+    return shared ? 0 : -ENOMEM;
+}
+
+static int64_t fill_mapping(struct call *call, const struct descriptor *file, struct range range)
+{
+    struct process *process = call->process;
+    const uint64_t offset = call->argument[5];
+    char magic[SELFMAG] = {0};
+    if (!file)
+        return share_blank_pages(process->memory, range);
+    if (call->argument[3] & MAP_SHARED)
+        return host_share_file(&call->kernel->host, process->memory, range, file->host, offset);
+    int64_t result = copy_file(call, file, range, offset);
+    if (file->path && !(call->argument[3] & MAP_FIXED) &&
+        pread(process->memory->file, magic, sizeof magic, (off_t)range.start) > 0 &&
+        memcmp(magic, ELFMAG, SELFMAG) == 0)
+        symbols_add_mapping(process->space->symbols, file->path, range, offset);
+    return result;
 }
 
 int64_t sys_mmap(struct call *call)
@@ -179,16 +197,12 @@ int64_t sys_mmap(struct call *call)
     int64_t result = from_file < 0 ? from_file : choose_place(call, from_file, &range);
     if (result < 0)
         return result;
-    if (!memory_map(process->memory, range, permissions))
+    if ((is_free(process->memory, range) && !process_may_map(process, range.end - range.start)) ||
+        !memory_map(process->memory, range, permissions))
         return -ENOMEM;
-    within_limit(process, 0);
-    if (from_file && process->ending == STILL_RUNNING) {
-        result = !shared ? copy_file(call, file, range, offset)
-                         : host_share_file(&call->kernel->host, process->memory, range, file->host,
-                                           offset);
-        if (file->path && !(flags & MAP_FIXED) && !shared)
-            symbols_add_mapping(process->symbols, file->path, range, offset);
-    }
+    kernel_check_memory(call->kernel);
+    if (call->kernel->end.how == STILL_RUNNING && (shared || from_file))
+        result = fill_mapping(call, from_file ? file : NULL, range);
     if (result < 0)
         memory_unmap(process->memory, range);
     return result < 0 ? result : (int64_t)range.start;
@@ -223,8 +237,9 @@ int64_t sys_mprotect(struct call *call)
         return result;
     if (call->argument[2] & ~(uint64_t)(PAGE_PERMISSIONS | PROT_GROWSDOWN))
         return -EINVAL;
-    if ((call->argument[2] & PROT_GROWSDOWN) && range_holds(call->process->stack, range.start))
-        range.start = call->process->stack.start;
+    if ((call->argument[2] & PROT_GROWSDOWN) &&
+        range_holds(call->process->space->stack, range.start))
+        range.start = call->process->space->stack.start;
     return memory_protect(call->process->memory, range, call->argument[2] & PAGE_PERMISSIONS)
                ? 0
                : -errno;
@@ -238,15 +253,18 @@ static int64_t move_mapping(struct call *call, struct range old, uint64_t size,
     guest_addr start = call->argument[4];
     if (!(call->argument[3] & MREMAP_FIXED)) {
         /* With room to double, so that a block that keeps growing is seldom copied. */
-        start = first_gap(memory, anywhere, 2 * size);
-        start = start ? start : first_gap(memory, anywhere, size);
+        start = memory_first_gap(memory, anywhere, 2 * size);
+        start = start ? start : memory_first_gap(memory, anywhere, size);
     } else if (start % PAGE_BYTES != 0 ||
                ranges_overlap(old, (struct range){start, start + size})) {
         return -EINVAL;
     }
     if (start < GUEST_FLOOR || !make_range(start, size, &target) ||
         !memory_map(memory, target, permissions) ||
-        !memory_move(memory, (struct range){old.start, MIN(old.end, old.start + size)}, start))
+        !(memory_page_flags(memory, old.start) & PAGE_SHARED
+              ? memory_share_again(memory, target, memory_host(memory, old.start))
+              : memory_move(memory, (struct range){old.start, MIN(old.end, old.start + size)},
+                            start)))
         return -ENOMEM;
     memory_unmap(memory, old);
     return within_limit(call->process, start);
@@ -274,9 +292,9 @@ int64_t sys_mremap(struct call *call)
         memory_unmap(memory, (struct range){resized.end, old.end});
         return (int64_t)old.start;
     }
-    if (page_flags & PAGE_SHARED)
+    if (more.start < more.end && !process_may_map(call->process, more.end - more.start))
         return -ENOMEM;
-    if (!(flags & MREMAP_FIXED) && fits && is_free(memory, more))
+    if (!(flags & MREMAP_FIXED) && !(page_flags & PAGE_SHARED) && fits && is_free(memory, more))
         return memory_map(memory, more, page_flags & PAGE_PERMISSIONS)
                    ? within_limit(call->process, old.start)
                    : -ENOMEM;
@@ -308,4 +326,16 @@ int64_t sys_msync(struct call *call)
                ? result
                : HOST(call->kernel, msync, WORD(memory_host(call->process->memory, range.start)),
                       range.end - range.start, call->argument[2]);
+}
+
+/* Every page counts as resident. */
+int64_t sys_mincore(struct call *call)
+{
+    struct range range;
+    int64_t result = named_range(call, &range);
+    const uint64_t pages = result < 0 ? 0 : (range.end - range.start) >> PAGE_BITS;
+    uint8_t *answers = memory_writable(call->process->memory, call->argument[2], pages);
+    if (answers)
+        memset(answers, 1, pages);
+    return answers ? result : -EFAULT;
 }

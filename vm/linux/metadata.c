@@ -25,7 +25,7 @@ static uint32_t guest_owner(const struct kernel *kernel, uint32_t host, bool gro
     return host == kernel->host_owners[group] ? GUEST_USER : host;
 }
 
-static uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
+uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
 {
     const uint64_t identity[] = {device, inode};
     g_autoptr(GBytes) key = g_bytes_new(identity, sizeof identity);
@@ -40,6 +40,8 @@ static uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t in
 static struct timespec guest_time(struct kernel *kernel, struct timespec time, bool is_stream)
 {
     struct timespec start = kernel->host_start;
+    if (kernel->options.host_clock)
+        return time;
     bool since_start = time.tv_sec > start.tv_sec ||
                        (time.tv_sec == start.tv_sec && time.tv_nsec >= start.tv_nsec);
     /* A time in the future was set on purpose. */
@@ -205,13 +207,29 @@ static int64_t read_listing(struct kernel *kernel, struct descriptor *directory)
     return 0;
 }
 
+void descriptor_fix_listing(struct descriptor *directory, char *const *names)
+{
+    directory->listing = g_ptr_array_new_with_free_func(g_free);
+    directory->listing_is_fixed = true;
+    for (; *names; names++) {
+        struct dirent64 *entry = g_new0(struct dirent64, 1);
+        size_t length = g_strlcpy(entry->d_name, *names, sizeof entry->d_name);
+        entry->d_ino = 1;
+        entry->d_off = directory->listing->len + 1;
+        entry->d_reclen = (unsigned short)((offsetof(struct dirent64, d_name) + length + 8) & ~7U);
+        g_ptr_array_add(directory->listing, entry);
+    }
+}
+
 int64_t sys_getdents(struct call *call)
 {
     struct descriptor *directory = descriptor_at(call->process, call->argument[0]);
     uint64_t done = 0;
     if (!directory)
         return -EBADF;
-    int64_t result = directory->listing_position == 0 ? read_listing(call->kernel, directory) : 0;
+    int64_t result = directory->listing_position == 0 && !directory->listing_is_fixed
+                         ? read_listing(call->kernel, directory)
+                         : 0;
     if (result < 0)
         return result;
     for (; directory->listing_position < directory->listing->len; directory->listing_position++) {

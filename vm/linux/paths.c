@@ -33,8 +33,10 @@ static int64_t named_descriptor(const char *path, const char **rest)
 static int64_t redirect(const struct process *process, struct path *absolute)
 {
     char *text = absolute->text;
-    G_STATIC_ASSERT(GUEST_PID == 1000);
-    const char *own = after_prefix(text, "/proc/1000/");
+    char by_number[32];
+    g_snprintf(by_number, sizeof by_number, "/proc/%d/", process->id);
+    const char *own = after_prefix(text, by_number);
+    own = own ? own : after_prefix(text, "/proc/thread-self/");
     g_autofree char *path = own ? g_strconcat("/proc/self/", own, NULL) : g_strdup(text);
     const char *rest = NULL;
     int64_t number = named_descriptor(path, &rest);
@@ -78,7 +80,7 @@ int64_t path_argument(const struct call *call, size_t index, struct path *path)
 {
     int64_t result = literal_path_argument(call, index, path);
     if (result == 0 && is_own_executable(path))
-        g_strlcpy(path->text, call->process->executable, sizeof path->text);
+        g_strlcpy(path->text, call->process->space->executable, sizeof path->text);
     return result;
 }
 
@@ -141,7 +143,12 @@ int64_t sys_open(struct call *call)
     if (host < 0)
         return host;
 
+    if (is_own_stream(call->kernel, &path))
+        return open_own_stream(call, &path, flags);
+    g_auto(GStrv) names = synthetic_directory(call->process, path.text);
     g_autoptr(GString) text = synthetic_file(call->task, path.text);
+    if (names)
+        g_strlcpy(path.text, "/", sizeof path.text);
     host = text ? open_synthetic(call->kernel, text)
                 : HOST(call->kernel, openat, WORD(path.directory), WORD(path.text),
                        flags | O_CLOEXEC, mode);
@@ -154,6 +161,8 @@ int64_t sys_open(struct call *call)
         return number;
     struct descriptor *opened = descriptor_at(call->process, WORD(number));
     opened->path = path.directory == AT_FDCWD ? g_canonicalize_filename(path.text, NULL) : NULL;
+    if (names)
+        descriptor_fix_listing(opened, names);
     opened->output_stream = path.through ? path.through->output_stream : 0;
     return number;
 }
@@ -174,14 +183,17 @@ int64_t sys_readlink(struct call *call)
         return length;
 
     if (is_own_executable(&path))
-        length = (int64_t)g_strlcpy(target, call->process->executable, sizeof target);
+        length = (int64_t)g_strlcpy(target, call->process->space->executable, sizeof target);
     else if (strcmp(path.text, "/proc/self") == 0)
-        length = g_snprintf(target, sizeof target, "%d", GUEST_PID);
+        length = g_snprintf(target, sizeof target, "%d", call->process->id);
     else
         length = HOST(call->kernel, readlinkat, WORD(path.directory), WORD(path.text), WORD(target),
                       sizeof target);
     if (length < 0)
         return length;
+    /* The host's number for a pipe differs from run to run. */
+    if (path.through && path.through->source != SOURCE_FILE && target[0] != '/')
+        length = (int64_t)g_strlcpy(target, "pipe:[1]", sizeof target);
     length = MIN(length, capacity);
     return copy_out(call, call->argument[index + 1], target, (size_t)length) < 0 ? -EFAULT : length;
 }
@@ -191,4 +203,25 @@ int64_t sys_getcwd(struct call *call)
     char path[PATH_MAX];
     int64_t size = HOST(call->kernel, getcwd, WORD(path), MIN(call->argument[1], sizeof path));
     return size > 0 && copy_out(call, call->argument[0], path, (size_t)size) < 0 ? -EFAULT : size;
+}
+
+void process_note_directory(struct process *process)
+{
+    struct kernel *kernel = process->kernel;
+    if (process->directory >= 0)
+        HOST(kernel, close, WORD(process->directory));
+    process->directory = (int)HOST(kernel, openat, WORD(AT_FDCWD), WORD("."), O_PATH | O_CLOEXEC);
+    process->creation_mask = (unsigned)HOST(kernel, umask, 0);
+    HOST(kernel, umask, process->creation_mask);
+}
+
+/* Also umask. The host has those of the process that runs. */
+int64_t sys_chdir(struct call *call)
+{
+    int64_t result = sys_forward(call);
+    if (call->process->directory >= 0)
+        process_note_directory(call->process);
+    call->process->directory_serial = call->kernel->directory_serial =
+        ++call->kernel->last_directory_serial;
+    return result;
 }

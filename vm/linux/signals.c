@@ -1,89 +1,181 @@
-/* vm/linux/signals.c - signal dispositions. Handlers are recorded, but none is run: a signal that
- * is not ignored or blocked ends the process. */
+/* vm/linux/signals.c - sends signals, and delivers them when their task next runs. */
 #include "vm/linux/calls.h"
 
+#include <Zydis/Mnemonic.h>
 #include <string.h>
 
-enum { HANDLER_DEFAULT, HANDLER_IGNORE };
+enum { FIRST_QUEUED_SIGNAL = 32, MAX_QUEUED = 4096 };
 
-#define SIGNAL_BIT(signal) BIT((signal)-1)
-#define UNBLOCKABLE (SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGSTOP))
+/* No process is ever stopped. */
 #define HARMLESS_BY_DEFAULT                                                                        \
     (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGCONT) |       \
      SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 
-static void deliver_pending(struct task *task)
+siginfo_t signal_from(const struct process *sender, int signal, int code)
+{
+    siginfo_t info;
+    memset(&info, 0, sizeof info);
+    info.si_signo = signal;
+    info.si_code = code;
+    info.si_pid = sender ? sender->id : 0;
+    info.si_uid = sender ? GUEST_USER : 0;
+    return info;
+}
+
+bool signal_is_ignored(const struct process *process, int signal)
+{
+    guest_addr handler = process->actions[signal - 1].handler;
+    return handler == HANDLER_IGNORE ||
+           (handler == HANDLER_DEFAULT && (SIGNAL_BIT(signal) & HARMLESS_BY_DEFAULT));
+}
+
+static bool awaits(const struct task *task, int signal)
+{
+    return task->is_blocked && task->wait.kind == WAIT_SIGNAL &&
+           (task->wait.bits & SIGNAL_BIT(signal));
+}
+
+/* The first task that would take it, or NULL. */
+static struct task *taker_of(const struct process *process, int signal)
+{
+    for (guint i = 0; i < process->tasks->len; i++) {
+        struct task *task = process->tasks->pdata[i];
+        if (!(task->blocked_signals & SIGNAL_BIT(signal)) || awaits(task, signal))
+            return task;
+    }
+    return NULL;
+}
+
+bool signal_is_fatal(const struct process *process, int signal)
+{
+    const struct task *taker = taker_of(process, signal);
+    return process->actions[signal - 1].handler == HANDLER_DEFAULT &&
+           !signal_is_ignored(process, signal) && taker && !awaits(taker, signal);
+}
+
+bool signal_send(struct process *process, struct task *task, const siginfo_t *info)
+{
+    const int signal = info->si_signo;
+    struct pending *pending = task ? &task->pending : &process->pending;
+    task = task ? task : taker_of(process, signal);
+    bool held = !task || (task->blocked_signals & SIGNAL_BIT(signal));
+    if (!process->space || (!held && signal_is_ignored(process, signal)) ||
+        (signal < FIRST_QUEUED_SIGNAL && (pending->signals & SIGNAL_BIT(signal))))
+        return true;
+    if (signal >= FIRST_QUEUED_SIGNAL && pending->infos->len >= MAX_QUEUED)
+        return false;
+    pending->signals |= SIGNAL_BIT(signal);
+    g_array_append_vals(pending->infos, info, 1);
+    if (task && (!held || awaits(task, signal)))
+        task_wake(task);
+    return true;
+}
+
+int task_due_signal(const struct task *task)
+{
+    return __builtin_ffsll((long long)((task->pending.signals | task->process->pending.signals) &
+                                       ~task->blocked_signals));
+}
+
+bool task_take_signal(struct task *task, uint64_t wanted, siginfo_t *info)
+{
+    const int signal = __builtin_ffsll(
+        (long long)((task->pending.signals | task->process->pending.signals) & wanted));
+    if (signal == 0)
+        return false;
+    struct pending *pending =
+        task->pending.signals & SIGNAL_BIT(signal) ? &task->pending : &task->process->pending;
+    const siginfo_t *infos = (const siginfo_t *)(void *)pending->infos->data;
+    guint index = 0;
+    while (infos[index].si_signo != signal)
+        index++;
+    *info = infos[index];
+    g_array_remove_index(pending->infos, index);
+    while (index < pending->infos->len && infos[index].si_signo != signal)
+        index++;
+    if (index == pending->infos->len)
+        pending->signals &= ~SIGNAL_BIT(signal);
+    return true;
+}
+
+/* A fault cannot be blocked or ignored. */
+static void force(struct task *task, const siginfo_t *info);
+
+static void deliver(struct task *task, const siginfo_t *info)
 {
     struct process *process = task->process;
-    FOR_EACH_BIT(index, task->pending_signals & ~task->blocked_signals) {
-        guest_addr handler = process->actions[index].handler;
-        bool ignored = handler == HANDLER_IGNORE ||
-                       (handler == HANDLER_DEFAULT && (BIT(index) & HARMLESS_BY_DEFAULT));
-        task->pending_signals &= ~BIT(index);
-        if (!ignored && process->ending == STILL_RUNNING) {
-            process->ending = ENDED_BY_SIGNAL;
-            process->ending_code = (int)index + 1;
-        }
+    const int signal = info->si_signo;
+    struct signal_action *action = &process->actions[signal - 1];
+    if (signal_is_ignored(process, signal))
+        return;
+    if (action->handler == HANDLER_DEFAULT) {
+        process_end(process, (struct end){ENDED_BY_SIGNAL, signal});
+    } else if (task_enter_handler(task, info, action,
+                                  task->restores_mask ? task->mask_to_restore
+                                                      : task->blocked_signals)) {
+        task->restores_mask = false;
+        task->blocked_signals |=
+            (action->mask | (action->flags & SA_NODEFER ? 0 : SIGNAL_BIT(signal))) & ~UNBLOCKABLE;
+        if (action->flags & SA_RESETHAND)
+            action->handler = HANDLER_DEFAULT;
+    } else {
+        const siginfo_t overflow = signal_from(NULL, SIGSEGV, SI_KERNEL);
+        if (signal == SIGSEGV)
+            action->handler = HANDLER_DEFAULT;
+        force(task, &overflow);
     }
 }
 
-void task_send_signal(struct task *task, int signal)
+static void force(struct task *task, const siginfo_t *info)
 {
-    task->pending_signals |= SIGNAL_BIT(signal);
-    deliver_pending(task);
+    struct signal_action *action = &task->process->actions[info->si_signo - 1];
+    if (action->handler == HANDLER_IGNORE || (task->blocked_signals & SIGNAL_BIT(info->si_signo)))
+        action->handler = HANDLER_DEFAULT;
+    deliver(task, info);
 }
 
-int64_t sys_sigaction(struct call *call)
+void task_deliver_signals(struct task *task)
 {
-    uint32_t index = (uint32_t)call->argument[0] - 1;
-    bool setting = call->argument[1] != 0;
-    if (index >= SIGNAL_COUNT || call->argument[3] != sizeof(uint64_t) ||
-        (setting && (BIT(index) & UNBLOCKABLE)))
-        return -EINVAL;
-    struct signal_action *action = &call->process->actions[index];
-    struct signal_action old = *action;
-    if (setting && copy_in(call, call->argument[1], action, sizeof *action) < 0)
-        return -EFAULT;
-    return copy_out_if_asked(call, call->argument[2], &old, sizeof old);
+    for (siginfo_t info;
+         !task->has_exited && task_take_signal(task, ~task->blocked_signals, &info);)
+        deliver(task, &info);
+    if (task->restores_mask)
+        task->blocked_signals = task->mask_to_restore;
+    task->restores_mask = false;
 }
 
-int64_t sys_sigprocmask(struct call *call)
+/* Only a page fault tells its address. */
+static int access_code(const struct memory *memory, const struct instruction *instruction,
+                       guest_addr address)
 {
-    uint64_t old = call->task->blocked_signals;
-    uint64_t set = 0;
-    uint32_t how = (uint32_t)call->argument[0];
-    if (call->argument[3] != sizeof set || (call->argument[1] != 0 && how > SIG_SETMASK))
-        return -EINVAL;
-    if (call->argument[1] != 0) {
-        if (copy_in(call, call->argument[1], &set, sizeof set) < 0)
-            return -EFAULT;
-        set = how == SIG_BLOCK ? old | set : how == SIG_UNBLOCK ? old & ~set : set;
-        call->task->blocked_signals = set & ~UNBLOCKABLE;
-        deliver_pending(call->task);
-    }
-    return copy_out_if_asked(call, call->argument[2], &old, sizeof old);
+    const unsigned flags = memory_page_flags(memory, address);
+    const bool fetching = instruction->mnemonic == ZYDIS_MNEMONIC_INVALID;
+    const bool misaligned =
+        instruction->needs_alignment && address % instruction->access_bytes != 0;
+    if ((instruction->kind == KIND_FAULT && !fetching) || misaligned ||
+        address != (uint64_t)sign_extend(address, 48))
+        return SI_KERNEL;
+    return flags & PAGE_MAPPED ? SEGV_ACCERR : SEGV_MAPERR;
 }
 
-int64_t sys_sigaltstack(struct call *call)
+bool kernel_fault(struct kernel *kernel, const struct instruction *instruction, struct fault fault)
 {
-    uint64_t *stack = call->task->signal_stack;
-    const uint64_t old[] = {stack[0], stack[2] == 0 ? SS_DISABLE : (uint32_t)stack[1], stack[2]};
-    if (call->argument[0] != 0 && copy_in(call, call->argument[0], stack, sizeof old) < 0)
-        return -EFAULT;
-    return copy_out_if_asked(call, call->argument[1], old, sizeof old);
-}
-
-/* The guest can reach no process but its own. */
-int64_t sys_kill(struct call *call)
-{
-    size_t last = strlen(call->kinds) - 1;
-    uint32_t signal = (uint32_t)call->argument[last];
-    int target = (int)call->argument[last - 1];
-    if (signal > SIGNAL_COUNT)
-        return -EINVAL;
-    if (target != GUEST_PID && target != -GUEST_PID && target != 0)
-        return -ESRCH;
-    if (signal != 0)
-        task_send_signal(call->task, (int)signal);
-    return 0;
+    struct task *task = kernel->current;
+    siginfo_t info = signal_from(NULL, fault.signal, fault.code);
+    if (fault.signal == SIGSEGV)
+        info.si_code = access_code(task->process->memory, instruction, fault.address);
+    else if (fault.signal != SIGFPE)
+        info.si_code = fault.signal == SIGILL   ? ILL_ILLOPN
+                       : fault.signal == SIGBUS ? BUS_ADRERR
+                                                : SI_KERNEL;
+    info.si_addr = info.si_code == SI_KERNEL ? NULL : (void *)fault.address;
+    /* The access has gone through to a blank page, so it cannot be resumed. */
+    if (fault.signal == SIGBUS)
+        task->blocked_signals |= SIGNAL_BIT(SIGBUS);
+    if (fault.signal == SIGTRAP && task->process->actions[SIGTRAP - 1].handler > HANDLER_IGNORE)
+        task_registers(task)->rip = instruction_end(instruction);
+    task->fault_was_write = instruction->writes_memory || instruction->kind == KIND_PUSH ||
+                            instruction->kind == KIND_CALL;
+    force(task, &info);
+    return task->has_exited;
 }

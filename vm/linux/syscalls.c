@@ -19,77 +19,111 @@ struct syscall {
 
 /* clang-format off */
 static const struct syscall table[] = {
-    ROW(read, "fxi", read),             ROW(write, "fxi", write),
-    ROW(readv, "fxi", read),            ROW(writev, "fxi", write),
-    ROW(pread64, "fxii", read),         ROW(pwrite64, "fxii", write),
-    ROW(preadv, "fxii", read),          ROW(pwritev, "fxii", write),
-    ROW(lseek, "fii", lseek),           ROW(sendfile, "ffxi", sendfile),
-    ROW(open, "pxx", open),             ROW(openat, "dpxx", open),
-    ROW(creat, "px", open),             ROW(memfd_create, "sx", memfd_create),
-    ROW(close, "f", close),             ROW(close_range, "iix", close_range),
-    ROW(dup, "f", dup),                 ROW(dup2, "ff", dup),
-    ROW(dup3, "ffx", dup),              ROW(fcntl, "fix", fcntl),
-    ROW(pipe, "x", pipe),               ROW(pipe2, "xx", pipe),
-    ROW(ioctl, "fxx", ioctl),           ROW(poll, "xii", poll),
-    ROW(stat, "px", stat),              ROW(lstat, "px", stat),
-    ROW(fstat, "fx", stat),             ROW(newfstatat, "dpxx", stat),
-    ROW(statx, "dpxxx", statx),         ROW(getdents64, "fxi", getdents),
-    ROW(statfs, "px", statfs),          ROW(fstatfs, "fx", statfs),
-    ROW(readlink, "pxi", readlink),     ROW(readlinkat, "dpxi", readlink),
-    ROW(getcwd, "xi", getcwd),          ROW(utimensat, "dpxx", utimensat),
-    ROW(access, "px", forward),         ROW(faccessat, "dpx", forward),
-    ROW(faccessat2, "dpxx", forward),   ROW(umask, "x", forward),
-    ROW(chdir, "p", forward),           ROW(fchdir, "f", forward),
-    ROW(mkdir, "px", forward),          ROW(mkdirat, "dpx", forward),
-    ROW(rmdir, "p", forward),           ROW(unlink, "p", forward),
-    ROW(unlinkat, "dpx", forward),      ROW(rename, "pp", forward),
-    ROW(renameat, "dpdp", forward),     ROW(renameat2, "dpdpx", forward),
-    ROW(link, "pp", forward),           ROW(linkat, "dpdpx", forward),
-    ROW(symlink, "sp", forward),        ROW(symlinkat, "sdp", forward),
-    ROW(chmod, "px", forward),          ROW(fchmod, "fx", forward),
-    ROW(fchmodat, "dpx", forward),      ROW(chown, "puu", forward),
-    ROW(lchown, "puu", forward),        ROW(fchown, "fuu", forward),
-    ROW(fchownat, "dpuux", forward),    ROW(mknodat, "dpxx", forward),
-    ROW(truncate, "pi", forward),       ROW(ftruncate, "fi", forward),
-    ROW(fallocate, "fxii", forward),    ROW(flock, "fx", forward),
-    ROW(fsync, "f", forward),           ROW(fdatasync, "f", forward),
-    ROW(fadvise64, "fiii", forward),    ROW(sync, "", succeed),
+    ROW(read, "fxi", read),                         ROW(write, "fxi", write),
+    ROW(readv, "fxi", read),                        ROW(writev, "fxi", write),
+    ROW(pread64, "fxii", read),                     ROW(pwrite64, "fxii", write),
+    ROW(preadv, "fxii", read),                      ROW(pwritev, "fxii", write),
+    ROW(lseek, "fii", lseek),                       ROW(sendfile, "ffxi", sendfile),
+    ROW(open, "pxx", open),                         ROW(openat, "dpxx", open),
+    ROW(creat, "px", open),                         ROW(memfd_create, "sx", memfd_create),
+    ROW(close, "f", close),                         ROW(close_range, "iix", close_range),
+    ROW(dup, "f", dup),                             ROW(dup2, "ff", dup),
+    ROW(dup3, "ffx", dup),                          ROW(fcntl, "fix", fcntl),
+    ROW(ioctl, "fxx", ioctl),                       ROW(stat, "px", stat),
+    ROW(lstat, "px", stat),                         ROW(fstat, "fx", stat),
+    ROW(newfstatat, "dpxx", stat),                  ROW(statx, "dpxxx", statx),
+    ROW(getdents64, "fxi", getdents),               ROW(statfs, "px", statfs),
+    ROW(fstatfs, "fx", statfs),                     ROW(readlink, "pxi", readlink),
+    ROW(readlinkat, "dpxi", readlink),              ROW(getcwd, "xi", getcwd),
+    ROW(utimensat, "dpxx", utimensat),              ROW(access, "px", forward),
+    ROW(faccessat, "dpx", forward),                 ROW(faccessat2, "dpxx", forward),
+    ROW(mkdir, "px", forward),                      ROW(mkdirat, "dpx", forward),
+    ROW(rmdir, "p", forward),                       ROW(unlink, "p", forward),
+    ROW(unlinkat, "dpx", forward),                  ROW(rename, "pp", forward),
+    ROW(renameat, "dpdp", forward),                 ROW(renameat2, "dpdpx", forward),
+    ROW(link, "pp", forward),                       ROW(linkat, "dpdpx", forward),
+    ROW(symlink, "sp", forward),                    ROW(symlinkat, "sdp", forward),
+    ROW(chmod, "px", forward),                      ROW(fchmod, "fx", forward),
+    ROW(fchmodat, "dpx", forward),                  ROW(chown, "puu", forward),
+    ROW(lchown, "puu", forward),                    ROW(fchown, "fuu", forward),
+    ROW(fchownat, "dpuux", forward),                ROW(truncate, "pi", forward),
+    ROW(ftruncate, "fi", forward),                  ROW(fallocate, "fxii", forward),
+    ROW(fsync, "f", forward),                       ROW(fdatasync, "f", forward),
+    ROW(fadvise64, "fiii", forward),                ROW(sync, "", succeed),
+    ROW(syncfs, "f", succeed),                      ROW(flock, "fx", flock),
+    ROW(umask, "x", chdir),                         ROW(chdir, "p", chdir),
+    ROW(fchdir, "f", chdir),                        ROW(getxattr, "x", unsupported),
+    ROW(lgetxattr, "x", unsupported),               ROW(fgetxattr, "x", unsupported),
+    ROW(setxattr, "x", unsupported),                ROW(lsetxattr, "x", unsupported),
+    ROW(fsetxattr, "x", unsupported),               ROW(listxattr, "x", unsupported),
+    ROW(llistxattr, "x", unsupported),              ROW(flistxattr, "x", unsupported),
 
-    ROW(brk, "x", brk),                 ROW(mmap, "xixxfx", mmap),
-    ROW(munmap, "xi", munmap),          ROW(mprotect, "xix", mprotect),
-    ROW(mremap, "xiixx", mremap),       ROW(madvise, "xii", madvise),
-    ROW(msync, "xix", msync),           ROW(mlock, "xi", succeed),
-    ROW(munlock, "xi", succeed),
+    ROW(pipe, "x", pipe),                           ROW(pipe2, "xx", pipe),
+    ROW(poll, "xii", poll),                         ROW(socketpair, "ixix", pipe),
+    ROW(socket, "ixi", socket),                     ROW(sendto, "fxix", write),
+    ROW(recvfrom, "fxix", read),                    ROW(shutdown, "fi", shutdown),
+    ROW(eventfd, "i", eventfd),                     ROW(eventfd2, "ix", eventfd),
+    ROW(mknod, "pxx", mknod),                       ROW(mknodat, "dpxx", mknod),
+    ROW(ppoll, "xixxi", poll),                      ROW(select, "ixxxx", select),
+    ROW(pselect6, "ixxxxx", select),                ROW(epoll_create, "i", epoll_create),
+    ROW(epoll_create1, "x", epoll_create),          ROW(epoll_ctl, "fifx", epoll_ctl),
+    ROW(epoll_wait, "fxii", epoll_wait),            ROW(epoll_pwait, "fxiixi", epoll_wait),
 
-    ROW(clock_gettime, "ix", clock_gettime),    ROW(clock_getres, "ix", clock_getres),
-    ROW(gettimeofday, "xx", gettimeofday),      ROW(time, "x", time),
-    ROW(nanosleep, "xx", nanosleep),            ROW(clock_nanosleep, "ixxx", nanosleep),
-    ROW(times, "x", times),                     ROW(getrusage, "ix", getrusage),
+    ROW(brk, "x", brk),                             ROW(mmap, "xixxfx", mmap),
+    ROW(munmap, "xi", munmap),                      ROW(mprotect, "xix", mprotect),
+    ROW(mremap, "xiixx", mremap),                   ROW(madvise, "xii", madvise),
+    ROW(msync, "xix", msync),                       ROW(mlock, "xi", succeed),
+    ROW(munlock, "xi", succeed),                    ROW(mincore, "xix", mincore),
+    ROW(mlockall, "x", succeed),                    ROW(munlockall, "", succeed),
+    ROW(membarrier, "ix", succeed),
 
-    ROW(rt_sigaction, "ixxi", sigaction),       ROW(rt_sigprocmask, "ixxi", sigprocmask),
-    ROW(sigaltstack, "xx", sigaltstack),        ROW(kill, "ii", kill),
-    ROW(tkill, "ii", kill),                     ROW(tgkill, "iii", kill),
+    ROW(clock_gettime, "ix", clock_gettime),        ROW(clock_getres, "ix", clock_getres),
+    ROW(gettimeofday, "xx", gettimeofday),          ROW(time, "x", time),
+    ROW(nanosleep, "xx", nanosleep),                ROW(clock_nanosleep, "ixxx", nanosleep),
+    ROW(times, "x", times),                         ROW(getrusage, "ix", getrusage),
+    ROW(alarm, "i", alarm),                         ROW(setitimer, "ixx", itimer),
+    ROW(getitimer, "ix", itimer),                   ROW(timer_create, "ixx", timer_create),
+    ROW(timer_settime, "ixxx", timer_time),         ROW(timer_gettime, "ix", timer_time),
+    ROW(timer_delete, "i", timer_delete),           ROW(timer_getoverrun, "i", timer_getoverrun),
 
-    ROW(exit, "i", exit),               ROW(exit_group, "i", exit),
-    ROW(getpid, "", getpid),            ROW(gettid, "", getpid),
-    ROW(getpgrp, "", getpid),           ROW(getpgid, "i", getpid),
-    ROW(getsid, "i", getpid),           ROW(set_tid_address, "x", getpid),
-    ROW(getppid, "", getppid),          ROW(getgroups, "ix", succeed),
-    ROW(getuid, "", getuid),            ROW(geteuid, "", getuid),
-    ROW(getgid, "", getuid),            ROW(getegid, "", getuid),
-    ROW(getresuid, "xxx", getresuid),   ROW(getresgid, "xxx", getresuid),
-    ROW(setuid, "u", setuid),           ROW(setgid, "u", setuid),
-    ROW(setresuid, "uuu", setuid),      ROW(setresgid, "uuu", setuid),
-    ROW(uname, "x", uname),             ROW(sysinfo, "x", sysinfo),
-    ROW(getrlimit, "ix", prlimit),      ROW(setrlimit, "ix", prlimit),
-    ROW(prlimit64, "iixx", prlimit),    ROW(getrandom, "xix", getrandom),
-    ROW(sched_getaffinity, "iix", getaffinity), ROW(sched_setaffinity, "iix", succeed),
-    ROW(sched_yield, "", succeed),      ROW(getcpu, "xx", getcpu),
-    ROW(arch_prctl, "xx", arch_prctl),  ROW(prctl, "ix", prctl),
-    ROW(futex, "xiix", futex),          ROW(set_robust_list, "xi", succeed),
-    ROW(wait4, "ixxx", wait),
-    /* Known, and refused as by an older kernel: glibc asks at every start. */
-    [SYS_rseq] = {"xixx", NULL},
+    ROW(rt_sigaction, "ixxi", sigaction),           ROW(rt_sigprocmask, "ixxi", sigprocmask),
+    ROW(sigaltstack, "xx", sigaltstack),            ROW(kill, "ii", kill),
+    ROW(tkill, "ii", tkill),                        ROW(tgkill, "iii", tkill),
+    ROW(rt_sigqueueinfo, "iix", kill),              ROW(rt_tgsigqueueinfo, "iiix", tkill),
+    ROW(rt_sigreturn, "", sigreturn),               ROW(rt_sigpending, "xi", sigpending),
+    ROW(rt_sigsuspend, "xi", sigsuspend),           ROW(pause, "", sigsuspend),
+    ROW(rt_sigtimedwait, "xxxi", sigtimedwait),
+
+    ROW(exit, "i", exit),                           ROW(exit_group, "i", exit),
+    ROW(wait4, "ixxx", wait),                       ROW(futex, "xiix", futex),
+    ROW(set_robust_list, "xi", succeed),            ROW(waitid, "iixxx", wait),
+    ROW(clone, "xxxxx", clone),                     ROW(fork, "", clone),
+    ROW(vfork, "", clone),                          ROW(execve, "pxx", execve),
+    ROW(execveat, "dpxxx", execve),                 ROW(sched_yield, "", yield),
+    ROW(set_tid_address, "x", gettid),
+
+    ROW(getpid, "", getpid),                        ROW(getppid, "", getppid),
+    ROW(getgroups, "ix", succeed),                  ROW(getuid, "", getuid),
+    ROW(geteuid, "", getuid),                       ROW(getgid, "", getuid),
+    ROW(getegid, "", getuid),                       ROW(getresuid, "xxx", getresuid),
+    ROW(getresgid, "xxx", getresuid),               ROW(setuid, "u", setuid),
+    ROW(setgid, "u", setuid),                       ROW(setresuid, "uuu", setuid),
+    ROW(setresgid, "uuu", setuid),                  ROW(uname, "x", uname),
+    ROW(sysinfo, "x", sysinfo),                     ROW(getrlimit, "ix", prlimit),
+    ROW(setrlimit, "ix", prlimit),                  ROW(prlimit64, "iixx", prlimit),
+    ROW(getrandom, "xix", getrandom),               ROW(sched_getaffinity, "iix", getaffinity),
+    ROW(sched_setaffinity, "iix", succeed),         ROW(getcpu, "xx", getcpu),
+    ROW(arch_prctl, "xx", arch_prctl),              ROW(prctl, "ix", prctl),
+    ROW(gettid, "", gettid),                        ROW(getpgrp, "", getpgid),
+    ROW(getpgid, "i", getpgid),                     ROW(getsid, "i", getpgid),
+    ROW(setpgid, "ii", setpgid),                    ROW(setsid, "", setsid),
+    ROW(getpriority, "ii", getpriority),            ROW(setpriority, "iii", succeed),
+    ROW(sched_getscheduler, "i", succeed),          ROW(sched_getparam, "ix", sched_getparam),
+    ROW(sched_get_priority_max, "i", succeed),      ROW(sched_get_priority_min, "i", succeed),
+
+    /* Known, and refused as by an older kernel. Programs that try these do without. */
+    [SYS_rseq] = {"xixx", NULL},                    [SYS_clone3] = {"xi", NULL},
+    [SYS_copy_file_range] = {"fxfxix", NULL},       [SYS_pidfd_open] = {"ix", NULL},
 };
 /* clang-format on */
 
@@ -127,7 +161,10 @@ static GString *describe_call(const struct call *call)
     GString *line = g_string_new(NULL);
     char text[PATH_MAX];
 
-    g_string_printf(line, "ascvm: [%" PRIu64 "] %s(", call->kernel->instructions, name);
+    g_string_printf(line, "ascvm: [%" PRIu64 "] ", call->kernel->instructions);
+    if (call->task->id != GUEST_PID)
+        g_string_append_printf(line, "task %d: ", call->task->id);
+    g_string_append_printf(line, "%s(", name);
     for (size_t i = 0; call->kinds[i]; i++) {
         uint64_t value = call->argument[i];
         g_string_append(line, i > 0 ? ", " : "");
@@ -145,7 +182,7 @@ static GString *describe_call(const struct call *call)
 
 static void log_result(const struct call *call, GString *line, int64_t result)
 {
-    if (call->process->ending != STILL_RUNNING)
+    if (call->task->has_exited)
         g_string_append(line, ") = ?");
     else if (result < 0 && strerrorname_np((int)-result))
         g_string_append_printf(line, ") = -1 %s", strerrorname_np((int)-result));
@@ -167,50 +204,102 @@ static void count_unknown(struct kernel *kernel, uint64_t number)
     g_hash_table_insert(kernel->unknown_syscalls, key, GSIZE_TO_POINTER(count + 1));
 }
 
-static void run_syscall(struct task *task)
+char **kernel_syscall_names(void)
 {
-    struct registers *registers = &task->state.registers;
+    GPtrArray *names = g_ptr_array_new();
+    for (size_t number = 0; number < G_N_ELEMENTS(table); number++)
+        if (table[number].handler)
+            g_ptr_array_add(names, syscall_name(number));
+    g_ptr_array_add(names, NULL);
+    return (char **)g_ptr_array_free(names, false);
+}
+
+static struct syscall row_of(uint64_t number)
+{
+    return number < G_N_ELEMENTS(table) ? table[number] : (struct syscall){0};
+}
+
+/* A call that a handler interrupts fails, or is made again once the handler returns. */
+static int64_t restart_or_fail(struct task *task)
+{
+    const uint64_t syscall_bytes = 2;
+    const struct signal_action *action = &task->process->actions[task_due_signal(task) - 1];
+    const uint64_t number = task->call.number;
+    if (action->handler > HANDLER_IGNORE &&
+        (!(action->flags & SA_RESTART) || task->call.deadline != NEVER))
+        return -EINTR;
+    task_registers(task)->rip -= syscall_bytes;
+    return (int64_t)number;
+}
+
+void task_run_call(struct task *task)
+{
+    struct call *call = &task->call;
+    call_handler *handler = row_of(call->number).handler;
+    int64_t result = handler ? handler(call) : -ENOSYS;
+    const bool is_result = call->number == SYS_rt_sigreturn;
+    if (result == CALL_RESTARTS && !is_result) {
+        kernel_take_outside_signal(call->kernel);
+        result = task_due_signal(task) != 0 ? restart_or_fail(task) : CALL_BLOCKS;
+    }
+    call->resumed = task->in_call = result == CALL_BLOCKS && !is_result;
+    if (task->in_call)
+        return;
+    task_registers(task)->gpr[RAX] = (uint64_t)result;
+    if (call->log_line)
+        log_result(call, g_steal_pointer(&call->log_line), result);
+}
+
+static void begin_call(struct task *task)
+{
+    struct registers *registers = task_registers(task);
     uint64_t *gpr = registers->gpr;
-    uint64_t number = (uint32_t)gpr[RAX];
-    struct syscall row = number < G_N_ELEMENTS(table) ? table[number] : (struct syscall){0};
-    struct call call = {
+    const uint64_t number = (uint32_t)gpr[RAX];
+    const char *kinds = row_of(number).kinds;
+    struct call *call = &task->call;
+    *call = (struct call){
         .task = task,
         .process = task->process,
         .kernel = task->process->kernel,
         .number = number,
         .argument = {gpr[RDI], gpr[RSI], gpr[RDX], gpr[R10], gpr[R8], gpr[R9]},
-        .kinds = row.kinds ? row.kinds : "xxx",
+        .kinds = kinds ? kinds : "xxx",
+        .deadline = NEVER,
     };
-    GString *line = call.kernel->options.strace ? describe_call(&call) : NULL;
-
-    if (!row.kinds)
-        count_unknown(call.kernel, number);
+    call->log_line = call->kernel->options.strace ? describe_call(call) : NULL;
+    if (!kinds)
+        count_unknown(call->kernel, number);
     gpr[RCX] = registers->rip;
     gpr[R11] = registers_rflags(registers);
-    int64_t result = row.handler ? row.handler(&call) : -ENOSYS;
-    gpr[RAX] = (uint64_t)result;
-    if (line)
-        log_result(&call, line, result);
+    kernel_take_outside_signal(call->kernel);
+    if (call->kernel->end.how == STILL_RUNNING)
+        task_run_call(task);
 }
 
-void task_run_system_instruction(struct task *task, const struct instruction *instruction)
+void kernel_run_query(struct kernel *kernel, struct registers *registers,
+                      const struct instruction *instruction)
 {
-    struct registers *registers = &task->state.registers;
-    struct kernel *kernel = task->process->kernel;
-
-    registers->rip = instruction_end(instruction);
-    if (instruction->mnemonic == ZYDIS_MNEMONIC_SYSCALL) {
-        run_syscall(task);
-    } else if (instruction->target.kind == OPERAND_GPR) { /* rdrand, rdseed */
+    if (instruction->target.kind == OPERAND_GPR) { /* rdrand, rdseed */
         uint64_t *target = &registers->gpr[instruction->target.number];
         *target = instruction->width == 2 ? *target : 0;
         kernel_random_bytes(kernel, target, instruction->width);
         memset(registers->flags, 0, FLAG_COUNT);
         registers->flags[FLAG_CF] = 1;
-    } else {
-        registers->gpr[RAX] = (uint32_t)kernel_nanoseconds(kernel);
-        registers->gpr[RDX] = kernel_nanoseconds(kernel) >> 32;
-        if (instruction->mnemonic == ZYDIS_MNEMONIC_RDTSCP)
-            registers->gpr[RCX] = 0;
+        return;
     }
+    const uint64_t now = kernel_nanoseconds(kernel);
+    registers->gpr[RAX] = (uint32_t)now;
+    registers->gpr[RDX] = now >> 32;
+    if (instruction->mnemonic == ZYDIS_MNEMONIC_RDTSCP)
+        registers->gpr[RCX] = 0;
+}
+
+void kernel_run_system_instruction(struct kernel *kernel, const struct instruction *instruction)
+{
+    struct registers *registers = task_registers(kernel->current);
+    registers->rip = instruction_end(instruction);
+    if (instruction->mnemonic == ZYDIS_MNEMONIC_SYSCALL)
+        begin_call(kernel->current);
+    else
+        kernel_run_query(kernel, registers, instruction);
 }

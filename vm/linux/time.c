@@ -1,122 +1,165 @@
 /* vm/linux/time.c - clocks and sleeps. Time is the instruction count plus what was slept. */
 #include "vm/linux/calls.h"
 
-#include <sys/resource.h>
 #include <sys/times.h>
 #include <time.h>
 
-#define SECOND UINT64_C(1000000000)
 #define TICK (SECOND / 100)
-#define LONGEST_UPTIME (UINT64_C(1) << 62)
+#define LONGEST_SPAN (UINT64_C(1) << 62)
 
-uint64_t kernel_nanoseconds(const struct kernel *kernel)
+uint64_t kernel_nanoseconds(struct kernel *kernel)
 {
-    return kernel->instructions + kernel->slept_nanoseconds;
+    struct timespec time = {0};
+    uint64_t uptime = 0;
+    if (!kernel->options.host_clock)
+        return kernel->instructions + kernel->slept_nanoseconds;
+    HOST(kernel, clock_gettime, CLOCK_MONOTONIC, WORD(&time));
+    timespec_to_nanoseconds(time, &uptime);
+    return uptime - kernel->host_uptime_at_start;
 }
 
-void kernel_sleep(struct kernel *kernel, uint64_t nanoseconds)
+/* A wait of over a century counts as one for ever. */
+uint64_t kernel_deadline_after(struct kernel *kernel, uint64_t nanoseconds)
 {
-    kernel->slept_nanoseconds =
-        MIN(kernel->slept_nanoseconds + MIN(nanoseconds, LONGEST_UPTIME), LONGEST_UPTIME);
+    uint64_t deadline = kernel_nanoseconds(kernel) + MIN(nanoseconds, LONGEST_SPAN);
+    return deadline < LONGEST_SPAN / 4 * 3 ? deadline : NEVER;
 }
 
-static bool read_clock(const struct kernel *kernel, uint64_t clock, uint64_t *now)
+/* Negative numbers name the processor time of some process. */
+bool is_processor_clock(int clock)
 {
-    switch ((int)clock) {
+    return clock < 0 || clock == CLOCK_PROCESS_CPUTIME_ID || clock == CLOCK_THREAD_CPUTIME_ID;
+}
+
+uint64_t read_clock(const struct call *call, int clock)
+{
+    struct kernel *kernel = call->kernel;
+    uint64_t start = GUEST_START_SECONDS * SECOND;
+    switch (clock) {
     case CLOCK_REALTIME:
     case CLOCK_REALTIME_COARSE:
     case CLOCK_TAI:
-        *now = GUEST_START_SECONDS * SECOND + kernel_nanoseconds(kernel);
-        return true;
+        if (kernel->options.host_clock)
+            timespec_to_nanoseconds(kernel->host_start, &start);
+        return start + kernel_nanoseconds(kernel);
     case CLOCK_MONOTONIC:
     case CLOCK_MONOTONIC_RAW:
     case CLOCK_MONOTONIC_COARSE:
     case CLOCK_BOOTTIME:
-        *now = kernel_nanoseconds(kernel);
-        return true;
-    default: /* negative numbers name the processor time of some process */
-        *now = kernel->instructions;
-        return (int)clock <= CLOCK_THREAD_CPUTIME_ID;
+        return kernel_nanoseconds(kernel);
+    default:
+        return is_processor_clock(clock) ? call->process->instructions : NEVER;
     }
 }
 
-static struct timeval timeval_of(uint64_t nanoseconds)
+bool timespec_to_nanoseconds(struct timespec time, uint64_t *nanoseconds)
+{
+    *nanoseconds =
+        MIN((uint64_t)time.tv_sec, 2 * LONGEST_SPAN / SECOND) * SECOND + (uint64_t)time.tv_nsec;
+    return time.tv_sec >= 0 && (uint64_t)time.tv_nsec < SECOND;
+}
+
+struct timespec timespec_of(uint64_t nanoseconds)
+{
+    return (struct timespec){(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
+}
+
+struct timeval timeval_of(uint64_t nanoseconds)
 {
     return (struct timeval){(time_t)(nanoseconds / SECOND),
                             (suseconds_t)(nanoseconds % SECOND / 1000)};
 }
 
+int64_t call_set_deadline(struct call *call, guest_addr timeout, int clock)
+{
+    struct timespec wish;
+    uint64_t span = 0;
+    if (timeout == 0 || call->resumed)
+        return 0;
+    if (copy_in(call, timeout, &wish, sizeof wish) < 0)
+        return -EFAULT;
+    const uint64_t now = clock == RELATIVE ? 0 : read_clock(call, clock);
+    if (!timespec_to_nanoseconds(wish, &span) || now == NEVER)
+        return -EINVAL;
+    call->deadline = kernel_deadline_after(call->kernel, span - MIN(span, now));
+    return 0;
+}
+
+uint64_t call_time_left(struct call *call)
+{
+    if (call->deadline == NEVER)
+        return LONGEST_SPAN;
+    const uint64_t now = kernel_nanoseconds(call->kernel);
+    return call->deadline - MIN(call->deadline, now);
+}
+
 int64_t sys_clock_gettime(struct call *call)
 {
-    uint64_t now = 0;
-    if (!read_clock(call->kernel, call->argument[0], &now))
-        return -EINVAL;
-    struct timespec time = {(time_t)(now / SECOND), (long)(now % SECOND)};
-    return copy_out(call, call->argument[1], &time, sizeof time);
+    const uint64_t now = read_clock(call, (int)call->argument[0]);
+    const struct timespec time = timespec_of(now);
+    return now == NEVER ? -EINVAL : copy_out(call, call->argument[1], &time, sizeof time);
 }
 
 int64_t sys_clock_getres(struct call *call)
 {
     const struct timespec resolution = {0, 1};
-    uint64_t now = 0;
-    if (!read_clock(call->kernel, call->argument[0], &now))
+    if (read_clock(call, (int)call->argument[0]) == NEVER)
         return -EINVAL;
     return copy_out_if_asked(call, call->argument[1], &resolution, sizeof resolution);
-}
-
-static struct timeval wall_clock(const struct kernel *kernel)
-{
-    uint64_t now = 0;
-    read_clock(kernel, CLOCK_REALTIME, &now);
-    return timeval_of(now);
 }
 
 int64_t sys_gettimeofday(struct call *call)
 {
     const int zone[2] = {0, 0};
-    struct timeval now = wall_clock(call->kernel);
+    struct timeval now = timeval_of(read_clock(call, CLOCK_REALTIME));
     int64_t result = copy_out_if_asked(call, call->argument[0], &now, sizeof now);
     return result < 0 ? result : copy_out_if_asked(call, call->argument[1], zone, sizeof zone);
 }
 
 int64_t sys_time(struct call *call)
 {
-    time_t now = wall_clock(call->kernel).tv_sec;
+    time_t now = (time_t)(read_clock(call, CLOCK_REALTIME) / SECOND);
     return copy_out_if_asked(call, call->argument[0], &now, sizeof now) < 0 ? -EFAULT : now;
 }
 
 int64_t sys_nanosleep(struct call *call)
 {
-    bool with_clock = call->number == SYS_clock_nanosleep;
-    struct timespec wish;
-    uint64_t now = 0;
-    if (copy_in(call, call->argument[with_clock ? 2 : 0], &wish, sizeof wish) < 0)
-        return -EFAULT;
-    if (wish.tv_sec < 0 || (uint64_t)wish.tv_nsec >= SECOND ||
-        (with_clock && !read_clock(call->kernel, call->argument[0], &now)))
-        return -EINVAL;
-    uint64_t span =
-        MIN((uint64_t)wish.tv_sec, LONGEST_UPTIME / SECOND) * SECOND + (uint64_t)wish.tv_nsec;
-    if (with_clock && (call->argument[1] & TIMER_ABSTIME))
-        span -= MIN(span, now);
-    kernel_sleep(call->kernel, span);
-    return 0;
+    const size_t index = call->number == SYS_clock_nanosleep ? 2 : 0;
+    const bool absolute = index > 0 && (call->argument[1] & TIMER_ABSTIME);
+    int64_t result = call->argument[index] == 0
+                         ? -EFAULT
+                         : call_set_deadline(call, call->argument[index],
+                                             absolute ? (int)call->argument[0] : RELATIVE);
+    const uint64_t left = call_time_left(call);
+    if (result < 0 || left == 0)
+        return result;
+    const struct timespec rest = timespec_of(left);
+    result = call_block(
+        call, (struct wait){.kind = call->deadline == NEVER ? WAIT_SIGNAL : WAIT_TIME}, -EINTR);
+    if (result == -EINTR && !absolute)
+        copy_out_if_asked(call, call->argument[index + 1], &rest, sizeof rest);
+    return result;
 }
 
 int64_t sys_times(struct call *call)
 {
-    struct tms used = {.tms_utime = (clock_t)(call->kernel->instructions / TICK)};
+    struct tms used = {.tms_utime = (clock_t)(call->process->instructions / TICK),
+                       .tms_cutime = (clock_t)(call->process->children_instructions / TICK)};
     if (copy_out_if_asked(call, call->argument[0], &used, sizeof used) < 0)
         return -EFAULT;
     return (int64_t)(kernel_nanoseconds(call->kernel) / TICK);
 }
 
+struct rusage usage_of(uint64_t instructions)
+{
+    return (struct rusage){.ru_utime = timeval_of(instructions)};
+}
+
 int64_t sys_getrusage(struct call *call)
 {
-    struct rusage usage = {0};
-    if ((int)call->argument[0] != RUSAGE_CHILDREN) {
-        usage.ru_utime = timeval_of(call->kernel->instructions);
-        usage.ru_maxrss = (long)(call->process->memory->mapped_bytes >> 10);
-    }
+    const bool of_children = (int)call->argument[0] == RUSAGE_CHILDREN;
+    struct rusage usage =
+        usage_of(of_children ? call->process->children_instructions : call->process->instructions);
+    usage.ru_maxrss = of_children ? 0 : (long)(call->process->memory->mapped_bytes >> 10);
     return copy_out(call, call->argument[1], &usage, sizeof usage);
 }

@@ -3,13 +3,12 @@
 
 #include <poll.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
     MAX_BUFFERS = 1024,
     MAX_TRANSFER_BYTES = 0x7ffff000, /* as in Linux */
-    /* A writer that is silent for this long may be waiting for an answer. */
-    IDLE_MILLISECONDS = 250,
 };
 
 struct buffer {
@@ -24,13 +23,14 @@ struct transfer {
     bool positioned;
     uint64_t position;
     uint64_t done;
+    int flags; /* of send and recv */
 };
 
 static bool more_is_coming(struct transfer *transfer)
 {
     struct kernel *kernel = transfer->call->kernel;
     struct pollfd input = {.fd = transfer->descriptor->host, .events = POLLIN};
-    if (transfer->descriptor->source == SOURCE_FILE)
+    if (!descriptor_is_outside(transfer->descriptor))
         return HOST(kernel, poll, WORD(&input), 1, 0) > 0;
     if (transfer->descriptor->source == SOURCE_PIPE &&
         HOST(kernel, poll, WORD(&input), 1, IDLE_MILLISECONDS) > 0)
@@ -41,25 +41,32 @@ static bool more_is_coming(struct transfer *transfer)
 
 static int64_t move_once(struct transfer *transfer, const uint8_t *bytes, uint64_t size)
 {
-    struct kernel *kernel = transfer->call->kernel;
-    enum source source = transfer->descriptor->source;
-    if (!transfer->writing && source == SOURCE_RANDOM) {
+    struct call *call = transfer->call;
+    struct kernel *kernel = call->kernel;
+    const struct descriptor *descriptor = transfer->descriptor;
+    if (!transfer->writing && descriptor->source == SOURCE_RANDOM) {
         kernel_random_bytes(kernel, (uint8_t *)bytes, size);
         return (int64_t)size;
     }
-    if (!transfer->writing && source != SOURCE_RANDOM && transfer->done > 0 &&
-        !more_is_coming(transfer))
+    if (!transfer->writing && transfer->done > 0 && !more_is_coming(transfer))
         return 0;
     uint64_t number = transfer->positioned ? (transfer->writing ? SYS_pwrite64 : SYS_pread64)
                                            : (transfer->writing ? SYS_write : SYS_read);
-    int64_t result = host_call(&kernel->host, number,
-                               (const uint64_t[6]){WORD(transfer->descriptor->host), WORD(bytes),
-                                                   size, transfer->position + transfer->done});
-    kernel->depends_on_timing |= source != SOURCE_FILE && result == -EAGAIN;
-    if (transfer->writing && result > 0 && transfer->descriptor->output_stream != 0)
-        host_echo(&kernel->host, transfer->descriptor->output_stream, bytes, (size_t)result);
-    if (result == -EPIPE)
-        task_send_signal(transfer->call->task, SIGPIPE);
+    int64_t result =
+        number == SYS_write && descriptor->source == SOURCE_GUEST
+            ? write_own_stream(call, descriptor, bytes, size, !(transfer->flags & MSG_DONTWAIT))
+            : host_call(&kernel->host, number,
+                        (const uint64_t[6]){WORD(descriptor->host), WORD(bytes), size,
+                                            transfer->position + transfer->done});
+    kernel->depends_on_timing |= descriptor_is_outside(descriptor) && result == -EAGAIN;
+    if (transfer->writing && result > 0 && descriptor->output_stream != 0)
+        host_echo(&kernel->host, descriptor->output_stream, bytes, (size_t)result);
+    if (!transfer->writing && result > 0 && descriptor->source == SOURCE_GUEST)
+        kernel_wake(kernel, WAIT_STREAM);
+    if (result == -EPIPE && !(transfer->flags & MSG_NOSIGNAL)) {
+        const siginfo_t info = signal_from(call->process, SIGPIPE, SI_USER);
+        signal_send(call->process, call->task, &info);
+    }
     return result;
 }
 
@@ -73,8 +80,8 @@ static int64_t move_all(struct transfer *transfer, const uint8_t *bytes, uint64_
             return result < 0 ? result : size == 0;
         moved += (uint64_t)result;
         transfer->done += (uint64_t)result;
-    } while (moved < size);
-    return 1;
+    } while (moved < size && (transfer->writing || descriptor_is_outside(transfer->descriptor)));
+    return moved == size;
 }
 
 static int64_t move_buffer(struct transfer *transfer, struct buffer buffer)
@@ -92,30 +99,51 @@ static int64_t move_buffer(struct transfer *transfer, struct buffer buffer)
     return result == 1 ? size == buffer.size : result;
 }
 
+/* A write that blocked goes on where it stopped. */
+static int64_t move_buffers(struct transfer *transfer, const struct buffer *buffers, uint64_t count)
+{
+    struct call *call = transfer->call;
+    uint64_t skipped = transfer->done = call->progress;
+    int64_t result = 1;
+    for (uint64_t i = 0; i < count && result == 1; i++) {
+        uint64_t part = MIN(skipped, buffers[i].size);
+        skipped -= part;
+        if (part < buffers[i].size || count == 1)
+            result = move_buffer(
+                transfer, (struct buffer){buffers[i].address + part, buffers[i].size - part});
+    }
+    call->progress = transfer->done;
+    return result == CALL_BLOCKS || (result < 0 && transfer->done == 0) ? result
+                                                                        : (int64_t)transfer->done;
+}
+
 static int64_t run_transfer(struct call *call, bool writing, bool scattered)
 {
+    const bool on_socket = call->number == SYS_sendto || call->number == SYS_recvfrom;
     struct transfer transfer = {
         .call = call,
         .descriptor = descriptor_at(call->process, call->argument[0]),
         .writing = writing,
-        .positioned = strlen(call->kinds) > 3,
+        .positioned = !on_socket && strlen(call->kinds) > 3,
         .position = call->argument[3],
+        .flags = on_socket ? (int)call->argument[3] : 0,
     };
     struct buffer buffers[MAX_BUFFERS];
     uint64_t count = scattered ? call->argument[2] : 1;
-    int64_t result = 1;
 
     buffers[0] = (struct buffer){call->argument[1], call->argument[2]};
     if (!transfer.descriptor)
         return -EBADF;
     if (count > MAX_BUFFERS)
         return -EINVAL;
+    if (transfer.flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL))
+        return -EOPNOTSUPP;
     if (scattered && copy_in(call, call->argument[1], buffers, count * sizeof *buffers) < 0)
         return -EFAULT;
-    for (uint64_t i = 0; i < count && result == 1; i++)
-        if (buffers[i].size > 0 || !scattered)
-            result = move_buffer(&transfer, buffers[i]);
-    return result < 0 && transfer.done == 0 ? result : (int64_t)transfer.done;
+    int64_t result = writing || transfer.positioned || call->argument[2] == 0
+                         ? 0
+                         : await_input(call, call->argument[0], !(transfer.flags & MSG_DONTWAIT));
+    return result < 0 ? result : move_buffers(&transfer, buffers, count);
 }
 
 int64_t sys_read(struct call *call)
@@ -151,7 +179,7 @@ int64_t sys_sendfile(struct call *call)
 
     if (!output.descriptor || !input.descriptor)
         return -EBADF;
-    if (input.descriptor->source != SOURCE_FILE)
+    if (input.descriptor->source != SOURCE_FILE || output.descriptor->source == SOURCE_GUEST)
         return -EINVAL;
     if (input.positioned &&
         copy_in(call, call->argument[2], &input.position, sizeof input.position) < 0)

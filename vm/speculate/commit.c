@@ -44,8 +44,8 @@ static bool execute(struct committer *committer, uint64_t instructions)
         struct stop stop =
             engine_run(committer->engine, (struct run_limits){UNLIMITED, instructions, UNLIMITED});
         instructions -= stop.instructions;
-        if (stop.reason != STOP_EXACT && stop.reason != STOP_PROBE)
-            return stop.reason == STOP_INTERRUPT;
+        if (stop.reason > STOP_INTERRUPT)
+            return false;
     }
     return true;
 }

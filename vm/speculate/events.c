@@ -25,6 +25,8 @@ void tally_add(struct tally *tally, struct event event)
     case EVENT_STITCHED:
         tally->stitched += event.count;
         break;
+    default:
+        break;
     }
 }
 

@@ -1,4 +1,4 @@
-/* vm/speculate/events.h - the one stream from which statistics are made. */
+/* vm/speculate/events.h - the one stream from which statistics and views are made. */
 #ifndef ASCVM_VM_SPECULATE_EVENTS_H
 #define ASCVM_VM_SPECULATE_EVENTS_H
 
@@ -11,6 +11,12 @@ enum event_kind {
     EVENT_MISS,     /* a job came to nothing */
     EVENT_DROPPED,  /* a job was never reached, or was too late */
     EVENT_STITCHED,
+    EVENT_SURVEY,   /* the recognizer starts to look at the loops that run */
+    EVENT_ADOPTED,  /* the scheduler follows `loop` */
+    EVENT_OBSERVED, /* its model has seen the state at `position` */
+    EVENT_JOB_OUT,  /* `worker` was given `job`, which starts at `position` */
+    EVENT_REACHED,  /* the main run is at the start of that worker's job; a hit or a miss follows */
+    EVENT_RELEASED, /* `count` is 1 if the loop failed */
 };
 
 enum miss_cause {
@@ -30,8 +36,25 @@ struct event {
     uint64_t nanoseconds;
     uint64_t count; /* of joins */
     enum miss_cause cause;
+    unsigned worker;
+    uint64_t position; /* in arrivals */
+    /* All are borrowed for the length of the call, and may be NULL. */
+    const struct job *job;
+    const struct entry *entry;
+    /* Set by the scheduler, for a listener. */
+    uint64_t at; /* nanoseconds, on its clock */
+    const struct loop *loop;
+    const struct state *state;
+    uint64_t cache_bytes;
 };
 
+/* Is told of every event, and changes nothing. */
+struct event_listener {
+    void *context;
+    void (*hear)(void *context, const struct event *event);
+};
+
+/* All sums. */
 struct tally {
     uint64_t hits;
     uint64_t misses;

@@ -175,7 +175,9 @@ static void study(struct attempt *attempt, struct slice *slice)
     }
     engine_observe(attempt->engine, NULL, NULL);
     slice->code_size = 0;
-    if (*attempt->request == JOB_CONTINUE && dependences->iterations >= STUDIED_ITERATIONS - 1)
+    /* Slices are 64-bit code, and lie where a freestanding guest has memory. */
+    if (attempt->state->registers.privilege == 0 && *attempt->request == JOB_CONTINUE &&
+        dependences->iterations >= STUDIED_ITERATIONS - 1)
         slice_build(slice, dependences);
     dependences_destroy(dependences);
 }

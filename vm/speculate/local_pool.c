@@ -97,13 +97,16 @@ static bool spawn(const struct local_pool *pool, struct worker *worker)
     struct mailbox *mailbox = worker->mailbox;
     pid_t parent = getpid();
     if (mailbox && mprotect(mailbox->guard, sizeof mailbox->guard, PROT_NONE) == 0) {
-        mailbox->submitted = mailbox->started = mailbox->finished = 0;
+        mailbox->submitted = mailbox->started = mailbox->finished = mailbox->has_closed_files = 0;
         worker->pid = fork();
         if (worker->pid == 0)
             worker_main(mailbox, pool->memory, pool->config, parent, spin_for(pool, worker));
     }
     if (worker->pid <= 0)
         note_death(worker);
+    /* Until then it holds the guest's pipes open, which a reader would notice. */
+    else if (!mailbox_wait(&mailbox->has_closed_files, false, 0, PATIENCE))
+        end_worker(worker);
     worker->shunned_core = -1;
     return worker->pid > 0;
 }

@@ -205,9 +205,9 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
         return NULL;
 
     const struct entry *entry = pool_entry(scheduler->pool, worker);
-    tally_add(&scheduler->tally, (struct event){.kind = EVENT_JOB_DONE,
-                                                .instructions = result->instructions,
-                                                .nanoseconds = result->nanoseconds});
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_JOB_DONE,
+                                             .instructions = result->instructions,
+                                             .nanoseconds = result->nanoseconds});
     if (result->cut_short)
         return entry;
     learn_from(memoizer, function, entry);
@@ -251,7 +251,7 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
     double saved = tally_time_for(tally, skipped);
 
     if (skipped > 0)
-        tally_add(&scheduler->tally, (struct event){.kind = EVENT_HIT, .instructions = skipped});
+        scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT, .instructions = skipped});
     /* A recording may cost half as much again as the call, before any of it counts as lost. */
     function->balance += (int64_t)(saved * (function->calls_without_hit > 0 ? 1.5 : 1)) -
                          (int64_t)(clock_now(&scheduler->clock) - start + REPORT_COST);

@@ -373,6 +373,8 @@ static void fill_guess(const struct model *model, uint64_t unit, struct guess *g
     /* Whatever was predicted, these must be values that a processor can hold. */
     guess->registers.rip = latest->registers.rip;
     guess->registers.mxcsr &= UINT16_MAX;
+    guess->registers.mode_bits = latest->registers.mode_bits;
+    guess->registers.privilege = latest->registers.privilege;
     registers_set_rflags(&guess->registers, registers_rflags(&guess->registers));
     set_lines(guess, lines);
 }

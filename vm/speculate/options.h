@@ -5,6 +5,7 @@
 #include "learners/predictor.h"
 #include "learners/preset.h"
 #include "vm/speculate/clock.h"
+#include "vm/speculate/events.h"
 
 enum { MAX_WORKERS = 256, MAX_SIMULATED_CORES = 1 << 16 };
 
@@ -18,7 +19,9 @@ struct speculation_options {
     const struct preset *preset; /* may be NULL */
     bool simulates;              /* the workers are cores in virtual time */
     struct costs costs;
-    bool unmasked, unstitched; /* ablations */
+    bool unmasked, unstitched;      /* ablations */
+    struct event_listener listener; /* `hear` may be NULL */
+    struct store *store;            /* the cache that outlives the run, or NULL */
     bool verify;
     /* Short segments of a fixed length, always waited for, so that hits do not depend on timing. */
     bool lockstep;

@@ -23,9 +23,10 @@ void rounds_count_result(struct scheduler *scheduler, unsigned worker,
 {
     if (result && scheduler->notes[worker].result_uncounted) {
         scheduler->notes[worker].result_uncounted = false;
-        tally_add(&scheduler->tally, (struct event){.kind = EVENT_JOB_DONE,
-                                                    .instructions = result->instructions,
-                                                    .nanoseconds = result->nanoseconds});
+        scheduler_tell(scheduler, (struct event){.kind = EVENT_JOB_DONE,
+                                                 .worker = worker,
+                                                 .instructions = result->instructions,
+                                                 .nanoseconds = result->nanoseconds});
     }
 }
 
@@ -37,7 +38,9 @@ static void leave_behind(struct scheduler *scheduler, uint64_t position, bool dr
         if (!assignment->result)
             pool_request(scheduler->pool, assignment->worker, JOB_CANCEL);
         if (dropping || !assignment->result)
-            tally_add(&scheduler->tally, (struct event){.kind = EVENT_DROPPED});
+            scheduler_tell(scheduler, (struct event){.kind = EVENT_DROPPED,
+                                                     .worker = assignment->worker,
+                                                     .position = assignment->start});
     }
 }
 
@@ -59,7 +62,7 @@ void rounds_close(struct scheduler *scheduler)
     if (!round->tree)
         return;
     struct stitch_totals totals = stitch_tree_totals(round->tree);
-    tally_add(&scheduler->tally, (struct event){.kind = EVENT_STITCHED, .count = totals.joins});
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_STITCHED, .count = totals.joins});
     clock_measure(&scheduler->clock, COST_STITCHED_LINE, totals.lines, totals.nanoseconds);
     stitch_tree_release(g_steal_pointer(&round->tree));
 }
@@ -164,9 +167,15 @@ const struct assignment *rounds_reach(struct scheduler *scheduler)
     const struct job_result *result = assignment->result;
     if (!result) {
         pool_request(scheduler->pool, assignment->worker, JOB_CANCEL);
-        tally_add(&scheduler->tally, (struct event){.kind = EVENT_DROPPED});
+        scheduler_tell(scheduler, (struct event){.kind = EVENT_DROPPED,
+                                                 .worker = assignment->worker,
+                                                 .position = assignment->start});
         return NULL;
     }
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_REACHED,
+                                             .worker = assignment->worker,
+                                             .position = assignment->start,
+                                             .entry = assignment->entry});
     pace_worker_progress(&trial->pace,
                          result->cut_short || result->instructions >= UNIT_INSTRUCTIONS);
     if (assignment->entry) {

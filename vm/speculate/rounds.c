@@ -45,6 +45,14 @@ static uint64_t arrivals_left_in_visit(const struct trial *trial)
                : expected - MIN(done, expected);
 }
 
+/* With some to spare, since a job that ends past it is lost whole. */
+static uint64_t arrivals_before_horizon(const struct scheduler *scheduler)
+{
+    double arrivals = (double)(scheduler->horizon - scheduler->skipped) /
+                      scheduler->trial.pace.instructions_per_arrival;
+    return (uint64_t)MIN(arrivals * 31 / 32, (double)BIT(48));
+}
+
 /* The main run's stint and each worker's, in units. False if the visit is too near its end. */
 static bool size_round(const struct scheduler *scheduler, unsigned workers, uint64_t *lead,
                        uint64_t *length)
@@ -56,7 +64,9 @@ static bool size_round(const struct scheduler *scheduler, unsigned workers, uint
         model_is_stepwise(model) ? MAX(MAX_STEPWISE_UNITS / workers, least) : UINT32_MAX;
     double efficiency = pace_efficiency(&trial->pace);
     double stint = (double)pace_main_arrivals(&trial->pace);
-    double last_stint = (double)arrivals_left_in_visit(trial) / (1 + efficiency * workers);
+    double last_stint =
+        (double)MIN(arrivals_left_in_visit(trial), arrivals_before_horizon(scheduler)) /
+        (1 + efficiency * workers);
 
     /* A recursive loop has few iterations, of any size, so each job starts as soon as it can. */
     if (trial->loop->recursive) {
@@ -111,6 +121,10 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
                                                              .start = unit * loop->period,
                                                              .submitted_at = now,
                                                              .started_cold = job->forget_habits};
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_JOB_OUT,
+                                             .worker = worker,
+                                             .position = unit * loop->period,
+                                             .job = job});
     pool_submit(scheduler->pool, worker);
 }
 
@@ -187,19 +201,21 @@ bool rounds_dispatch(struct scheduler *scheduler)
     rounds_close(scheduler);
     freeze_if_due(scheduler);
     uint64_t unit = (trial->position + period - 1) / period + lead;
+    const uint64_t last_unit = (trial->position + arrivals_before_horizon(scheduler)) / period;
     uint64_t deadline = clock_now(&scheduler->clock) + 1 +
                         (uint64_t)((double)MAX(unit * period - trial->position, 1) *
                                    trial->pace.instructions_per_arrival / trial->pace.main_speed);
     for (unsigned i = 0; i < scheduler->options.workers; i++) {
         if (lockstep && scheduler->notes[i].result_uncounted)
             pool_result(scheduler->pool, i, LOCKSTEP_PATIENCE);
-        struct job *job = pool_claim(scheduler->pool, i);
+        const uint64_t room = last_unit - MIN(last_unit, unit);
+        struct job *job = room > 0 ? pool_claim(scheduler->pool, i) : NULL;
         if (!job)
             continue;
         bool last = scheduler->round.count + 1 == width || i + 1 == scheduler->options.workers ||
                     (!trial->loop->recursive && (unit + length) * period - trial->position > left);
         bool open_ended = last && !lockstep;
-        assign(scheduler, i, job, unit, open_ended ? OPEN_END * (lead + 2) : length,
+        assign(scheduler, i, job, unit, MIN(open_ended ? OPEN_END * (lead + 2) : length, room),
                open_ended ? deadline : 0);
         unit += length;
         if (last)

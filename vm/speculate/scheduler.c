@@ -57,6 +57,19 @@ void scheduler_close(struct scheduler *scheduler)
     g_free(scheduler->notes);
 }
 
+void scheduler_tell(struct scheduler *scheduler, struct event event)
+{
+    const struct event_listener *listener = &scheduler->options.listener;
+    tally_add(&scheduler->tally, event);
+    if (!listener->hear)
+        return;
+    event.at = clock_now(&scheduler->clock);
+    event.loop = scheduler->trial.loop;
+    event.state = scheduler->state;
+    event.cache_bytes = cache_size_bytes(scheduler->cache);
+    listener->hear(listener->context, &event);
+}
+
 /* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
 static enum effort effort_for(const struct loop *loop, const struct tally *tally)
 {
@@ -123,6 +136,8 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     scheduler->habits++;
     engine_watch(scheduler->committer.engine, loop->head);
     set_floor(scheduler, loop->recursive ? loop->stack : 0);
+    scheduler_tell(scheduler,
+                   (struct event){.kind = EVENT_ADOPTED, .position = scheduler->trial.position});
 }
 
 static void end_visit(struct trial *trial)
@@ -189,6 +204,9 @@ void scheduler_release(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
     rounds_close(scheduler);
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_RELEASED,
+                                             .count = trial->failed,
+                                             .position = trial->position});
     trial->loop->width = trial->width;
 
     if (trial->studying)
@@ -249,12 +267,15 @@ static void observe(struct scheduler *scheduler)
     }
 }
 
-static void note_hit(struct scheduler *scheduler, const struct entry_header *header)
+static void note_hit(struct scheduler *scheduler, const struct entry *entry)
 {
+    const struct entry_header *header = &entry->header;
     struct trial *trial = &scheduler->trial;
     struct loop *loop = trial->loop;
-    tally_add(&scheduler->tally,
-              (struct event){.kind = EVENT_HIT, .instructions = header->instructions});
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT,
+                                             .instructions = header->instructions,
+                                             .position = trial->position,
+                                             .entry = entry});
     scheduler->skipped += header->instructions;
     loop->hits++;
     loop->preset_hits += model_is_preset(loop->model);
@@ -293,8 +314,11 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
     if (verdict == VERDICT_VALUE_DIFFERS && !learnt &&
         trial->barren_rounds + 1 >= BARREN_ROUNDS_FOR_RUN_IN)
         learnt = model_insist_on_run_in(trial->loop->model);
-    tally_add(&scheduler->tally,
-              (struct event){.kind = EVENT_MISS, .cause = cause_of(assignment, verdict)});
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_MISS,
+                                             .cause = cause_of(assignment, verdict),
+                                             .worker = assignment->worker,
+                                             .position = assignment->start,
+                                             .entry = assignment->entry});
     trial->loop->misses++;
     trial->loop->preset_misses += model_is_preset(trial->loop->model);
     trial->page_misses += verdict == VERDICT_PAGE_CHANGED;
@@ -341,7 +365,7 @@ static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
         note_miss(scheduler, assignment, verdict, learnt);
     bool hit = entry && scheduler_commit(scheduler, entry);
     if (hit) {
-        note_hit(scheduler, &entry->header);
+        note_hit(scheduler, entry);
         rounds_pass(scheduler, trial->position);
     } else if (assignment && !missed) {
         note_miss(scheduler, assignment, verdict, learnt);
@@ -489,6 +513,8 @@ static bool serve_unit(struct scheduler *scheduler, uint64_t horizon)
     uint64_t start = clock_now(&scheduler->clock);
     observe(scheduler);
     clock_charge(&scheduler->clock, COST_LOOKUP, 1, start);
+    scheduler_tell(scheduler,
+                   (struct event){.kind = EVENT_OBSERVED, .position = scheduler->trial.position});
     rounds_drop(scheduler, scheduler->trial.position);
     rounds_collect(scheduler);
     bool hit = fast_forward(scheduler, horizon - scheduler->skipped);
@@ -511,6 +537,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
         stop->arrivals > 0 ? 0 : trial->instructions_since_arrival + stop->instructions;
 
     scheduler->skipped = 0;
+    scheduler->horizon = horizon;
     correct_survey(scheduler, stop);
     follow_visits(scheduler, stop->reason == STOP_PROBE);
     if (!is_at_unit(scheduler))

@@ -102,11 +102,14 @@ struct scheduler {
     struct learner_scores scores;
     struct trial trial;
     uint64_t skipped; /* during the current call */
+    uint64_t horizon; /* when that began */
 };
 
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine);
 void scheduler_close(struct scheduler *scheduler);
+
+void scheduler_tell(struct scheduler *scheduler, struct event event);
 
 /* `at_its_report` means that the state is that of the loop's last snapshot. */
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report);

@@ -153,12 +153,13 @@ static double recent_yield(struct speculator *speculator, uint64_t now)
 
 static void survey(struct speculator *speculator, uint64_t now)
 {
-    const struct scheduler *scheduler = &speculator->scheduler;
+    struct scheduler *scheduler = &speculator->scheduler;
     speculator->next_survey = now + speculator->survey_interval;
     if (!can_afford(speculator, NULL))
         return;
     speculator->survey_interval = MIN(2 * speculator->survey_interval, LONGEST_SURVEY_INTERVAL);
     speculator->next_choice = now + SURVEY_LENGTH;
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_SURVEY});
     if (!scheduler->options.at && now >= FIRST_CALL_SURVEY && speculator->credit > 0 &&
         recent_yield(speculator, now) < PRODUCTIVE_YIELD)
         memoizer_survey(speculator->memoizer, now);
@@ -294,9 +295,9 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
                                   speculator->run_start);
     uint64_t ran = start - speculator->run_start;
 
-    tally_add(&scheduler->tally, (struct event){.kind = EVENT_MAIN_RAN,
-                                                .instructions = stop->instructions,
-                                                .nanoseconds = ran});
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_MAIN_RAN,
+                                             .instructions = stop->instructions,
+                                             .nanoseconds = ran});
     struct loop *loop = scheduler->trial.loop;
     uint64_t skipped = loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
     if (skipped == 0 && stop->reason == STOP_PROBE)

@@ -73,7 +73,7 @@ static bool forbid_system_calls(void)
 _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
                            struct engine_config config, pid_t parent, uint64_t spin_nanoseconds)
 {
-    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP};
+    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
     struct state state = {.memory = memory};
     struct entry *entry = (struct entry *)mailbox->entry;
     struct follower *follower = NULL;
@@ -85,6 +85,7 @@ _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
         sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     give_up_access(memory);
+    mailbox_post(&mailbox->has_closed_files, true);
     memory->observer = NULL;
     config.tracked = true;
     struct engine *engine = engine_create(&state, config, NULL);

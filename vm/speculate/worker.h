@@ -13,6 +13,7 @@ struct mailbox {
     _Atomic uint32_t submitted;
     _Atomic uint32_t started;
     _Atomic uint32_t finished;
+    _Atomic uint32_t has_closed_files;
     _Atomic uint32_t request; /* enum job_request */
     struct job job;
     struct job_result result;

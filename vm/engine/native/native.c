@@ -22,16 +22,16 @@ struct native {
     bool hopeful;
     bool folds_counters;
     const struct entry *entry;
-    uint64_t gs_base;
     uint64_t arrivals_not_loaded;
     volatile sig_atomic_t running;
 };
 
-static void set_gs(struct native *native, uint64_t base)
+static void set_gs(uint64_t base)
 {
-    if (native->gs_base != base)
+    uint64_t old = 0;
+    __asm__ volatile("rdgsbase %0" : "=r"(old));
+    if (old != base)
         __asm__ volatile("wrgsbase %0" : : "r"(base));
-    native->gs_base = base;
 }
 
 static void clear(struct native *native)
@@ -84,7 +84,7 @@ static struct place load_state(struct native *native)
         context->read_log = native->read_log;
         context->replay_log = tracker_log_start(engine->tracker) + engine->tracker->log_bytes;
     } else {
-        set_gs(native, registers->fs_base);
+        set_gs(registers->fs_base);
     }
     return place;
 }
@@ -391,7 +391,7 @@ static bool prepare_tracking(struct native *native)
         host_reserve(0, VIEW_MAX_PRIVATE_PAGES * PAGE_BYTES * sizeof *native->read_log,
                      PROT_READ | PROT_WRITE, MAP_PRIVATE);
     __asm__ volatile("rdfsbase %0" : "=r"(native->translations.context->host_fs));
-    set_gs(native, PRIVATE_BASE);
+    set_gs(PRIVATE_BASE);
     return native->read_log && windows_open(&native->windows, native->engine->tracker->view, true);
 }
 
@@ -404,7 +404,6 @@ static void *create(struct engine *engine, GError **error)
     }
     struct native *native = g_new0(struct native, 1);
     native->engine = engine;
-    native->gs_base = UINT64_MAX;
     native->visited = g_hash_table_new(NULL, NULL);
     native->translator = (struct translator){.engine = engine,
                                              .translations = &native->translations,

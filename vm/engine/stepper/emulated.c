@@ -122,18 +122,19 @@ static bool step_enter(struct stepper *stepper)
     const struct instruction *instruction = stepper->instruction;
     uint64_t *gpr = stepper->state->registers.gpr;
     const uint8_t *operands = instruction->bytes + instruction->prefix_count + 1;
+    const uint64_t word = instruction->word;
     uint64_t levels = operands[2] % 32U;
-    guest_addr frame = gpr[RSP] - 8;
+    guest_addr frame = gpr[RSP] - word;
 
-    bool stored = step_store(stepper, frame, &gpr[RBP], 8);
+    bool stored = step_store(stepper, frame, &gpr[RBP], word);
     for (uint64_t level = 1; level <= levels && stored; level++) {
         uint64_t outer = frame;
-        stored = (level == levels || step_load(stepper, gpr[RBP] - 8 * level, &outer, 8)) &&
-                 step_store(stepper, frame - 8 * level, &outer, 8);
+        stored = (level == levels || step_load(stepper, gpr[RBP] - word * level, &outer, word)) &&
+                 step_store(stepper, frame - word * level, &outer, word);
     }
     if (stored) {
         gpr[RBP] = frame;
-        gpr[RSP] = frame - 8 * levels - (operands[0] | (uint64_t)operands[1] << 8);
+        gpr[RSP] = frame - word * levels - (operands[0] | (uint64_t)operands[1] << 8);
     }
     return stored;
 }

@@ -38,8 +38,36 @@ static void widen(struct range *range, guest_addr address, size_t size)
                             near ? MAX(range->end, address + size) : address + size};
 }
 
+static bool is_paged(const struct stepper *stepper)
+{
+    return stepper->state->registers.privilege & WITH_PAGING;
+}
+
+/* An access lies in at most two pages. With no bytes, it is only checked. */
+static bool access_paged(struct stepper *stepper, guest_addr address, void *bytes, size_t size,
+                         unsigned need)
+{
+    struct memory *memory = stepper->state->memory;
+    const size_t sizes[] = {bytes_in_page(address, size), size - bytes_in_page(address, size)};
+    guest_addr places[2] = {0};
+    for (size_t i = 0; i < 2 && sizes[i] > 0; i++)
+        if (!stepper->paging.translate(stepper->paging.context, address + i * sizes[0], need,
+                                       &places[i]) ||
+            !memory_page_flags(memory, places[i]))
+            return step_fault(stepper, SIGSEGV, address + i * sizes[0]);
+    for (size_t i = 0; i < 2 && bytes; i++) {
+        if (need == PAGE_WRITE)
+            memory_write(memory, places[i], (uint8_t *)bytes + i * sizes[0], sizes[i]);
+        else
+            memory_read(memory, places[i], (uint8_t *)bytes + i * sizes[0], sizes[i]);
+    }
+    return true;
+}
+
 bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t size)
 {
+    if (is_paged(stepper))
+        return access_paged(stepper, address, bytes, size, PAGE_READ);
     widen(&stepper->loads, address, size);
     const struct instruction *instruction = stepper->instruction;
     bool loaded = stepper->tracker
@@ -51,6 +79,8 @@ bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t 
 
 bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, size_t size)
 {
+    if (is_paged(stepper))
+        return access_paged(stepper, address, (void *)bytes, size, PAGE_WRITE);
     widen(&stepper->stores, address, size);
     advance_flow(stepper);
     bool stored = stepper->tracker ? tracker_write(stepper->tracker, address, bytes, size,
@@ -62,6 +92,8 @@ bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, 
 /* Before an instruction changes registers, its store must be known to succeed. */
 static bool prepare_store(struct stepper *stepper, guest_addr address, size_t size)
 {
+    if (is_paged(stepper))
+        return access_paged(stepper, address, NULL, size, PAGE_WRITE);
     bool writable = stepper->tracker
                         ? view_open_for_writing(stepper->tracker->view, address)
                         : memory_span(stepper->state->memory, address, size, PAGE_WRITE) == size;
@@ -85,8 +117,10 @@ void step_set_gpr(struct registers *registers, unsigned gpr, uint64_t value, uns
 
 bool step_on_host(struct stepper *stepper)
 {
-    int signal = thunks_run(stepper->thunks, stepper->instruction, &stepper->state->registers,
-                            !stepper->like_unicorn);
+    struct registers *registers = &stepper->state->registers;
+    const uint32_t unnoticed = stepper->like_unicorn ? MXCSR_DENORMAL & ~registers->mxcsr : 0;
+    int signal = thunks_run(stepper->thunks, stepper->instruction, registers);
+    registers->mxcsr &= ~unnoticed;
     return signal == 0 || step_fault(stepper, signal, stepper->instruction->address);
 }
 
@@ -190,9 +224,10 @@ static bool step_lea(struct stepper *stepper)
 static bool fetch_word(struct stepper *stepper, uint64_t *value)
 {
     const struct instruction *instruction = stepper->instruction;
+    *value = 0;
     if (instruction->right.kind == OPERAND_MEMORY)
         return step_load(stepper, operand_address(&instruction->memory, &stepper->state->registers),
-                         value, sizeof *value);
+                         value, instruction->word);
     *value = operand_value(stepper, instruction->right, 0);
     return true;
 }
@@ -200,9 +235,9 @@ static bool fetch_word(struct stepper *stepper, uint64_t *value)
 static bool pop_from(struct stepper *stepper, guest_addr top, uint64_t *target)
 {
     uint64_t value = 0;
-    if (!step_load(stepper, top, &value, sizeof value))
+    if (!step_load(stepper, top, &value, stepper->instruction->word))
         return false;
-    stepper->state->registers.gpr[RSP] = top + sizeof value;
+    stepper->state->registers.gpr[RSP] = top + stepper->instruction->word;
     *target = value;
     return true;
 }
@@ -243,7 +278,7 @@ static bool execute(struct stepper *stepper, bool counter, guest_addr *next)
     case KIND_LEA:
         return step_lea(stepper);
     case KIND_PUSH:
-        return fetch_word(stepper, &value) && step_push(stepper, value, sizeof value);
+        return fetch_word(stepper, &value) && step_push(stepper, value, instruction->word);
     case KIND_POP:
     case KIND_LEAVE:
         return pop_from(stepper, registers->gpr[instruction->kind == KIND_POP ? RSP : RBP],
@@ -262,7 +297,7 @@ static bool execute(struct stepper *stepper, bool counter, guest_addr *next)
         return true;
     case KIND_CALL:
         return fetch_word(stepper, next) &&
-               step_push(stepper, instruction_end(instruction), sizeof value);
+               step_push(stepper, instruction_end(instruction), instruction->word);
     case KIND_RETURN:
         if (!pop_from(stepper, registers->gpr[RSP], next))
             return false;
@@ -295,7 +330,9 @@ bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index)
     stepper->effect = (struct flow_effect){0};
     stepper->loads = stepper->stores = (struct range){0, 0};
     stepper->flow_advanced = false;
-    if (!execute(stepper, tracker && stepper_folds_counter(stepper, &tracker->flow, block, index),
+    if ((is_paged(stepper) && !access_paged(stepper, instruction->address, NULL,
+                                            MAX(instruction->length, 1), PAGE_EXECUTE)) ||
+        !execute(stepper, tracker && stepper_folds_counter(stepper, &tracker->flow, block, index),
                  &next))
         return false;
     advance_flow(stepper);

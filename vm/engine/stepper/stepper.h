@@ -9,6 +9,7 @@
 #include "state/state.h"
 #include "vm/code/blocks.h"
 #include "vm/engine/cpu_model.h"
+#include "vm/engine/paging.h"
 #include "vm/engine/stepper/thunks.h"
 #include "vm/engine/tracking/tracker.h"
 
@@ -18,6 +19,7 @@ struct stepper {
     struct code *code;
     struct thunks *thunks;
     enum cpu_model model;
+    struct paging paging; /* used while the registers say WITH_PAGING */
     /* Follow Unicorn where it departs from the processor in ways that cannot be intercepted, so
      * that it never matters which of the two ran an instruction. */
     bool like_unicorn;

@@ -68,6 +68,25 @@ static bool uses_flags(const struct lane_use *use)
     return (use->read.other | use->written.other | use->maybe_written.other) & LANE_FLAGS;
 }
 
+/* A few forms of 32-bit code mean something else to the host, so it gets their longer ones. */
+static struct instruction for_the_host(const struct instruction *original)
+{
+    struct instruction instruction = *original;
+    uint8_t *opcode = instruction.bytes + instruction.prefix_count;
+    const bool steps_by_one = (*opcode & 0xf0) == 0x40;
+    if (instruction.word == 8)
+        return instruction;
+    if (*opcode == 0x82)
+        *opcode = 0x80;
+    if (!steps_by_one && (*opcode & 0xfc) != 0xa0)
+        return instruction;
+    opcode[1] = steps_by_one ? 0xc0 | (*opcode & 0xf) : 0;
+    opcode[0] = steps_by_one ? 0xff : 0x88 | ((*opcode & 3) ^ 2);
+    instruction.modrm_offset = instruction.prefix_count + 1;
+    instruction.length = instruction.tail_offset = instruction.prefix_count + 2;
+    return instruction;
+}
+
 static bool build(struct thunks *thunks, struct instruction *instruction)
 {
     struct assembler *assembler = &thunks->assembler;
@@ -85,9 +104,10 @@ static bool build(struct thunks *thunks, struct instruction *instruction)
         emit_unpack_flags(assembler);
     }
     move_registers(assembler, instruction, base, true);
+    const struct instruction encoded = for_the_host(instruction);
     if (instruction->access_bytes == 0)
-        emit_bytes(assembler, instruction->bytes, instruction->length);
-    else if (!emit_relocated(assembler, instruction, at_host(thunks->operand)))
+        emit_bytes(assembler, encoded.bytes, encoded.length);
+    else if (!emit_relocated(assembler, &encoded, at_host(thunks->operand)))
         return false;
     move_registers(assembler, instruction, base, false);
     emit_pack_flags(assembler);
@@ -130,19 +150,17 @@ static void set_mxcsr(uint32_t wanted, uint32_t bits_that_matter)
         _mm_setcsr(wanted);
 }
 
-int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers,
-               bool sticky_flags)
+int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers)
 {
     if (instruction->thunk >> AREA_BITS != thunks->generation && !build(thunks, instruction))
         return SIGILL;
     bool x87 = instruction_uses_x87(instruction);
-    bool stores_mxcsr = instruction->writes_memory && instruction->data_gprs == 0;
     bool sse = instruction->vectors != 0 || instruction->access_bytes != 0 || x87;
     bool flags = uses_flags(&instruction->use);
     thunk_function *thunk = (thunk_function *)(thunks->code + instruction->thunk % AREA_BYTES);
 
     if (sse)
-        set_mxcsr(registers->mxcsr, sticky_flags || stores_mxcsr ? ~0U : ~MXCSR_STICKY);
+        set_mxcsr(registers->mxcsr, ~0U);
     if (x87)
         x87_load(&registers->x87);
     thunks->signal = 0;
@@ -152,7 +170,7 @@ int thunks_run(struct thunks *thunks, struct instruction *instruction, struct re
         x87_save(completed ? &registers->x87 : &(struct x87){0});
     if (flags && completed)
         registers_unpack_flags(registers, packed);
-    if (sse && sticky_flags && completed)
+    if (sse && completed)
         registers->mxcsr = _mm_getcsr();
     if (sse)
         set_mxcsr(MXCSR_DEFAULT, ~MXCSR_STICKY);

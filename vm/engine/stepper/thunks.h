@@ -21,10 +21,8 @@ void thunks_destroy(struct thunks *thunks);
 /* The stand-in for the memory operand. */
 uint8_t *thunks_operand(struct thunks *thunks);
 
-/* Returns 0, or the signal that the instruction raised, with `registers` unchanged. Without
- * `sticky_flags`, MXCSR does not record exceptions. */
-int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers,
-               bool sticky_flags);
+/* Returns 0, or the signal that the instruction raised, with `registers` unchanged. */
+int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers);
 
 /* For a signal handler. True if a thunk raised the signal; it then returns to its caller. */
 bool thunks_catch(struct thunks *thunks, int signal, ucontext_t *context);

@@ -15,10 +15,12 @@
 #define DIRECTORIES GUEST_PAGES
 #define POINTERS (DIRECTORIES + GUEST_LIMIT / TABLE_SPAN)
 #define ROOT (POINTERS + 512)
-#define TABLES_BYTES ((ROOT + 512) * sizeof(uint64_t))
+#define SCRATCH (ROOT + 512) /* a page for the code that sets the machine up */
+#define TABLES_BYTES ((SCRATCH + 512) * sizeof(uint64_t))
 
 #define SWITCH_PAGE (TABLES_BASE + TABLES_BYTES) /* see `machine_refresh_tlb` */
 
+enum { CONTEXT_HEADER_BYTES = 64 }; /* saving leaves some of these unset */
 enum { ENTRY_READ = 0x61 /* present, accessed, dirty */, ENTRY_WRITE = ENTRY_READ | 0x2 };
 #define CR0_PAGING UINT64_C(0x80010001) /* with protection and write protection */
 #define CR4_PAE_AND_SSE UINT64_C(0x620)
@@ -73,16 +75,97 @@ bool machine_reserve(struct machine *machine, GError **error)
            fail(error, STATUS_FAILED, "cannot get memory for Unicorn: %s", g_strerror(errno));
 }
 
-bool machine_start(struct machine *machine, void *memory, bool writable, GError **error)
+static uc_err run_scratch(struct machine *machine, size_t offset, const void *code, size_t size,
+                          uint64_t until)
+{
+    memcpy((uint8_t *)&machine->tables[SCRATCH] + offset, code, size);
+    return UNICORN(uc_emu_start)(machine->uc, physical(SCRATCH) + offset, until, 0, 0);
+}
+
+static uc_err divide_and_save(struct machine *machine, float divisor, uc_context *context)
+{
+    /* movd xmm0, eax; movd xmm1, ecx; divss xmm0, xmm1; xorps xmm0, xmm0; xorps xmm1, xmm1; hlt */
+    static const uint8_t code[] = {0x66, 0x0f, 0x6e, 0xc0, 0x66, 0x0f, 0x6e, 0xc9, 0xf3, 0x0f,
+                                   0x5e, 0xc1, 0x0f, 0x57, 0xc0, 0x0f, 0x57, 0xc9, 0xf4};
+    const float one[2] = {1};
+    UNICORN(uc_reg_write)(machine->uc, UC_X86_REG_RAX, one);
+    UNICORN(uc_reg_write)(machine->uc, UC_X86_REG_RCX, (const float[2]){divisor});
+    uc_err status = run_scratch(machine, 0, code, sizeof code, 1);
+    write_control(machine, UC_X86_REG_RCX, 0);
+    return status == UC_ERR_OK ? UNICORN(uc_context_save)(machine->uc, context) : status;
+}
+
+/* Unicorn gathers SSE's exception flags, with MXCSR's own bits, but never shows them. They are the
+ * one byte of a saved context in which dividing by one and by zero differ. */
+static uc_err find_exception_flags(struct machine *machine)
+{
+    const uint8_t divided_by_zero = 4;
+    const uint8_t *before = (const uint8_t *)machine->clean;
+    const uint8_t *after = (const uint8_t *)machine->spare;
+    const size_t size = UNICORN(uc_context_size)(machine->uc);
+    uc_err status = divide_and_save(machine, 1, machine->clean);
+    size_t matches = 0;
+    if (status != UC_ERR_OK || (status = divide_and_save(machine, 0, machine->spare)) != UC_ERR_OK)
+        return status;
+    for (size_t at = CONTEXT_HEADER_BYTES; at < size; at++) {
+        if (before[at] == 0 && after[at] == divided_by_zero) {
+            machine->flags_offset = at;
+            matches++;
+        }
+    }
+    UNICORN(uc_context_restore)(machine->uc, machine->clean);
+    return matches == 1 ? UC_ERR_OK : UC_ERR_VERSION;
+}
+
+/* 32-bit code runs in compatibility mode, so the page tables serve it too. */
+static uc_err enter_32_bit_code(struct machine *machine)
+{
+    /* mov ss, eax; mov ds, eax; mov es, eax; push 8; push 0x1000; retfq */
+    static const uint8_t code[] = {0x8e, 0xd0, 0x8e, 0xd8, 0x8e, 0xc0, 0x6a, 0x08,
+                                   0x68, 0x00, 0x10, 0x00, 0x00, 0x48, 0xcb};
+    static const uint64_t descriptors[] = {0, 0x00cf9b000000ffff, 0x00cf93000000ffff};
+    const size_t table = SCRATCH + 256;
+    memcpy(&machine->tables[table], descriptors, sizeof descriptors);
+    UNICORN(uc_reg_write)
+    (machine->uc, UC_X86_REG_GDTR,
+     &(uc_x86_mmr){.base = physical(table), .limit = sizeof descriptors - 1});
+    write_control(machine, UC_X86_REG_RAX, 0x10);
+    write_control(machine, UC_X86_REG_RSP, physical(table));
+    return run_scratch(machine, 64, code, sizeof code, 0x1000);
+}
+
+uint32_t machine_exception_flags(struct machine *machine)
+{
+    UNICORN(uc_context_save)(machine->uc, machine->spare);
+    return ((const uint8_t *)machine->spare)[machine->flags_offset] & MXCSR_STICKY &
+           ~MXCSR_DENORMAL;
+}
+
+void machine_set_exception_flags(struct machine *machine, uint32_t mxcsr)
+{
+    UNICORN(uc_context_save)(machine->uc, machine->spare);
+    ((uint8_t *)machine->spare)[machine->flags_offset] = mxcsr & MXCSR_STICKY;
+    UNICORN(uc_context_restore)(machine->uc, machine->spare);
+}
+
+bool machine_start(struct machine *machine, void *memory, bool writable, unsigned bits,
+                   GError **error)
 {
     uc_err status = UNICORN(uc_open)(UC_ARCH_X86, UC_MODE_64, &machine->uc);
     if (status == UC_ERR_OK)
         status = map_regions(machine, memory, writable);
+    if (status == UC_ERR_OK)
+        status = UNICORN(uc_context_alloc)(machine->uc, &machine->clean);
+    if (status == UC_ERR_OK)
+        status = UNICORN(uc_context_alloc)(machine->uc, &machine->spare);
+    if (status == UC_ERR_OK)
+        status = find_exception_flags(machine);
+    if (status == UC_ERR_OK && bits == 32)
+        status = enter_32_bit_code(machine);
+    machine->bits = bits;
     /* With no exit addresses listed, no address of the guest's ends a run. */
     if (status == UC_ERR_OK)
         status = UNICORN(uc_ctl)(machine->uc, UC_CTL_WRITE(UC_CTL_UC_USE_EXITS, 1), 1);
-    if (status == UC_ERR_OK)
-        status = UNICORN(uc_context_alloc)(machine->uc, &machine->clean);
     if (status != UC_ERR_OK)
         return fail(error, STATUS_FAILED, "cannot start Unicorn: %s", UNICORN(uc_strerror)(status));
 
@@ -95,6 +178,7 @@ bool machine_start(struct machine *machine, void *memory, bool writable, GError 
     write_control(machine, UC_X86_REG_CR4, CR4_PAE_AND_SSE);
     write_control(machine, UC_X86_REG_CR0, cr0 | CR0_PAGING);
     UNICORN(uc_context_save)(machine->uc, machine->clean);
+    machine->stale_tlb = true;
     return true;
 }
 
@@ -102,6 +186,8 @@ void machine_stop(struct machine *machine)
 {
     if (machine->clean)
         UNICORN(uc_context_free)(g_steal_pointer(&machine->clean));
+    if (machine->spare)
+        UNICORN(uc_context_free)(g_steal_pointer(&machine->spare));
     if (machine->uc)
         UNICORN(uc_close)(g_steal_pointer(&machine->uc));
 }

@@ -25,6 +25,9 @@ enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE };
 struct machine {
     uc_engine *uc;
     uc_context *clean; /* exceptions escalate unless this is restored after each */
+    uc_context *spare;
+    size_t flags_offset;
+    unsigned bits;
     uint64_t *tables;
     bool stale_tlb;
     bool switch_writable;
@@ -33,7 +36,8 @@ struct machine {
 /* The tables can be used before Unicorn is started. */
 bool machine_reserve(struct machine *machine, GError **error);
 /* If `memory` is not `writable`, stores go to a UC_HOOK_MEM_WRITE_PROT hook and no further. */
-bool machine_start(struct machine *machine, void *memory, bool writable, GError **error);
+bool machine_start(struct machine *machine, void *memory, bool writable, unsigned bits,
+                   GError **error);
 /* Drops the instance with its hooks and translations, and keeps the tables. */
 void machine_stop(struct machine *machine);
 void machine_close(struct machine *machine);
@@ -46,6 +50,11 @@ void machine_drop_tables(struct machine *machine, struct range range);
 void machine_refresh_tlb(struct machine *machine);
 
 void machine_forget_code(struct machine *machine, guest_addr page);
+
+/* The flags of MXCSR, which moving registers leaves out. Unicorn never sets the denormal one. */
+uint32_t machine_exception_flags(struct machine *machine);
+/* Not from a hook. */
+void machine_set_exception_flags(struct machine *machine, uint32_t mxcsr);
 
 /* Which registers to move. The flags always go along; Unicorn holds no x87 or AVX state. */
 struct register_set {

@@ -2,6 +2,8 @@
 
 #include "vm/engine/unicorn/suspects.h"
 
+#include <Zydis/Mnemonic.h>
+
 /* Walks instructions in a straight line, across blocks. */
 struct cursor {
     struct code *code;
@@ -32,7 +34,9 @@ struct span *span_create(struct code *code, struct range range)
         instruction = &cursor.block->instructions[i];
         span->stepped.gprs |= instruction->gprs;
         span->stepped.vectors |= instruction->vectors;
-        span->stepped.controls |= instruction->kind == KIND_EMULATED;
+        span->stepped.controls |= instruction->kind == KIND_EMULATED ||
+                                  instruction->mnemonic == ZYDIS_MNEMONIC_STMXCSR ||
+                                  instruction->mnemonic == ZYDIS_MNEMONIC_VSTMXCSR;
     }
     do {
         instruction = next(&cursor);

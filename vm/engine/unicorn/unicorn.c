@@ -90,6 +90,8 @@ static void step_in_hook(struct unicorn *unicorn, const struct span *span)
 
     machine_read_registers(&unicorn->machine, registers, span->stepped);
     registers->rip = span->range.start;
+    const uint32_t raised = span->stepped.controls ? machine_exception_flags(&unicorn->machine) : 0;
+    registers->mxcsr |= raised;
     if (engine->tracker)
         engine->tracker->flow = *unicorn->flow;
     bool arrival = engine_is_arrival(engine, span->range.start);
@@ -101,8 +103,10 @@ static void step_in_hook(struct unicorn *unicorn, const struct span *span)
     machine_write_registers(&unicorn->machine, registers, span->stepped);
     if (span->stepped.controls)
         adopt_mxcsr(unicorn);
+    unicorn->flags_were_cleared = (raised & ~registers->mxcsr) != 0;
     /* In Unicorn 2.0.1, writing rip cancels a stop. */
-    if (engine->stopped || is_behind(engine) || unicorn->machine.stale_tlb)
+    if (engine->stopped || unicorn->flags_were_cleared || is_behind(engine) ||
+        unicorn->machine.stale_tlb)
         stop_at(unicorn, registers->rip);
     else
         UNICORN(uc_reg_write)(unicorn->machine.uc, UC_X86_REG_RIP, &registers->rip);
@@ -269,7 +273,8 @@ static bool start(struct unicorn *unicorn, GError **error)
     const struct engine *engine = unicorn->engine;
     uint8_t *memory = engine->tracker ? view_data(0) : memory_host(engine->state->memory, 0);
     uc_hook hook = 0;
-    if (!machine_start(&unicorn->machine, memory, !engine->tracker, error))
+    if (!machine_start(&unicorn->machine, memory, !engine->tracker,
+                       mode_of(&engine->state->registers).bits, error))
         return false;
     UNICORN(uc_hook_add)
     (unicorn->machine.uc, &hook, UC_HOOK_BLOCK, engine->tracker ? on_tracked_block : on_block,
@@ -278,6 +283,14 @@ static bool start(struct unicorn *unicorn, GError **error)
     if (engine->tracker)
         private_pages_hook(unicorn);
     return true;
+}
+
+static void drop_instance(struct unicorn *unicorn)
+{
+    machine_stop(&unicorn->machine);
+    g_hash_table_remove_all(unicorn->pages);
+    g_hash_table_remove_all(unicorn->spans);
+    clear_slots(unicorn);
 }
 
 /* Catches up with what the stepper has done in a worker since the last run. */
@@ -289,12 +302,8 @@ static void prepare_tracking(struct unicorn *unicorn)
         unicorn->running->span->touches_private = true;
         unicorn->running->quick_key = 0;
     }
-    if (private_pages_reconsider(unicorn)) {
-        machine_stop(&unicorn->machine);
-        g_hash_table_remove_all(unicorn->pages);
-        g_hash_table_remove_all(unicorn->spans);
-        clear_slots(unicorn);
-    }
+    if (private_pages_reconsider(unicorn))
+        drop_instance(unicorn);
     private_pages_map(unicorn, unicorn->last_fault);
     unicorn->last_fault = UINT64_MAX;
     unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
@@ -308,6 +317,8 @@ static void run(void *self)
 
     if (engine->tracker)
         prepare_tracking(unicorn);
+    if (unicorn->machine.uc && unicorn->machine.bits != mode_of(registers).bits)
+        drop_instance(unicorn);
     /* Without Unicorn the run is slower, and still right. */
     if (!unicorn->machine.uc && !start(unicorn, NULL)) {
         engine->warm_up = INT64_MAX;
@@ -325,11 +336,15 @@ static void run(void *self)
     unicorn->exception = NO_EXCEPTION;
     adopt_mxcsr(unicorn);
     machine_refresh_tlb(&unicorn->machine);
+    machine_set_exception_flags(&unicorn->machine, registers->mxcsr);
     machine_write_registers(&unicorn->machine, registers, all_registers);
+    unicorn->flags_were_cleared = false;
 
     uc_err status = UNICORN(uc_emu_start)(unicorn->machine.uc, registers->rip, 0, 0, 0);
 
     machine_read_registers(&unicorn->machine, registers, all_registers);
+    if (!unicorn->flags_were_cleared)
+        registers->mxcsr |= machine_exception_flags(&unicorn->machine);
     unicorn->until_flush -= allowed - unicorn->budget;
     unicorn->instructions += (uint64_t)(allowed - unicorn->budget);
     engine->budget = held_back + unicorn->budget;

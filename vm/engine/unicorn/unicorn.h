@@ -30,6 +30,7 @@ struct unicorn {
     bool stopped_by_hook;
     int exception;
     bool steps_vectors;
+    bool flags_were_cleared; /* by the stepper, so that Unicorn's are stale */
 
     /* A worker's; see private_pages.c. */
     struct windows windows;

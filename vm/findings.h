@@ -1,0 +1,19 @@
+#ifndef ASCVM_VM_FINDINGS_H
+#define ASCVM_VM_FINDINGS_H
+
+/* vm/findings.h - what speculation did, summed over the programs of a run. */
+#include "vm/linux/kernel.h"
+#include "vm/speculate/speculator.h"
+
+struct findings {
+    struct tally tally;
+    struct clock clock;
+    struct learner_scores scores;
+    json_t *loops; /* an array, most useful first; NULL if nobody will read it */
+};
+
+/* For a speculator whose program is ending. */
+void findings_add(struct findings *findings, const struct speculator *speculator,
+                  const struct speculation_options *options, struct symbols *symbols);
+
+#endif

@@ -14,6 +14,9 @@ void source_close(struct source *source);
 /* The file's name is borrowed. False if the address has no line. */
 bool source_line(struct source *source, guest_addr address, const char **file, unsigned *line);
 
+/* Where the code at `address` was compiled, for file names that are relative. Borrowed, or NULL. */
+const char *source_directory(struct source *source, guest_addr address);
+
 /* The variable that holds the byte at `address` of the state, which may be in a register, when the
  * program has these registers. NULL if none is known; else the caller's. */
 char *source_variable(struct source *source, const struct registers *registers, guest_addr address);

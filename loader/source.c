@@ -315,7 +315,7 @@ static bool enter_scope(const struct search *search, Dwarf_Die *scope)
 static char *search_locals(struct search *search)
 {
     Dwarf_Die scope;
-    char *found = NULL;
+    char *innermost = NULL;
     if (!find_unit(search->source, search->pc, &scope))
         return NULL;
     while (enter_scope(search, &scope)) {
@@ -323,11 +323,11 @@ static char *search_locals(struct search *search)
             search->frame_base = frame_base_of(search, &scope);
         char *name = search_scope(search, &scope);
         if (name) {
-            g_free(found);
-            found = name;
+            g_free(innermost);
+            innermost = name;
         }
     }
-    return found;
+    return innermost;
 }
 
 char *source_variable(struct source *source, const struct registers *registers, guest_addr address)

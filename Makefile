@@ -18,7 +18,7 @@ LIBRARY_SOURCES := $(shell find state traces cache learners loader vm -name '*.c
 TOOL_SOURCES := $(shell find tools -name '*.c' | sort)
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
-.PHONY: all bench-programs check-packages demo test bench papers programs fuzz lint clean
+.PHONY: all bench-programs check-packages demo test bench papers programs conformance fuzz lint clean
 all: $(BUILD)/ascvm
 
 $(BUILD)/ascvm: $(call objects,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
@@ -51,6 +51,13 @@ papers:
 	@tools/packages.sh install build papers
 	@$(MAKE) -j$(JOBS) all programs
 	@papers/reproduce.sh $(BUILD)/papers $(SIZE)
+
+# Not part of CI: it takes about 20 minutes.
+conformance:
+	@tools/packages.sh install build conformance
+	@$(MAKE) -j$(JOBS) all
+	@tests/conformance.sh torture
+	@tests/conformance.sh csmith 1 1200
 
 # `make fuzz ONLY=trace FUZZ_SECONDS=600` gives one reader longer.
 fuzz:

@@ -13,6 +13,7 @@ enum { GPR_COUNT = 16, VECTOR_COUNT = 16, VECTOR_BYTES = 32 };
 enum privilege { IN_RING_0 = 1, WITH_PAGING = 2 };
 
 #define MXCSR_DENORMAL 0x2U
+#define MXCSR_INEXACT 0x20U
 #define MXCSR_DEFAULT 0x1f80U
 #define MXCSR_STICKY 0x3fU
 

@@ -20,7 +20,7 @@ mkfifo fifo
 
 check "refuses a missing file" refuses 127 "No such file" ./missing
 check "refuses a name that is not on PATH" refuses 127 "write ./collatz" collatz
-check "refuses a script" refuses 126 "script" ./script
+check "refuses a script with Windows line ends" refuses 126 "line ends" ./script
 check "refuses a truncated ELF file" refuses 126 "truncated" ./truncated
 check "refuses a foreign ELF file" refuses 126 "another processor" ./foreign
 check "refuses a 32-bit ELF file" refuses 126 "64-bit" ./narrow
@@ -63,6 +63,8 @@ exact_limits() {
         same_run plain steady
     done
     expect steady '.speculation.hits > 0'
+    run_as distant --engine "$1" --max-instructions 9000000000000000 ./collatz 1000
+    expect distant '.run.stop == "exit"'
     run_as endless --engine "$1" --max-instructions 5000000 ./forever
     expect endless '.run.instructions == 5000000'
 }

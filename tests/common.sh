@@ -28,12 +28,16 @@ check() {
     fi
 }
 
+# A suite whose programs write files puts them back here.
+before_each_run() { :; }
+
 # run_as NAME OPTIONS... -- PROGRAM...: leaves NAME.out, NAME.err and NAME.json.
 run_as() {
     local name=$1 command=run
     shift
     [[ $1 != replay ]] || { command=$1 && shift; }
-    timeout 120 "$ascvm" "$command" --stats "$name.json" "$@" <"${input:-/dev/null}" >"$name.out" 2>"$name.err"
+    before_each_run
+    timeout -k 5 120 "$ascvm" "$command" --stats "$name.json" "$@" <"${input:-/dev/null}" >"$name.out" 2>"$name.err"
     local status=$?
     [[ $status == "$(jq .run.exit_status "$name.json")" ]] || fail "$name: status $status: $(cat "$name.err")"
 }
@@ -60,6 +64,7 @@ run_plain() {
     expect unicorn ".run.exit_status == $status"
     same_run unicorn native '.run | del(.engine, .state_hash)'
     [[ -n ${virtual:-} ]] && return
+    before_each_run
     ("${oracle_environment[@]}" "$@" <"${input:-/dev/null}" >hardware.out; exit) 2>/dev/null
     [[ $? == "$status" ]] || fail "the native run has another status"
     cmp -s hardware.out unicorn.out || fail "output differs from the native run: $(head -c 300 unicorn.out)"
@@ -84,11 +89,20 @@ run_speculating() {
     done
 }
 
+# traces_lead_to_the_end NAME OPTIONS... PROGRAM...: against that earlier run. Leaves guest.trace.
+traces_lead_to_the_end() {
+    rm -f guest.trace
+    run_as traced --trace guest.trace "${@:2}"
+    same_run "$1" traced
+    "$ascvm" trace check guest.trace | grep -qF "$(jq -r .run.state_hash "$1.json")" ||
+        fail "the trace of ${*:2} leads to another state"
+}
+
 # refuses STATUS WORDS ARGUMENTS...
 refuses() {
     local status=$1 words=$2
     shift 2
-    timeout 20 "$ascvm" "$@" >out 2>err
+    timeout -k 5 20 "$ascvm" "$@" >out 2>err
     [[ $? == "$status" && ! -s out && $(wc -l <err) == 1 ]] || fail "wrong status or output: $(cat err)"
     grep -q "^ascvm: .*$words" err || fail "unclear: $(cat err)"
 }

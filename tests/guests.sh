@@ -7,17 +7,6 @@ directive() {
     sed -n "s|^ \* $1:* *\([^*]*\).*|\1 |p" "$2"
 }
 
-# traces_lead_to_the_end ENGINE LEVEL...
-traces_lead_to_the_end() {
-    for level in "${@:2}"; do
-        rm -f guest.trace
-        run_as traced --engine "$1" --trace guest.trace --trace-level "$level" ./guest
-        same_run "$1" traced
-        "$ascvm" trace check guest.trace | grep -qF "$(jq -r .run.state_hash "$1.json")" ||
-            fail "the $level trace on $1 leads to another state"
-    done
-}
-
 test_guest() {
     local source=$root/tests/guest/$1.c status virtual loop
     status=$(directive status "$source")
@@ -27,8 +16,9 @@ test_guest() {
     gcc -O2 $(directive flags "$source") -o guest "$source" -lm || exit 1
     run_plain $((status)) ./guest
     run_speculating "$(directive expect "$source")" ./guest
-    traces_lead_to_the_end native loop block
-    traces_lead_to_the_end unicorn loop instruction
+    for way in native:loop native:block unicorn:loop unicorn:instruction; do
+        traces_lead_to_the_end "${way%:*}" --engine "${way%:*}" --trace-level "${way#*:}" ./guest
+    done
     run_as recorded --engine native --record guest.recording ./guest
     run_as replayed replay guest.recording
     same_run native replayed

@@ -21,10 +21,12 @@ suite() {
     suite "$root/tests/programs.sh"
     suite "$root/tests/traces.sh"
     suite "$root/tests/recordings.sh"
+    suite "$root/tests/machine.sh"
     suite "$root/tests/kernels.sh"
 } | tee first.log &
 {
     suite "$root/tests/guests.sh"
+    suite "$root/tests/real_programs.sh"
 } | tee second.log
 wait
 

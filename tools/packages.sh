@@ -14,6 +14,7 @@ declare -A groups=(
     [bench]="jq clang g++ gfortran qemu-user bzip2 gzip lua5.4 sqlite3 python3 time valgrind
              redis-server"
     [papers]="jq g++ gfortran python3-matplotlib"
+    [conformance]="gcc-12-source xz-utils csmith libcsmith-dev"
     [fuzz]="clang libclang-rt-dev"
     [lint]="check g++ clang-format clang-tidy flake8 mypy python3-numpy"
 )

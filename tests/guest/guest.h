@@ -10,6 +10,7 @@
 #ifndef ASCVM_TESTS_GUEST_GUEST_H
 #define ASCVM_TESTS_GUEST_GUEST_H
 
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,12 @@ static inline void print_digest(const void *bytes, size_t size)
 }
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (printf("failed: %s\n", #condition), exit(1)))
+
+static inline void handle(int signal, void (*handler)(int, siginfo_t *, void *), int flags)
+{
+    struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO | flags};
+    REQUIRE(sigaction(signal, &action, NULL) == 0);
+}
 
 /* Output that must survive the fault that follows. */
 static inline uint64_t work_before_fault(void)

@@ -74,6 +74,8 @@ struct cpuid cpu_model_cpuid(enum cpu_model model, uint32_t leaf, uint32_t suble
     case FIRST_EXTENDED_LEAF + 3:
     case FIRST_EXTENDED_LEAF + 4:
         return brand(leaf - FIRST_EXTENDED_LEAF - 2);
+    case FIRST_EXTENDED_LEAF + 6:
+        return (struct cpuid){0, 0, 0x02006040, 0}; /* the second-level cache of leaf 4 */
     case FIRST_EXTENDED_LEAF + 8:
         return (struct cpuid){0x3028, 0, 0, 0}; /* address widths */
     default:

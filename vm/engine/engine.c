@@ -7,8 +7,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-/* Keeps a run's count far from overflow, also in the native engine's packed counter. */
-#define MAX_BUDGET (UINT64_C(1) << 40)
+/* Keeps the top byte of the native engine's packed counter clear. */
+#define MAX_BUDGET (UINT64_C(1) << 39)
 
 enum { WARM_UP_INSTRUCTIONS = 400000, MAX_BLOCKS_WITH_LOST_FLAGS = 64 };
 

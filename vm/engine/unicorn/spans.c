@@ -42,6 +42,7 @@ struct span *span_create(struct code *code, struct range range)
         instruction = next(&cursor);
         span->count++;
         span->suspect |= unicorn_cannot_run(instruction);
+        span->rounds_quietly |= unicorn_overstates_inexact(instruction);
         span->uses_vectors |= instruction->vectors != 0;
         lane_use_append(&span->use, &instruction->use);
     } while (instruction_end(instruction) < range.end && !instruction_ends_block(instruction));

@@ -13,6 +13,7 @@ struct span {
     uint32_t count;
     bool suspect; /* it holds an instruction that Unicorn must not run */
     bool uses_vectors;
+    bool rounds_quietly;         /* see `unicorn_overstates_inexact` */
     bool touches_private;        /* a worker has seen it access a private page */
     bool loads_tags;             /* a worker has seen it load tagged memory */
     struct register_set stepped; /* what stepping its first block needs */

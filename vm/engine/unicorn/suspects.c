@@ -102,3 +102,10 @@ bool unicorn_cannot_honour(uint32_t mxcsr)
     const uint32_t rounding = 0x6000;
     return (mxcsr & ~(rounding | MXCSR_STICKY)) != MXCSR_DEFAULT;
 }
+
+bool unicorn_overstates_inexact(const struct instruction *instruction)
+{
+    const int64_t quietly = 8;
+    return instruction->mnemonic >= M(ROUNDPD) && instruction->mnemonic <= M(ROUNDSS) &&
+           (instruction->immediate & quietly);
+}

@@ -10,4 +10,7 @@ bool unicorn_cannot_run(const struct instruction *instruction);
 /* True if Unicorn's SSE arithmetic is wrong under this MXCSR. */
 bool unicorn_cannot_honour(uint32_t mxcsr);
 
+/* True if Unicorn may raise the inexact flag where the instruction asks not to. */
+bool unicorn_overstates_inexact(const struct instruction *instruction);
+
 #endif

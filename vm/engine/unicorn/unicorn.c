@@ -153,13 +153,14 @@ static __attribute__((noinline)) void attend_to(struct unicorn *unicorn, guest_a
     if (engine_should_stop(engine, address) || is_behind(engine)) {
         stop_at(unicorn, address);
     } else if (span->suspect || (span->uses_vectors && unicorn->steps_vectors) ||
+               (span->rounds_quietly && !(engine->state->registers.mxcsr & MXCSR_INEXACT)) ||
                (holds_watch && engine->arrivals_left == 0) || (floored && *rsp >= engine->floor) ||
                (engine->tracker && !track(unicorn, slot))) {
         step_in_hook(unicorn, span);
         unicorn->budget = engine->budget;
     } else {
         engine->arrivals_left -= holds_watch;
-        slot->quick_key = holds_watch || floored ? 0 : slot->key;
+        slot->quick_key = holds_watch || floored || span->rounds_quietly ? 0 : slot->key;
         unicorn->budget -= slot->count;
         unicorn->running = slot;
         unicorn->flow = slot->flow_after;

@@ -2,8 +2,10 @@
 #include "tools/commands.h"
 #include "tools/extension.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* The linker gathers the registered ones. */
 extern const struct command first_command[] __asm__("__start_commands");
@@ -12,8 +14,22 @@ extern const struct command end_of_commands[] __asm__("__stop_commands");
 COMMAND("trace", trace_command);
 COMMAND("train", train_command);
 
+/* Decoding a large program fills tens of megabytes, and faulting those in by small pages takes a
+ * third of its start-up. Small programs stay below the part that is given huge pages. */
+static void prepare_heap(void)
+{
+    const size_t room = MIB(256);
+    mallopt(M_MMAP_THRESHOLD, MIB(4));
+    mallopt(M_TRIM_THRESHOLD, (int)(2 * room));
+    mallopt(M_TOP_PAD, (int)room);
+    void *volatile first = g_malloc(MIB(1));
+    madvise((void *)page_ceiling((uintptr_t)first + MIB(4)), room - MIB(8), MADV_HUGEPAGE);
+    g_free(first);
+}
+
 int main(int argc, char **argv)
 {
+    prepare_heap();
     /* Failed writes reach the guest as errors, and its kernel raises the signal. */
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);

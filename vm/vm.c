@@ -7,6 +7,8 @@
 
 #include <stdio.h>
 
+enum { CLOSE_CALL_GAP = 2048, CLOSE_CALLS_IN_A_ROW = 16 };
+
 static void end_program(struct vm *vm, struct runner *runner)
 {
     const struct driver *driver = &vm->options.driver;
@@ -195,6 +197,17 @@ static struct stop run_speculating(struct vm *vm, struct runner *runner, uint64_
     return stop;
 }
 
+/* Nothing can be skipped between calls that follow closely, and timing them would cost a fifth. */
+static struct stop run_between_calls(struct vm *vm, struct runner *runner, uint64_t horizon)
+{
+    const struct stop stop =
+        engine_run(runner->engine, (struct run_limits){CLOSE_CALL_GAP, horizon, UNLIMITED});
+    kernel_count(vm->kernel, runner->space, stop.instructions);
+    if (stop.reason == STOP_PROBE)
+        engine_probe(runner->engine, stop.address);
+    return stop;
+}
+
 static struct tracer *tracer_of(const struct vm *vm, const struct runner *runner)
 {
     return runner->space == vm->kernel->first_space ? vm->tracer : NULL;
@@ -203,8 +216,16 @@ static struct tracer *tracer_of(const struct vm *vm, const struct runner *runner
 struct stop vm_advance(struct vm *vm, struct runner *runner, uint64_t horizon, bool plain)
 {
     if (!plain && !vm->tracer && !vm->options.plain &&
-        !(runner->space->state.registers.privilege & WITH_PAGING))
-        return run_speculating(vm, runner, horizon);
+        !(runner->space->state.registers.privilege & WITH_PAGING)) {
+        const bool skips_timing =
+            runner->close_calls >= CLOSE_CALLS_IN_A_ROW && !runner->options.simulates;
+        const struct stop stop =
+            (skips_timing ? run_between_calls : run_speculating)(vm, runner, horizon);
+        runner->close_calls = stop.reason == STOP_SYSTEM && stop.instructions < CLOSE_CALL_GAP
+                                  ? runner->close_calls + 1
+                                  : 0;
+        return stop;
+    }
     const struct stop stop =
         tracer_of(vm, runner)
             ? tracer_run(vm->tracer, horizon)

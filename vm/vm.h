@@ -70,6 +70,7 @@ struct runner {
     struct engine *engine;
     struct speculator *speculator; /* NULL in a plain run, and while there is a tracer */
     struct speculation_options options;
+    uint64_t close_calls;   /* system calls in a row, with few instructions between */
     uint64_t program_start; /* the space's count */
 };
 

@@ -16,6 +16,7 @@
 
 #define MAX_THAW_AHEAD KIB(512)
 #define QUICK_WRITER_MICROSECONDS 50 /* for each page; a slower one hardly notices a fault */
+#define THAWS_OF_A_QUICK_WRITER 16   /* where there is no clock to go by */
 
 void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing)
 {
@@ -424,9 +425,13 @@ static void thaw_around(struct memory *memory, struct range needed, bool more_ma
                                     : GIB(1);
     struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
     uint64_t now = (uint64_t)g_get_monotonic_time();
-    if (more_may_follow && !memory->timeless && needed.start == memory->last_thaw.end &&
-        now - memory->last_thaw_time <
-            QUICK_WRITER_MICROSECONDS * (size_of(memory->last_thaw) / PAGE_BYTES))
+    memory->thaws_in_order =
+        more_may_follow && needed.start == memory->last_thaw.end ? memory->thaws_in_order + 1 : 0;
+    if (memory->timeless
+            ? memory->thaws_in_order >= THAWS_OF_A_QUICK_WRITER
+            : memory->thaws_in_order > 0 &&
+                  now - memory->last_thaw_time <
+                      QUICK_WRITER_MICROSECONDS * (size_of(memory->last_thaw) / PAGE_BYTES))
         wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);
 
     const unsigned mask = PAGE_FROZEN | PAGE_CODE;

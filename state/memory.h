@@ -63,6 +63,7 @@ struct memory {
     struct range last_thaw;
     uint64_t last_thaw_time;
     uint64_t thaw_count;
+    uint64_t thaws_in_order;  /* the latest ones, each just after the one before */
     uint64_t scattered_thaws; /* since the last freeze, those with frozen pages on both sides */
 };
 

@@ -4,7 +4,8 @@
 # both engines, with speculation on.
 source "$(dirname "$0")/common.sh"
 
-# Prints what became of ./program.
+# compare NAME [status]: prints what became of ./program. The torture tests judge themselves, and
+# one prints addresses.
 compare() {
     if ! timeout 0.5 "${oracle_environment[@]}" ./program >hardware.out 2>/dev/null </dev/null; then
         echo "skipped $1"
@@ -12,7 +13,7 @@ compare() {
     fi
     for engine in unicorn native; do
         if ! timeout -k 5 300 "$ascvm" --engine $engine ./program >guest.out 2>guest.err </dev/null ||
-            ! cmp -s hardware.out guest.out; then
+            { [[ -z ${2:-} ]] && ! cmp -s hardware.out guest.out; }; then
             echo "FAILED  $1 on $engine: $(head -c 200 guest.err)"
             return
         fi
@@ -25,7 +26,7 @@ torture() {
     for source in ./*/gcc/testsuite/gcc.c-torture/execute/{,ieee/}*.c; do
         rm -f program
         gcc -w -O2 -o program "$source" -lm 2>/dev/null
-        compare "${source#*/execute/}"
+        compare "${source#*/execute/}" status
     done
 }
 

@@ -1,8 +1,8 @@
 #include "cache/stitch_tree.h"
 
 #include "cache/stitch.h"
+#include "cache/threads.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 
 /* The main run takes as long to commit a larger entry as to commit its parts. */
@@ -131,12 +131,8 @@ struct stitch_totals stitch_tree_totals(const struct stitch_tree *tree)
 
 GThreadPool *stitch_thread_create(void)
 {
-    /* The thread inherits this mask, so signals keep going to the main run. */
-    sigset_t all;
-    sigset_t old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
+    const sigset_t old = signals_block();
     GThreadPool *thread = g_thread_pool_new(run_task, NULL, 1, true, NULL);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    signals_restore(old);
     return thread;
 }

@@ -120,6 +120,47 @@ static GArray *run_slice(struct attempt *attempt)
     return improve_guess(attempt, sparse_of(computed));
 }
 
+static void on_branch(void *context, const struct instruction *branch)
+{
+    struct standing_in *own = context;
+    if (own->branch_count < MAX_NEW_BRANCHES)
+        own->branches[own->branch_count++] = branch->address;
+}
+
+static void stand_in(struct attempt *attempt, struct standing_in *own)
+{
+    const struct job *job = attempt->job;
+    struct engine *engine = attempt->engine;
+    struct stop stop = {.reason = STOP_FAULT};
+    uint64_t done = 0;
+    uint64_t last_arrival = 0;
+    uint64_t arrivals = job->arrivals;
+
+    attempt->state->registers = job->start.registers;
+    attempt->start.carries_words = attempt->start.keeps_flags = true;
+    handover_import(engine, &own->points);
+    engine_report_branches(engine, on_branch, own);
+    for (bool going = engine_begin_segment(engine, &attempt->start); going;) {
+        const bool lands = done >= job->budget;
+        stop = engine_run(engine,
+                          (struct run_limits){lands ? STRETCH_INSTRUCTIONS
+                                                    : MIN(STRETCH_INSTRUCTIONS, job->budget - done),
+                                              own->exact - done, lands ? 0 : arrivals});
+        done += stop.instructions;
+        arrivals -= stop.arrivals;
+        last_arrival = stop.arrivals > 0 ? done : last_arrival;
+        going = stop.reason == STOP_BUDGET && *attempt->request == JOB_CONTINUE &&
+                done < job->budget + own->landing && done - last_arrival < own->absence &&
+                !engine_segment_is_full(engine, SEGMENT_PAGES);
+    }
+    engine_report_branches(engine, NULL, NULL);
+    own->reason = stop.reason == STOP_PROBE || (stop.reason == STOP_ARRIVAL && arrivals == 0)
+                      ? stop.reason
+                      : STOP_BUDGET;
+    attempt->result.instructions = done;
+    attempt->result.segment = engine_end_segment(engine);
+}
+
 static void run_attempt(struct attempt *attempt)
 {
     const struct job *job = attempt->job;
@@ -200,9 +241,16 @@ struct job_result job_run(struct job *job, struct engine *engine, struct state *
     if (job->forget_habits)
         engine_forget_habits(engine);
     engine_heed(engine, request);
+    if (job->kind == JOB_STAND_IN)
+        job->standing_in.branch_count = 0;
+    else
+        handover_clear_probes(engine);
     if (job->kind == JOB_STUDY)
         study(&attempt, &job->slice);
     for (int i = 0; i < MAX_ATTEMPTS && attempt.result.segment.outcome == SEGMENT_RETRY; i++)
-        run_attempt(&attempt);
+        if (job->kind == JOB_STAND_IN)
+            stand_in(&attempt, &job->standing_in);
+        else
+            run_attempt(&attempt);
     return attempt.result;
 }

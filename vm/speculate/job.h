@@ -3,7 +3,7 @@
 #define ASCVM_VM_SPECULATE_JOB_H
 
 #include "vm/code/slice.h"
-#include "vm/engine/engine.h"
+#include "vm/engine/tracking/handover.h"
 
 enum { MAX_GUESS_LINES = MAX_SLICE_LINES + 128 };
 
@@ -15,15 +15,17 @@ struct guess {
 };
 
 enum job_kind {
-    JOB_SEGMENT, /* from the head of a loop, for some arrivals */
-    JOB_CALL,    /* from the start of a function until it returns */
-    JOB_STUDY,   /* no entry: follow some iterations of a loop, and build `slice` */
-    JOB_FOLLOW,  /* from the main run's own state; see follower.h */
+    JOB_SEGMENT,  /* from the head of a loop, for some arrivals */
+    JOB_CALL,     /* from the start of a function until it returns */
+    JOB_STUDY,    /* no entry: follow some iterations of a loop, and build `slice` */
+    JOB_FOLLOW,   /* from the main run's own state; see follower.h */
+    JOB_STAND_IN, /* the same, and it stops where the main run would; see keeper.h */
 };
 
 enum {
     STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
     SEGMENT_PAGES = 2048,         /* private ones; more would not fit the caches */
+    MAX_NEW_BRANCHES = 1024,
 };
 
 struct job {
@@ -45,6 +47,17 @@ struct job {
         bool chooses;         /* the follower looks for loops */
         struct range ignored; /* code in which it does not */
     } following;
+
+    struct standing_in {
+        struct stop_points points;
+        uint64_t exact;
+        uint64_t absence; /* it ends after this many instructions without an arrival */
+        uint64_t landing; /* how far past its budget it may go to end at an arrival */
+        /* The worker fills these in. */
+        enum stop_reason reason;
+        uint32_t branch_count;
+        guest_addr branches[MAX_NEW_BRANCHES];
+    } standing_in;
 
     /* Two ways to improve the guess first. A *run-in* is some arrivals of the loop itself, for
      * values that an iteration leaves to the next but does not derive from the one before. A slice

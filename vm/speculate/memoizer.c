@@ -187,7 +187,7 @@ static void learn_from(struct memoizer *memoizer, struct function *function,
 static const struct entry *record(struct memoizer *memoizer, struct function *function)
 {
     struct scheduler *scheduler = memoizer->scheduler;
-    const unsigned worker = scheduler->options.workers;
+    const unsigned worker = scheduler->extra_worker;
     struct job *job = pool_claim(scheduler->pool, worker);
     if (!job)
         return NULL;

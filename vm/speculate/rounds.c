@@ -1,5 +1,5 @@
 /* vm/speculate/rounds.c - sizes rounds, and hands their jobs to the workers. */
-#include "vm/speculate/scheduler.h"
+#include "vm/speculate/keeper.h"
 
 #include <math.h>
 
@@ -100,6 +100,8 @@ static void assign(struct scheduler *scheduler, unsigned worker, struct job *job
 
     rounds_count_result(scheduler, worker, pool_result(scheduler->pool, worker, 0));
     model_fill_job(loop->model, unit, loop->period, job);
+    if (scheduler->keeper)
+        bounds_extend_plan(&scheduler->keeper->bounds, &job->plan, false);
     job->exit = loop->exit;
     job->floor = trial->floor;
     job->arrivals = length * loop->period;

@@ -1,6 +1,7 @@
 #include "vm/speculate/scheduler.h"
 
 #include "vm/speculate/clock.h"
+#include "vm/speculate/keeper.h"
 
 enum {
     MAX_FALSE_EXITS = 3,
@@ -33,6 +34,7 @@ void scheduler_open(struct scheduler *scheduler, const struct speculation_option
         .state = state,
         .committer = {state, engine, options->verify, g_array_new(false, false, sizeof(uint64_t)),
                       NULL},
+        .extra_worker = options->workers,
         .cache = cache_create(options->cache_bytes),
         .round.assignments = g_new0(struct assignment, options->workers),
         .notes = g_new0(struct worker_notes, options->workers),
@@ -42,12 +44,15 @@ void scheduler_open(struct scheduler *scheduler, const struct speculation_option
                           ? simulated_pool_create(options->workers, state->memory, options->engine,
                                                   &scheduler->clock)
                           : local_pool_create(options->workers, state->memory, options->engine);
+    scheduler->keeper = options->store ? keeper_create(scheduler) : NULL;
 }
 
 void scheduler_close(struct scheduler *scheduler)
 {
     rounds_close(scheduler);
     pool_destroy(scheduler->pool);
+    if (scheduler->keeper)
+        keeper_destroy(scheduler->keeper);
     if (scheduler->stitch_thread)
         g_thread_pool_free(scheduler->stitch_thread, false, true);
     cache_destroy(scheduler->cache);
@@ -134,6 +139,8 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     if (loop->exit != 0 && !loop->recursive)
         engine_probe(scheduler->committer.engine, loop->exit);
     scheduler->habits++;
+    if (scheduler->keeper)
+        stand_in_offer_anchor(scheduler->keeper, loop, true);
     engine_watch(scheduler->committer.engine, loop->head);
     set_floor(scheduler, loop->recursive ? loop->stack : 0);
     scheduler_tell(scheduler,
@@ -241,8 +248,11 @@ struct run_limits scheduler_limits(const struct scheduler *scheduler)
     uint64_t job_start = rounds_next_start(scheduler);
     uint64_t next_unit =
         (trial->position + (trial->position == trial->observed_position) + period - 1) / period;
+    /* Each look would cut a tracked stint into one more entry. */
+    const bool seldom =
+        trial->studying || (scheduler->keeper && stand_in_is_active(scheduler->keeper));
     uint64_t units_between_looks =
-        pace_main_arrivals(&trial->pace) / period / (trial->studying ? 1 : LOOKS_PER_STINT);
+        pace_main_arrivals(&trial->pace) / period / (seldom ? 1 : LOOKS_PER_STINT);
 
     if (!trial->needs_every_unit && trial->floor == 0 && trial->observed_position != UNLIMITED)
         next_unit = MAX(next_unit, trial->observed_position / period + units_between_looks);
@@ -336,7 +346,12 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
 bool scheduler_commit(struct scheduler *scheduler, const struct entry *entry)
 {
     uint64_t start = clock_now(&scheduler->clock);
+    struct keeper *keeper = scheduler->keeper;
+    struct card card;
+    g_autofree struct entry *portable = keeper ? keeper_prepare(keeper, entry, &card) : NULL;
     bool committed = commit(&scheduler->committer, entry);
+    if (keeper && committed)
+        keeper_note_commit(keeper, entry, &card, g_steal_pointer(&portable));
     clock_charge(&scheduler->clock, COST_COMMIT_LINE, entry_weight(entry), start);
     return committed;
 }

@@ -92,7 +92,9 @@ struct scheduler {
     struct state *state;
     struct committer committer;
     struct pool *pool;
+    unsigned extra_worker; /* its number in the pool */
     struct cache *cache;
+    struct keeper *keeper;      /* NULL without a store */
     GThreadPool *stitch_thread; /* NULL until it is needed */
     struct round round;
     struct worker_notes *notes;
@@ -122,7 +124,7 @@ struct run_limits scheduler_limits(const struct scheduler *scheduler);
  * at most `horizon`. */
 uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
                            uint64_t nanoseconds, uint64_t horizon);
-/* `commit`, on the clock. */
+/* `commit`, on the clock, and into the store. */
 bool scheduler_commit(struct scheduler *scheduler, const struct entry *entry);
 /* Charges time spent outside the main engine to the loop. */
 void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds);

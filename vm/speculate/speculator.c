@@ -1,6 +1,8 @@
 #include "vm/speculate/speculator.h"
 
 #include "vm/speculate/clock.h"
+#include "vm/speculate/keeper.h"
+#include "vm/speculate/loop_notes.h"
 #include "vm/speculate/memoizer.h"
 
 #include <math.h>
@@ -50,6 +52,7 @@ struct speculator {
     uint64_t next_survey;
     uint64_t survey_interval;
     uint64_t next_choice;
+    bool stands_in; /* the main engine was given no budget, to leave this run to the keeper */
     struct checkpoint checkpoints[2]; /* older first */
 };
 
@@ -92,25 +95,42 @@ struct speculator *speculator_create(const struct speculation_options *options, 
     speculator->next_choice = UNLIMITED;
     if (options->preset && options->workers > 0)
         expect_preset_loop(speculator, options);
+    if (options->store)
+        loop_notes_restore(&speculator->scheduler, speculator->recognizer);
     return speculator;
 }
 
 void speculator_destroy(struct speculator *speculator)
 {
     engine_report_branches(speculator->scheduler.committer.engine, NULL, NULL);
+    if (speculator->scheduler.keeper)
+        loop_notes_save(&speculator->scheduler, speculator->recognizer);
     memoizer_destroy(speculator->memoizer);
     scheduler_close(&speculator->scheduler);
     recognizer_destroy(speculator->recognizer);
     g_free(speculator);
 }
 
+static struct run_limits loop_limits(const struct speculator *speculator)
+{
+    return speculator->scheduler.trial.loop ? scheduler_limits(&speculator->scheduler)
+                                            : (struct run_limits){UNLIMITED, UNLIMITED, UNLIMITED};
+}
+
+static uint64_t until_due(const struct speculator *speculator, uint64_t now)
+{
+    uint64_t due = MIN(speculator->next_survey, speculator->next_choice);
+    return due - MIN(due, now);
+}
+
 struct run_limits speculator_before_run(struct speculator *speculator, uint64_t now)
 {
-    struct run_limits limits = {UNLIMITED, UNLIMITED, UNLIMITED};
-    uint64_t due = MIN(speculator->next_survey, speculator->next_choice);
-    if (speculator->scheduler.trial.loop)
-        limits = scheduler_limits(&speculator->scheduler);
-    limits.budget = MIN(limits.budget, due - MIN(due, now));
+    struct keeper *keeper = speculator->scheduler.keeper;
+    struct run_limits limits = loop_limits(speculator);
+    limits.budget = MIN(limits.budget, until_due(speculator, now));
+    speculator->stands_in = keeper && stand_in_wants_turn(keeper);
+    if (keeper)
+        limits.budget = speculator->stands_in ? 0 : MIN(limits.budget, EXACT_MARGIN);
     speculator->run_start = clock_now(&speculator->scheduler.clock);
     return limits;
 }
@@ -163,7 +183,7 @@ static void survey(struct speculator *speculator, uint64_t now)
     if (!scheduler->options.at && now >= FIRST_CALL_SURVEY && speculator->credit > 0 &&
         recent_yield(speculator, now) < PRODUCTIVE_YIELD)
         memoizer_survey(speculator->memoizer, now);
-    if (scheduler->options.workers == 0)
+    if (scheduler->options.workers == 0 && !scheduler->keeper)
         return;
     if (scheduler->options.at)
         recognizer_survey_one(speculator->recognizer,
@@ -194,7 +214,10 @@ static void choose(struct speculator *speculator, const struct loop *just_report
                            : productive             ? now / GAPS_BEFORE_A_GAMBLE
                                                     : UNLIMITED;
     struct loop *best = recognizer_best(speculator->recognizer, now, largest_gap);
-    if (!best || !(best->proven || can_afford(speculator, best)))
+    if (best && !trial->loop && speculator->scheduler.keeper)
+        stand_in_offer_anchor(speculator->scheduler.keeper, best, false);
+    if (!best || speculator->scheduler.options.workers == 0 ||
+        !(best->proven || can_afford(speculator, best)))
         return;
     if (trial->loop) {
         bool short_visits =
@@ -287,8 +310,8 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
         scheduler_charge(scheduler, cost);
 }
 
-uint64_t speculator_after_run(struct speculator *speculator, const struct stop *stop, uint64_t now,
-                              uint64_t horizon)
+static uint64_t speculate(struct speculator *speculator, const struct stop *stop, uint64_t now,
+                          uint64_t horizon)
 {
     struct scheduler *scheduler = &speculator->scheduler;
     uint64_t start = clock_charge(&scheduler->clock, COST_INSTRUCTION, stop->instructions,
@@ -320,6 +343,50 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
         loop->time_followed += clock_now(&scheduler->clock) - speculator->run_start;
     }
     return skipped;
+}
+
+/* Stored entries count no arrivals, so the loop has to be found anew. */
+static void after_recall(struct speculator *speculator, const struct stop *stop, uint64_t ran,
+                         uint64_t now)
+{
+    struct scheduler *scheduler = &speculator->scheduler;
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_MAIN_RAN,
+                                             .instructions = stop->instructions,
+                                             .nanoseconds = ran});
+    if (scheduler->trial.loop) {
+        struct loop *loop = scheduler->trial.loop;
+        release(speculator, LOOP_GOES_ON, now);
+        loop->proven = loop->hits > 0 || loop->failures == 0;
+        recognizer_survey_one(speculator->recognizer, loop, now, NULL);
+    }
+    if (stop->reason == STOP_PROBE)
+        engine_probe(scheduler->committer.engine, stop->address);
+    recognizer_note_skip(speculator->recognizer, now);
+    speculator->thaws_seen = scheduler->state->memory->thaw_count;
+    speculator->survey_interval = FIRST_SURVEY;
+    speculator->next_survey = now + FIRST_SURVEY;
+    speculator->next_choice = UNLIMITED;
+}
+
+uint64_t speculator_after_run(struct speculator *speculator, const struct stop *stop, uint64_t now,
+                              uint64_t horizon)
+{
+    struct keeper *keeper = speculator->scheduler.keeper;
+    if (!keeper)
+        return speculate(speculator, stop, now, horizon);
+
+    keeper->now = now;
+    const struct stop own =
+        speculator->stands_in && stop->reason == STOP_BUDGET
+            ? stand_in_run(keeper, loop_limits(speculator), until_due(speculator, now), horizon)
+            : *stop;
+    const uint64_t ran = host_nanoseconds() - speculator->run_start;
+    horizon = own.reason < STOP_INTERRUPT ? horizon - (keeper->now - now) : 0;
+    if (horizon > 0 && keeper_recall(keeper, &own, horizon) > 0)
+        after_recall(speculator, &own, ran, keeper->now);
+    else
+        speculate(speculator, &own, keeper->now, MIN(horizon, keeper_room(keeper)));
+    return keeper->now - now;
 }
 
 const GError *speculator_failure(const struct speculator *speculator)

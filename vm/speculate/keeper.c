@@ -1,0 +1,216 @@
+#include "vm/speculate/keeper.h"
+
+enum {
+    SHORTEST_STORED = 1024, /* instructions; a later run steps through fewer as quickly */
+    MAX_APPOINTMENTS = 8,
+    MAX_TRIES = 4, /* at one state */
+    MAX_REFUSALS = 2,
+    LEAST_SEEK = 64, /* arrivals */
+    MOST_SEEK = 1 << 16,
+    INSTRUCTIONS_PER_SEEK = 1 << 16, /* of those that the store holds */
+    UNSTABLE_PAGES = 256,            /* hashing more for each entry costs more than freezing */
+    TOLERATED_WASTE = 16,            /* one part in this of the run's time */
+};
+
+#define FIRST_WASTE MILLISECONDS(50)
+
+struct appointment {
+    uint64_t at;
+    struct listing *listing;
+};
+
+/* Expects the entries that followed `name`, which ends at `end`. */
+static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_t end)
+{
+    const GPtrArray *next = store_listings_after(keeper->store, name);
+    for (guint i = next ? next->len : 0; i-- > 0 && keeper->appointments->len < MAX_APPOINTMENTS;) {
+        struct listing *listing = next->pdata[i];
+        const struct appointment appointment = {end + listing->card.gap, listing};
+        g_array_append_val(keeper->appointments, appointment);
+        if (i + 1 == next->len)
+            store_prefetch(keeper->store, listing);
+    }
+}
+
+static void start_seeking(struct keeper *keeper)
+{
+    const GPtrArray *listings = store_listings(keeper->store);
+    uint64_t instructions = 0;
+    for (guint i = 0; i < listings->len; i++)
+        instructions += ((const struct listing *)listings->pdata[i])->card.instructions;
+    const uint64_t stops = CLAMP(instructions / INSTRUCTIONS_PER_SEEK, LEAST_SEEK, MOST_SEEK);
+
+    /* A head gets its share of the stops by the work that starts there. */
+    for (guint i = 0; i < listings->len; i++) {
+        const struct card *card = &((const struct listing *)listings->pdata[i])->card;
+        gpointer head = GSIZE_TO_POINTER(card->rip);
+        if (!card->at_head)
+            continue;
+        const uint64_t share =
+            1 + (uint64_t)((double)stops * (double)card->instructions / (double)instructions);
+        const uint64_t before = GPOINTER_TO_SIZE(g_hash_table_lookup(keeper->seeks, head));
+        g_hash_table_insert(keeper->seeks, head, GSIZE_TO_POINTER(MAX(before, LEAST_SEEK) + share));
+        engine_probe(keeper->scheduler->committer.engine, card->rip);
+    }
+}
+
+struct keeper *keeper_create(struct scheduler *scheduler)
+{
+    struct keeper *keeper = g_new(struct keeper, 1);
+    *keeper = (struct keeper){.scheduler = scheduler,
+                              .store = scheduler->options.store,
+                              .hashes = page_hashes_create(scheduler->state->memory),
+                              .looked_at = UNLIMITED,
+                              .appointments = g_array_new(false, false, sizeof(struct appointment)),
+                              .seeks = g_hash_table_new(NULL, NULL)};
+    stand_in_open(keeper);
+    expect_successors(keeper, keeper->last_name, 0);
+    start_seeking(keeper);
+    return keeper;
+}
+
+void keeper_destroy(struct keeper *keeper)
+{
+    page_hashes_destroy(keeper->hashes);
+    g_array_unref(keeper->appointments);
+    g_hash_table_unref(keeper->seeks);
+    g_free(keeper);
+}
+
+/* Reading a byte of an entry back takes about as long as a few instructions of the native engine,
+ * or half of one of Unicorn's. */
+bool keeper_would_keep(const struct keeper *keeper, const struct entry *entry)
+{
+    const uint64_t instructions = entry->header.instructions;
+    const bool native = keeper->scheduler->options.engine.kind == ENGINE_NATIVE;
+    return instructions >= SHORTEST_STORED &&
+           entry_size(entry) <= PAGE_BYTES + (native ? instructions : 4 * instructions);
+}
+
+struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, struct card *card)
+{
+    const struct scheduler *scheduler = keeper->scheduler;
+    /* Memoized calls are short and many, and the memoizer finds them again by itself. */
+    const bool at_head = keeper->anchor && keeper->anchor->head == entry->header.start_rip;
+    if (!keeper_would_keep(keeper, entry) || !store_is_writable(keeper->store) ||
+        (keeper->now < keeper->rest_until && entry->header.instructions < UNIT_INSTRUCTIONS))
+        return NULL;
+    struct entry *portable = portable_create(entry, scheduler->state, keeper->hashes, card);
+    card->after = keeper->last_name;
+    card->gap = keeper->now - keeper->last_end;
+    card->at_head = at_head;
+    return portable;
+}
+
+void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct card *card,
+                        struct entry *portable)
+{
+    keeper->now += entry->header.instructions;
+    if (!portable)
+        return;
+    keeper->last_name = card->name;
+    keeper->last_end = keeper->now;
+    store_put(keeper->store, card, portable);
+}
+
+static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t horizon)
+{
+    struct scheduler *scheduler = keeper->scheduler;
+    const uint64_t start = host_nanoseconds();
+    g_autofree struct entry *entry = store_take(keeper->store, listing);
+    if (!entry)
+        return false;
+    const bool holds = portable_admit(entry, scheduler->state, keeper->hashes, horizon) &&
+                       commit(&scheduler->committer, entry);
+    if (page_hashes_take_unstable_count(keeper->hashes) > UNSTABLE_PAGES) {
+        memory_freeze(scheduler->state->memory);
+        scheduler->habits++;
+    }
+    if (!holds) {
+        listing->refusals++;
+        keeper->wasted_nanoseconds += host_nanoseconds() - start;
+        return false;
+    }
+    scheduler_tell(scheduler,
+                   (struct event){.kind = EVENT_HIT, .instructions = entry->header.instructions});
+    store_count_recall(keeper->store, entry);
+    keeper->last_name = listing->card.name;
+    keeper->last_end = keeper->now += entry->header.instructions;
+    return true;
+}
+
+static bool can_afford_refusal(const struct keeper *keeper)
+{
+    const struct tally *tally = &keeper->scheduler->tally;
+    return (double)keeper->wasted_nanoseconds <
+           (double)FIRST_WASTE +
+               tally_time_for(tally, tally->main_instructions + tally->instructions_skipped) /
+                   TOLERATED_WASTE;
+}
+
+/* Takes a stored entry that starts at this state, newest first. One that cannot be had still shows
+ * where the trail goes on. */
+static bool recall_one(struct keeper *keeper, uint64_t horizon)
+{
+    const struct state *state = keeper->scheduler->state;
+    const GPtrArray *listings = store_listings_at(keeper->store, state->registers.rip);
+    const struct card *passed = NULL;
+    unsigned tries = 0;
+    for (guint i = listings ? listings->len : 0; i-- > 0 && tries < MAX_TRIES;) {
+        struct listing *listing = listings->pdata[i];
+        if (listing->refusals >= MAX_REFUSALS || !card_matches(&listing->card, state))
+            continue;
+        if (!can_afford_refusal(keeper))
+            return false;
+        if (listing->card.instructions <= horizon && try_listing(keeper, listing, horizon)) {
+            g_array_set_size(keeper->appointments, 0);
+            expect_successors(keeper, keeper->last_name, keeper->now);
+            return true;
+        }
+        passed = passed ? passed : &listing->card;
+        tries++;
+    }
+    if (passed)
+        expect_successors(keeper, passed->name, keeper->now + passed->instructions);
+    return false;
+}
+
+static void keep_seeking(struct keeper *keeper, guest_addr address)
+{
+    gpointer head = GSIZE_TO_POINTER(address);
+    const uint64_t stops = GPOINTER_TO_SIZE(g_hash_table_lookup(keeper->seeks, head));
+    if (stops == 0)
+        return;
+    g_hash_table_insert(keeper->seeks, head, GSIZE_TO_POINTER(stops - 1));
+    engine_probe(keeper->scheduler->committer.engine, address);
+}
+
+uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t horizon)
+{
+    const struct committer *committer = &keeper->scheduler->committer;
+    const uint64_t start = keeper->now;
+    if (stop->reason == STOP_PROBE)
+        keep_seeking(keeper, stop->address);
+    while (keeper->looked_at != keeper->now && !engine_is_interrupted(committer->engine) &&
+           !committer->failure) {
+        keeper->looked_at = keeper->now;
+        recall_one(keeper, horizon - (keeper->now - start));
+    }
+    /* The trail has ended within a loop, and seeking there would only slow the rest of it. */
+    if (keeper->now != start)
+        g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(committer->state->registers.rip));
+    for (guint i = keeper->appointments->len; i-- > 0;)
+        if (g_array_index(keeper->appointments, struct appointment, i).at <= keeper->now)
+            g_array_remove_index_fast(keeper->appointments, i);
+    return keeper->now - start;
+}
+
+uint64_t keeper_room(const struct keeper *keeper)
+{
+    uint64_t room = UNLIMITED;
+    for (guint i = 0; i < keeper->appointments->len; i++) {
+        const uint64_t at = g_array_index(keeper->appointments, struct appointment, i).at;
+        room = at >= keeper->now ? MIN(room, at - keeper->now) : room;
+    }
+    return room;
+}

@@ -1,0 +1,184 @@
+/* vm/speculate/stand_in.c - has the extra worker execute the main run's own segments, tracked. */
+#include "vm/speculate/keeper.h"
+
+enum {
+    FIRST_TRACKED = 1 << 18, /* instructions; a shorter program pays nothing */
+    FIRST_LENGTH = 1 << 17,
+    WORTHWHILE = 1 << 13, /* instructions that repay the trip to the worker */
+    MOST_PATIENCE = 128,
+    PATIENCE_AFTER_REST = 8,
+    SHORTEST_REST = 1 << 16,
+    LONGEST_REST = 1 << 26,
+    NEAR_THE_HORIZON = 4 * EXACT_MARGIN,
+};
+
+/* A run with another bound has to repeat the last segment, and a signal has to wait for one. */
+#define SEGMENT_TIME MILLISECONDS(24)
+#define WORKER_PATIENCE SECONDS(2)
+
+void stand_in_open(struct keeper *keeper)
+{
+    keeper->length = FIRST_LENGTH;
+    keeper->rest_until = FIRST_TRACKED;
+    keeper->rest_length = SHORTEST_REST;
+    keeper->patience = MOST_PATIENCE;
+}
+
+bool stand_in_is_active(const struct keeper *keeper)
+{
+    return keeper->now >= keeper->rest_until && store_is_writable(keeper->store);
+}
+
+bool stand_in_wants_turn(struct keeper *keeper)
+{
+    const bool wants = !keeper->main_is_due;
+    keeper->main_is_due = false;
+    return wants;
+}
+
+void stand_in_offer_anchor(struct keeper *keeper, const struct loop *loop, bool insists)
+{
+    if (loop == keeper->anchor ||
+        (!insists && keeper->anchor && !loop_outranks(loop, keeper->anchor)))
+        return;
+    keeper->anchor = loop;
+    keeper->bounds = (struct bounds){0};
+    keeper->length = FIRST_LENGTH;
+    /* What the worker has open from before the loop would be a condition of every entry. */
+    keeper->habits = UNLIMITED;
+}
+
+static void rest(struct keeper *keeper, uint64_t at_least)
+{
+    keeper->rest_until = keeper->now + MAX(keeper->rest_length, at_least);
+    keeper->rest_length = MIN(2 * keeper->rest_length, LONGEST_REST);
+    keeper->patience = PATIENCE_AFTER_REST;
+}
+
+static void fill_job(struct keeper *keeper, struct job *job, struct run_limits limits,
+                     uint64_t budget)
+{
+    const struct scheduler *scheduler = keeper->scheduler;
+    struct standing_in *own = &job->standing_in;
+    job->kind = JOB_STAND_IN;
+    job->start.registers = scheduler->state->registers;
+    job->plan = (struct carry_plan){0};
+    bounds_extend_plan(&keeper->bounds, &job->plan, true);
+    job->arrivals = limits.arrivals;
+    job->budget = MIN(budget, keeper->length);
+    job->forget_habits = keeper->habits != scheduler->habits;
+    keeper->habits = scheduler->habits;
+    handover_export(scheduler->committer.engine, &own->points);
+    own->exact = limits.exact;
+    own->absence = limits.budget;
+    own->landing = 0;
+    if (keeper->anchor && job->budget < budget) {
+        own->landing = MIN(2 * keeper->anchor->gap + FIRST_LENGTH, 8 * keeper->length);
+    }
+    if (own->points.watch == 0 && keeper->anchor)
+        own->points.watch = keeper->anchor->head;
+}
+
+static void learn_from(struct keeper *keeper, const struct job_result *result,
+                       const struct entry *entry)
+{
+    struct scheduler *scheduler = keeper->scheduler;
+    const uint64_t instructions = entry->header.instructions;
+    if (instructions >= keeper->length)
+        keeper->length = result->nanoseconds < SEGMENT_TIME / 2 ? 2 * keeper->length
+                         : result->nanoseconds > SEGMENT_TIME
+                             ? MAX(keeper->length * 3 / 4, FIRST_LENGTH)
+                             : keeper->length;
+    /* A word on trial may be compared in a tight loop, which is slow. */
+    if (bounds_learn(&keeper->bounds, entry, scheduler->state->registers.gpr[RSP]))
+        keeper->length = FIRST_LENGTH;
+    if (keeper->anchor && !scheduler->trial.loop && entry->header.arrivals == 0 &&
+        instructions > absence_that_ends(keeper->anchor->gap))
+        stand_in_offer_anchor(keeper, NULL, true);
+
+    if (++keeper->segments >= keeper->next_freeze && entry_wants_freeze(entry)) {
+        memory_freeze(scheduler->state->memory);
+        scheduler->habits++;
+        keeper->next_freeze = keeper->segments + keeper->segments / 16 + 2;
+    }
+    if (instructions >= WORTHWHILE && keeper_would_keep(keeper, entry)) {
+        keeper->patience =
+            (unsigned)MIN(keeper->patience + instructions / WORTHWHILE, MOST_PATIENCE);
+        if (keeper->patience == MOST_PATIENCE)
+            keeper->rest_length = SHORTEST_REST;
+        return;
+    }
+    keeper->patience -= (unsigned)MIN(keeper->patience, 1 + instructions / WORTHWHILE);
+    if (keeper->patience == 0)
+        rest(keeper, 0);
+}
+
+/* False if the main run has to execute the segment itself. */
+static bool run_tracked(struct keeper *keeper, struct run_limits limits, uint64_t budget,
+                        uint64_t horizon, struct stop *stop)
+{
+    struct scheduler *scheduler = keeper->scheduler;
+    struct engine *engine = scheduler->committer.engine;
+    const unsigned worker = scheduler->extra_worker;
+    struct job *job = pool_claim(scheduler->pool, worker);
+    if (job) {
+        fill_job(keeper, job, limits, budget);
+        pool_submit(scheduler->pool, worker);
+    }
+    const struct job_result *result =
+        job ? pool_result(scheduler->pool, worker, WORKER_PATIENCE) : NULL;
+    if (job && !result)
+        pool_request(scheduler->pool, worker, JOB_CANCEL);
+    if (!result) {
+        rest(keeper, 0);
+        return false;
+    }
+    /* The main engine reports a branch when it first decodes it. */
+    for (uint32_t i = 0; i < job->standing_in.branch_count; i++)
+        code_block(engine_code(engine), job->standing_in.branches[i]);
+
+    const struct entry *entry = pool_entry(scheduler->pool, worker);
+    if (result->segment.outcome != SEGMENT_COMPLETE ||
+        entry_check(entry, scheduler->state, horizon, &(guest_addr){0}) != VERDICT_VALID ||
+        !scheduler_commit(scheduler, entry)) {
+        keeper->bounds = (struct bounds){0};
+        rest(keeper, result->instructions + 1);
+        return false;
+    }
+    learn_from(keeper, result, entry);
+    *stop = (struct stop){.reason = job->standing_in.reason,
+                          .address = entry->header.end_rip,
+                          .instructions = entry->header.instructions,
+                          .arrivals = scheduler->trial.loop ? entry->header.arrivals : 0};
+    if (stop->reason == STOP_PROBE)
+        engine_remove_probe(engine, stop->address);
+    return true;
+}
+
+struct stop stand_in_run(struct keeper *keeper, struct run_limits limits, uint64_t budget,
+                         uint64_t horizon)
+{
+    struct engine *engine = keeper->scheduler->committer.engine;
+    struct stop stop = {.reason = STOP_BUDGET, .address = keeper->scheduler->state->registers.rip};
+    keeper->main_is_due = horizon < NEAR_THE_HORIZON;
+    if (keeper->main_is_due || keeper->looked_at != keeper->now || budget == 0)
+        return stop;
+
+    limits.exact = MIN(keeper_room(keeper), horizon);
+    const bool tracks =
+        stand_in_is_active(keeper) &&
+        code_block(engine_code(engine), stop.address)->instructions[0].kind < KIND_SYSTEM &&
+        /* An earlier run found the gap before an appointment not worth tracking, if it is short. */
+        keeper_room(keeper) > FIRST_TRACKED;
+    if (tracks && run_tracked(keeper, limits, budget, horizon, &stop))
+        return stop;
+
+    limits.budget = MIN(limits.budget, budget);
+    if (keeper->now < keeper->rest_until)
+        limits.budget = MIN(limits.budget, keeper->rest_until - keeper->now);
+    stop = engine_run(engine, limits);
+    keeper->now += stop.instructions;
+    keeper->main_is_due = stop.reason >= STOP_INTERRUPT;
+    handover_repeat_stop(engine, &stop);
+    return stop;
+}

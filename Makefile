@@ -6,19 +6,24 @@ export BUILD
 MAKEFLAGS += --no-print-directory
 JOBS := $(shell nproc)
 
+# `make UNICORN_PREFIX=DIR` builds against, and runs on, the Unicorn that is installed there.
+ifdef UNICORN_PREFIX
+UNICORN_FLAGS := -isystem $(UNICORN_PREFIX)/include -DUNICORN_FOLDER='"$(UNICORN_PREFIX)/lib/"'
+endif
+
 LINKED := glib-2.0 libxxhash libzstd jansson libelf libseccomp
 # The rest are loaded when first needed; see state/lazy.h.
 LIBRARIES := $(LINKED) unicorn capstone openblas minizip sqlite3 hiredis libdw ncursesw
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
-INCLUDES = -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
-COMPILE = $(CC) -std=gnu11 -fPIE $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP
+INCLUDES = -I. -Itools/library -D_GNU_SOURCE $(UNICORN_FLAGS) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
+COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP
 LINK_LIBRARIES = $(shell pkg-config --libs $(LINKED)) -lZydis -lm
 
 LIBRARY_SOURCES := $(shell find state traces cache learners loader vm -name '*.c' | sort)
-TOOL_SOURCES := $(shell find tools -name '*.c' | sort)
+TOOL_SOURCES := $(shell find tools -name '*.c' -not -path 'tools/library/*' | sort)
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
-.PHONY: all bench-programs check-packages demo test bench papers programs conformance fuzz lint clean
+.PHONY: all bench-programs check-packages demo test bench papers programs conformance soak fuzz lint clean
 all: $(BUILD)/ascvm
 
 $(BUILD)/ascvm: $(call objects,$(LIBRARY_SOURCES) $(TOOL_SOURCES))
@@ -37,7 +42,7 @@ demo:
 
 test:
 	@tools/packages.sh install build test
-	@$(MAKE) -j$(JOBS) all $(BUILD)/tests/unit $(BUILD)/tests/engine
+	@$(MAKE) -j$(JOBS) all installed $(BUILD)/tests/unit $(BUILD)/tests/engine
 	@tests/run.sh
 
 # `make bench ONLY="native numeric"` runs some of the tables.
@@ -59,13 +64,18 @@ conformance:
 	@tests/conformance.sh torture
 	@tests/conformance.sh csmith 1 1200
 
+soak:
+	@tools/packages.sh install build test
+	@$(MAKE) -j$(JOBS) all
+	@tests/soak.sh $(or $(RUNS),10000)
+
 # `make fuzz ONLY=trace FUZZ_SECONDS=600` gives one reader longer.
 fuzz:
 	@tools/packages.sh install build fuzz
 	@$(MAKE) -j$(JOBS) all $(addprefix $(BUILD)/fuzz/,trace model elf)
 	@tests/fuzz/run.sh $(ONLY)
 
-CHECKED_SOURCES = $(shell find state traces cache learners loader vm tools papers tests \
+CHECKED_SOURCES = $(shell find state traces cache learners loader vm tools papers tests docs \
                     -name '*.[ch]' -o -name '*.[ch]pp' | sort)
 
 lint:

@@ -13,11 +13,13 @@ enum {
 };
 
 /* Simplest first, since a simple learner that fits is the likeliest to keep fitting. */
-static const struct learner *const learners[LEARNER_COUNT] = {
+static const struct learner *learners[LEARNER_COUNT] = {
     &last_learner,     &stride_learner,   &float_learner,   &polynomial_learner, &affine_learner,
     &wrapping_learner, &modular_learner,  &mean_learner,    &binary_learner,     &linear_learner,
     &tree_learner,     &logistic_learner, &network_learner,
 };
+
+static size_t learner_count = OWN_LEARNERS;
 
 struct series {
     const struct learner *champion;
@@ -48,18 +50,26 @@ struct predictor {
 
 struct learner_set learner_set_default(void)
 {
-    return (struct learner_set){.members = (uint32_t)low_bits(G_N_ELEMENTS(learners))};
+    return (struct learner_set){.members = (uint32_t)low_bits(learner_count)};
 }
 
 const struct learner *learner_at(size_t index)
 {
-    return index < G_N_ELEMENTS(learners) ? learners[index] : NULL;
+    return index < learner_count ? learners[index] : NULL;
+}
+
+bool learner_add(const struct learner *learner)
+{
+    if (learner_count == LEARNER_COUNT)
+        return false;
+    learners[learner_count++] = learner;
+    return true;
 }
 
 char *learner_names(void)
 {
     GString *names = g_string_new(NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(learners); i++)
+    for (size_t i = 0; i < learner_count; i++)
         g_string_append_printf(names, "%s, ", learners[i]->name);
     return g_string_free(g_string_append(names, "garbage"), false);
 }
@@ -71,10 +81,9 @@ bool learner_set_parse(const char *list, struct learner_set *set, GError **error
     for (char **name = names; *name; name++) {
         size_t index = 0;
         g_strstrip(*name);
-        while (index < G_N_ELEMENTS(learners) &&
-               g_ascii_strcasecmp(*name, learners[index]->name) != 0)
+        while (index < learner_count && g_ascii_strcasecmp(*name, learners[index]->name) != 0)
             index++;
-        if (index < G_N_ELEMENTS(learners)) {
+        if (index < learner_count) {
             set->members |= 1U << index;
         } else if (g_ascii_strcasecmp(*name, "garbage") == 0) {
             set->garbage = true;
@@ -99,7 +108,8 @@ struct predictor *predictor_create(struct learner_set set, enum effort effort,
     predictor->scores = scores;
     predictor->by_name = set.members != learner_set_default().members;
     if (!predictor->by_name)
-        predictor->learners.members >>= beyond_effort[effort];
+        predictor->learners.members &=
+            ~(uint32_t)(low_bits(beyond_effort[effort]) << (OWN_LEARNERS - beyond_effort[effort]));
     predictor->garbage = set.garbage ? g_rand_new_with_seed(1) : NULL;
     predictor->rows = g_array_new(false, false, sizeof(struct row));
     return predictor;
@@ -200,8 +210,8 @@ static void elect(const struct predictor *predictor, struct series *series,
 {
     const struct word *word = &predictor->words[question->field.word];
     struct examples examples = examples_for(predictor, question->field);
-    size_t limit = word->attention == ATTENTION_FULL || predictor->by_name ? G_N_ELEMENTS(learners)
-                                                                           : QUICK_LEARNERS;
+    size_t limit =
+        word->attention == ATTENTION_FULL || predictor->by_name ? learner_count : QUICK_LEARNERS;
     bool may_train = word->observations >= series->next_training;
 
     FOR_EACH_BIT(index, predictor->learners.members & low_bits(limit)) {

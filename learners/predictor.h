@@ -21,6 +21,8 @@ struct learner_set learner_set_default(void);
 bool learner_set_parse(const char *list, struct learner_set *set, GError **error);
 /* NULL past the last. */
 const struct learner *learner_at(size_t index);
+/* For the whole process, before any run. False if there is no more room. */
+bool learner_add(const struct learner *learner);
 /* The names, separated by commas. The caller frees them. */
 char *learner_names(void);
 
@@ -34,7 +36,7 @@ enum attention {
  * It does not restrain learners that were asked for by name. */
 enum effort { EFFORT_ALGEBRA, EFFORT_REGRESSION, EFFORT_GRADIENTS };
 
-enum { LEARNER_COUNT = 13 };
+enum { OWN_LEARNERS = 13, ADDED_LEARNERS = 4, LEARNER_COUNT = OWN_LEARNERS + ADDED_LEARNERS };
 
 /* For each learner: how often it was trusted with a word that matters, and how often it was right.
  */

@@ -212,7 +212,8 @@ static struct candidate best_for(const struct training *training, struct field f
     if (!moves)
         consider(training, (struct fitted){.learner = &last_learner}, field, &best);
     FOR_EACH_BIT(index, moves ? training->learners.members : 0)
-        if (learner_at(index) != &polynomial_learner && learner_at(index) != &binary_learner)
+        if (index < OWN_LEARNERS && learner_at(index) != &polynomial_learner &&
+            learner_at(index) != &binary_learner)
             try_learner(training, learner_at(index), field, &best);
     return best;
 }

@@ -110,3 +110,13 @@ refuses() {
 first_core() {
     taskset -pc $$ | grep -oE ': [0-9]+' | cut -c3-
 }
+
+# directive NAME FILE: see tests/guest/guest.h.
+directive() {
+    sed -n "s|^ \* $1:* *\([^*]*\).*|\1 |p" "$2"
+}
+
+compile_guest() {
+    # shellcheck disable=SC2046
+    gcc -O2 $(directive flags "$root/tests/guest/$1.c") -o guest "$root/tests/guest/$1.c" -lm || exit 1
+}

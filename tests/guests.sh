@@ -3,17 +3,12 @@
 # Each program in tests/guest: natively, plainly and speculating, on both engines; then traced and replayed.
 source "$(dirname "$0")/common.sh"
 
-directive() {
-    sed -n "s|^ \* $1:* *\([^*]*\).*|\1 |p" "$2"
-}
-
 test_guest() {
     local source=$root/tests/guest/$1.c status virtual loop
     status=$(directive status "$source")
     virtual=$(directive virtual "$source")
     loop=$(directive loop "$source")
-    # shellcheck disable=SC2046
-    gcc -O2 $(directive flags "$source") -o guest "$source" -lm || exit 1
+    compile_guest "$1"
     run_plain $((status)) ./guest
     run_speculating "$(directive expect "$source")" ./guest
     for way in native:loop native:block unicorn:loop unicorn:instruction; do

@@ -40,7 +40,8 @@ one_recording_serves_a_study() {
 an_interrupted_run_replays_up_to_there() {
     timeout -s INT 0.5 "$ascvm" --engine native --record ended.recording --stats ended.json ./collatz 1000000000
     run_as replayed replay ended.recording
-    expect replayed ".run | .instructions == $(jq .run.instructions ended.json) and .exit_status == 124"
+    expect ended '.run.stop == "interrupted"'
+    expect replayed ".run == $(jq .run ended.json)"
 }
 
 # reports WORDS RECORDING: whatever the guest had printed by then.

@@ -21,7 +21,9 @@ suite() {
     suite "$root/tests/programs.sh"
     suite "$root/tests/traces.sh"
     suite "$root/tests/recordings.sh"
+    suite "$root/tests/simulation.sh"
     suite "$root/tests/machine.sh"
+    suite "$root/tests/installed.sh"
     suite "$root/tests/kernels.sh"
 } | tee first.log &
 {

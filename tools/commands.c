@@ -11,6 +11,12 @@
 #include <stdio.h>
 #include <string.h>
 
+void ignore_write_signals(void)
+{
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+}
+
 int report_error(const GError *error)
 {
     say("%s", error->message);

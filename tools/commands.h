@@ -12,6 +12,9 @@ int diff_command(int argc, char **argv);
 int export_command(int argc, char **argv);
 int train_command(int argc, char **argv);
 
+/* Failed writes then come back as errors, and a guest's kernel raises the signal itself. */
+void ignore_write_signals(void);
+
 /* Prints the error, and returns its status. */
 int report_error(const GError *error);
 

@@ -3,7 +3,6 @@
 #include "tools/extension.h"
 
 #include <malloc.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -30,9 +29,7 @@ static void prepare_heap(void)
 int main(int argc, char **argv)
 {
     prepare_heap();
-    /* Failed writes reach the guest as errors, and its kernel raises the signal. */
-    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
-    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+    ignore_write_signals();
     for (const struct command *command = first_command; argc > 1 && command < end_of_commands;
          command++)
         if (strcmp(argv[1], command->name) == 0)

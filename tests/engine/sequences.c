@@ -378,7 +378,7 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
                     __builtin_cpu_supports("avx2") ? VECTOR_BYTES : VECTOR_BYTES / 2);
     registers_set_rflags(registers, random_word(random) & 0x8d5);
     registers->mxcsr |=
-        random_below(random, 4) << 13 | (random_below(random, 2) ? MXCSR_STICKY : 0);
+        random_below(random, 4) << 13 | (random_below(random, 4) ? MXCSR_STICKY : 0);
     registers->rip = CODE_ADDRESS;
     registers->gpr[RBX] = DATA_ADDRESS;
     registers->gpr[RBP] = UINT64_C(32) * random_below(random, 3);

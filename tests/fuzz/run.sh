@@ -17,6 +17,7 @@ printf '%s' '{"format": 1, "program_hash": "", "loop": 4198400, "period": 1, "wo
 printf '%s\n' '.globl _start' '_start: mov $9999, %ecx' '1: push %rcx' 'pop %rax' 'loop 1b' 'mov $60, %eax' 'syscall' |
     gcc -nostdlib -static -Wl,-z,noseparate-code -o elf/tiny -x assembler -
 head -c 4096 map >elf/dynamic
+"$root/docs/examples/freestanding.sh" 32 elf/multiboot -Wl,-z,noseparate-code
 for level in loop block instruction; do
     "$ascvm" --trace trace/$level --trace-level $level --trace-records 20 --period 7 elf/tiny || true
 done

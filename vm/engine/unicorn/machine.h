@@ -14,8 +14,13 @@
 #include <glib.h>
 #include <unicorn/unicorn.h>
 
+#ifndef UNICORN_FOLDER
+#define UNICORN_FOLDER ""
+#endif
+
 /* Unicorn has functions of its own with GLib's names, and must keep using those. */
-#define UNICORN(function) LAZY("libunicorn.so." G_STRINGIFY(UC_API_MAJOR), RTLD_DEEPBIND, function)
+#define UNICORN(function)                                                                          \
+    LAZY(UNICORN_FOLDER "libunicorn.so." G_STRINGIFY(UC_API_MAJOR), RTLD_DEEPBIND, function)
 
 enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE };
 

@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# --simulate: the same run, and the same statistics whatever the host does.
+source "$(dirname "$0")/common.sh"
+
+for name in collatz gemm; do
+    gcc -O2 -o $name "$root/papers/kernels/$name.c"
+done
+
+# repeats_itself ENGINE PROGRAM...: the second time on one core, beside a busy loop.
+repeats_itself() {
+    run_as plain --engine "$1" --plain "${@:2}"
+    run_as first --engine "$1" --simulate 16 "${@:2}"
+    taskset -pc "$(first_core)" $BASHPID
+    timeout 60 sh -c 'while :; do :; done' >/dev/null &
+    OPENBLAS_CORETYPE=Prescott run_as second --engine "$1" --simulate 16 "${@:2}"
+    kill $!
+    same_run plain first
+    same_run first second 'del(.host)'
+    expect first '.simulation | .cores == 16 and .speedup > 1.5'
+}
+
+speedup() {
+    run_as simulated --engine native "$@" ./collatz 2000000
+    jq .simulation.speedup simulated.json
+}
+
+scales_and_follows_its_costs() {
+    local one few many slow unstitched
+    one=$(speedup --simulate 1) few=$(speedup --simulate 8) many=$(speedup --simulate 256)
+    expect simulated '.speculation | .stitched > 100 and .learners.stride.accuracy > 0.9'
+    expect simulated '.simulation | (.seconds_by_cost | add) / .seconds | . > 0.999 and . < 1.001'
+    slow=$(speedup --simulate 8 --costs tracked_instruction=1)
+    unstitched=$(speedup --simulate 256 --ablate stitching)
+    expect simulated '.speculation.stitched == 0'
+    jq -en "$one <= 1 and $few > 5 and $few < 8 and $many > 4 * $few and $slow < 2 and $unstitched < $many" ||
+        fail "speedups $one, $few, $many, $slow, $unstitched"
+}
+
+masks_matter() {
+    run_as plain --engine native --plain ./collatz 2000000
+    run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
+    same_run plain unmasked
+    expect unmasked '.simulation.speedup < 2 and .speculation.misses_by_cause.mispredicted > 0'
+}
+
+check "repeats itself (unicorn)" repeats_itself unicorn ./collatz 30000
+check "repeats itself (native)" repeats_itself native ./gemm 600
+check "scales and follows its costs" scales_and_follows_its_costs
+check "masks matter" masks_matter
+check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
+check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

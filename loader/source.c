@@ -40,6 +40,15 @@ struct source *source_open(const char *path, guest_addr bias)
     return g_memdup2(&source, sizeof source);
 }
 
+struct source *source_open_program(const char *path, guest_addr entry)
+{
+    struct source *source = source_open(path, 0);
+    GElf_Ehdr header;
+    if (source->dwarf && gelf_getehdr(DW(getelf)(source->dwarf), &header))
+        source->bias = entry - header.e_entry;
+    return source;
+}
+
 void source_close(struct source *source)
 {
     if (!source)

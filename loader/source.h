@@ -9,6 +9,9 @@ struct source;
 
 /* `bias` was added to the file's addresses. A file without debug information knows nothing. */
 struct source *source_open(const char *path, guest_addr bias);
+/* The same for a program whose entry point was loaded at `entry`. */
+struct source *source_open_program(const char *path, guest_addr entry);
+/* Accepts NULL. */
 void source_close(struct source *source);
 
 /* The file's name is borrowed. False if the address has no line. */

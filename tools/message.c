@@ -1,5 +1,6 @@
 #include "tools/message.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 
 void append_printable(GString *line, const char *text)
@@ -13,6 +14,13 @@ void append_printable(GString *line, const char *text)
             g_string_append_printf(line, "\\x%02x", (unsigned char)*at++);
         }
     }
+}
+
+char *printable(const char *text)
+{
+    GString *line = g_string_new(NULL);
+    append_printable(line, text);
+    return g_string_free(line, false);
 }
 
 static void print_on(FILE *stream, const char *prefix, const char *format, va_list arguments)

@@ -10,5 +10,7 @@ void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* The same on stdout, without the prefix. */
 void print_line(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void append_printable(GString *line, const char *text);
+/* The caller frees it. */
+char *printable(const char *text);
 
 #endif

@@ -1,0 +1,469 @@
+#include "tools/views/story.h"
+
+#include "vm/linux/outgoing.h"
+
+#include <Zydis/Mnemonic.h>
+
+/* The main run's pieces are told as one, unless it paused between them or ran for long. */
+#define PAUSE MICROSECONDS(20)
+#define LONGEST_STRETCH MILLISECONDS(100)
+
+struct errand {
+    uint64_t position, iterations;
+    uint64_t given_at, duration;
+    bool is_out, is_done, is_open_ended;
+};
+
+/* What is known about one runner's program. */
+struct thread {
+    GHashTable *subjects; /* head -> subject */
+    struct subject *subject;
+    bool is_introduced;
+    uint64_t first_position, main_position, observations;
+    struct learner_scores scores;
+    unsigned first_out, last_out; /* jobs go out in the order of workers, and of positions */
+    struct errand errands[];
+};
+
+struct story {
+    void (*tell)(void *context, const struct moment *moment);
+    void *context;
+    struct vm *vm;
+    struct driver driver; /* the run's own */
+    GPtrArray *subjects;
+    GHashTable *threads; /* runner -> thread */
+    struct runner *runner;
+    struct thread *thread;
+    uint64_t origin; /* the start of the run, on the runner's clock */
+    struct totals totals;
+    struct learner_scores scores;
+    struct {
+        uint64_t start, end, instructions;
+    } stretch;
+    struct moment check; /* the latest, while its outcome is awaited */
+    bool is_checking;
+    bool has_recorded_call;
+};
+
+static void free_thread(gpointer thread)
+{
+    g_hash_table_unref(((struct thread *)thread)->subjects);
+    g_free(thread);
+}
+
+struct story *story_create(void (*tell)(void *context, const struct moment *moment), void *context)
+{
+    struct story *story = g_new0(struct story, 1);
+    story->tell = tell;
+    story->context = context;
+    story->subjects = g_ptr_array_new_with_free_func((GDestroyNotify)subject_destroy);
+    story->threads = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
+    return story;
+}
+
+void story_destroy(struct story *story)
+{
+    g_hash_table_unref(story->threads);
+    g_ptr_array_unref(story->subjects);
+    g_free(story);
+}
+
+static void tell(struct story *story, struct moment *moment)
+{
+    const struct speculation_options *options = &story->vm->options.speculation;
+    const struct tally *tally = &story->totals.tally;
+    const uint64_t instructions = tally->main_instructions + tally->instructions_skipped;
+    const double alone = options->simulates
+                             ? options->costs.of[COST_INSTRUCTION] * (double)instructions
+                             : tally_time_for(tally, instructions);
+    story->totals.speedup =
+        story->totals.time > 0 && instructions > 0 ? alone / (double)story->totals.time : 1;
+    moment->totals = story->totals;
+    moment->scores = &story->scores;
+    story->tell(story->context, moment);
+}
+
+static void end_stretch(struct story *story)
+{
+    if (story->stretch.instructions == 0)
+        return;
+    tell(story, &(struct moment){.kind = MOMENT_RAN,
+                                 .start = story->stretch.start,
+                                 .duration = story->stretch.end - story->stretch.start,
+                                 .instructions = story->stretch.instructions});
+    story->stretch.instructions = 0;
+}
+
+static void extend_stretch(struct story *story, const struct event *event)
+{
+    const uint64_t now = story->totals.time;
+    const uint64_t start = now - MIN(now, event->nanoseconds);
+    if (start > story->stretch.end + PAUSE)
+        end_stretch(story);
+    if (story->stretch.instructions == 0)
+        story->stretch.start = start;
+    story->stretch.end = now;
+    story->stretch.instructions += event->instructions;
+    if (now - story->stretch.start > LONGEST_STRETCH)
+        end_stretch(story);
+}
+
+static void end_job(struct story *story, unsigned worker, enum fate fate)
+{
+    struct thread *thread = story->thread;
+    struct errand *errand = &thread->errands[worker];
+    if (!errand->is_out)
+        return;
+    errand->is_out = false;
+    const uint64_t elapsed = story->totals.time - errand->given_at;
+    tell(story,
+         &(struct moment){.kind = MOMENT_JOB_ENDS,
+                          .subject = thread->subject,
+                          .worker = worker,
+                          .fate = fate,
+                          .position = errand->position,
+                          .iterations = errand->iterations,
+                          .is_open_ended = errand->is_open_ended,
+                          .start = errand->given_at,
+                          .duration = errand->is_done ? MIN(errand->duration, elapsed) : elapsed});
+}
+
+/* A stitched entry takes in several jobs. Those not yet done are dropped by events of their own. */
+static void end_jobs_before(struct story *story, uint64_t position)
+{
+    struct thread *thread = story->thread;
+    for (; thread->first_out <= thread->last_out; thread->first_out++) {
+        const struct errand *errand = &thread->errands[thread->first_out];
+        if (errand->is_out && errand->position >= position)
+            break;
+        if (errand->is_done)
+            end_job(story, thread->first_out, FATE_HIT);
+    }
+}
+
+/* Many short loops are adopted and end at once, so a loop is told of only when it has words. */
+static bool introduce(struct story *story, const struct loop *loop)
+{
+    struct thread *thread = story->thread;
+    struct inspected_word words[ROW_WORDS];
+    gpointer head = GSIZE_TO_POINTER(loop->head);
+    if (model_inspect(loop->model, words) == 0 && thread->observations < FIRST_SNAPSHOTS)
+        return false;
+    thread->subject = g_hash_table_lookup(thread->subjects, head);
+    if (!thread->subject && story->subjects->len < MAX_SUBJECTS) {
+        thread->subject = subject_create(story->subjects->len, loop, story->runner->space,
+                                         story->vm->options.replay != NULL);
+        g_ptr_array_add(story->subjects, thread->subject);
+        g_hash_table_insert(thread->subjects, head, thread->subject);
+    }
+    tell(story, &(struct moment){.kind = MOMENT_ADOPTED,
+                                 .subject = thread->subject,
+                                 .instructions = loop->gap,
+                                 .iterations = loop->period});
+    return true;
+}
+
+static void add_scores(struct story *story)
+{
+    const struct learner_scores *now = speculator_scores(story->runner->speculator);
+    struct learner_scores *before = &story->thread->scores;
+    for (size_t i = 0; i < LEARNER_COUNT; i++) {
+        story->scores.predictions[i] += now->predictions[i] - before->predictions[i];
+        story->scores.right[i] += now->right[i] - before->right[i];
+    }
+    *before = *now;
+}
+
+static void see_words(struct moment *moment, const struct state *state)
+{
+    const struct subject *subject = moment->subject;
+    moment->word_count = subject ? subject->word_count : 0;
+    for (unsigned i = 0; i < moment->word_count; i++)
+        moment->words[i] = (struct seen_word){
+            .about = subject->words[i],
+            .actual = state_value(state, subject->words[i].address, sizeof(uint64_t))};
+}
+
+static void see_guesses(struct moment *moment, const struct job *job)
+{
+    for (struct seen_word *word = moment->words; word < moment->words + moment->word_count; word++)
+        if (word->about.role == ROLE_PREDICTED && job_guess(job, word->about.address, &word->guess))
+            word->guessed = word->about.mask;
+}
+
+static bool observe(struct story *story, struct moment *moment, const struct event *event)
+{
+    struct thread *thread = story->thread;
+    moment->observations = ++thread->observations;
+    moment->main_position = thread->main_position = moment->position;
+    thread->is_introduced = thread->is_introduced || introduce(story, event->loop);
+    moment->subject = thread->subject;
+    if (moment->subject)
+        subject_update(moment->subject, event->loop->model, event->state);
+    add_scores(story);
+    see_words(moment, event->state);
+    return thread->is_introduced;
+}
+
+static bool release(struct thread *thread, struct moment *moment, const struct event *event)
+{
+    const bool was_introduced = thread->is_introduced;
+    if (moment->subject && event->state->registers.rip == moment->subject->head)
+        subject_update(moment->subject, event->loop->model, event->state);
+    see_words(moment, event->state);
+    thread->subject = NULL;
+    thread->is_introduced = false;
+    return was_introduced;
+}
+
+/* An entry's conditions are what the worker assumed, after any run-in or slice. */
+static void see_conditions(struct story *story, struct moment *moment, const struct entry *entry)
+{
+    const struct sparse equal = entry_parts(entry).equal;
+    for (struct seen_word *word = moment->words; word < moment->words + moment->word_count;
+         word++) {
+        FOR_EACH_BIT(byte, sparse_get(equal, word->about.address, sizeof(uint64_t), &word->guess))
+            word->guessed |= (uint64_t)UINT8_MAX << 8 * byte;
+        word->about.mask |= word->guessed;
+        word->guess &= word->guessed;
+        story->totals.bits_checked += (uint64_t)__builtin_popcountll(word->guessed);
+        story->totals.bits_right +=
+            (uint64_t)__builtin_popcountll(word->guessed & ~wrong_bits(word));
+    }
+}
+
+static void check(struct story *story, struct moment *moment, const struct event *event)
+{
+    guest_addr cell = 0;
+    if (moment->subject && event->entry &&
+        entry_differing_cells(event->entry, event->state, &cell, 1) > 0)
+        moment->culprit = subject_place_word(moment->subject, cell - cell % sizeof(uint64_t));
+    struct errand *errand = &story->thread->errands[event->worker];
+    see_words(moment, event->state);
+    if (event->entry) {
+        see_conditions(story, moment, event->entry);
+        errand->iterations = event->entry->header.arrivals;
+        errand->is_open_ended = false;
+    }
+    moment->iterations = errand->iterations;
+    moment->is_open_ended = errand->is_open_ended;
+    story->check = *moment;
+}
+
+static void give_out(struct story *story, struct moment *moment, const struct event *event)
+{
+    struct thread *thread = story->thread;
+    moment->iterations = event->job->arrivals;
+    moment->is_open_ended = event->job->deadline != 0;
+    see_words(moment, event->state);
+    if (event->job->run_in == 0)
+        see_guesses(moment, event->job);
+    end_job(story, event->worker, FATE_DROPPED);
+    thread->errands[event->worker] = (struct errand){
+        moment->position,     moment->iterations, story->totals.time, 0, true, false,
+        moment->is_open_ended};
+    thread->first_out = MIN(thread->first_out, event->worker);
+    thread->last_out = event->worker;
+    story->totals.jobs++;
+}
+
+/* False if it was no loop's job, or has been given up already. */
+static bool take_back(struct story *story, struct moment *moment, const struct event *event)
+{
+    struct errand *errand = &story->thread->errands[event->worker];
+    story->has_recorded_call = !errand->is_out || errand->is_done;
+    if (story->has_recorded_call)
+        return false;
+    errand->is_done = true;
+    errand->duration = event->nanoseconds;
+    moment->position = errand->position;
+    moment->iterations = errand->iterations;
+    moment->is_open_ended = errand->is_open_ended;
+
+    return true;
+}
+
+/* The model has just moved on from its plan for the word whose value was used. */
+static unsigned word_that_escaped(const struct moment *moment, const struct event *event)
+{
+    subject_update(moment->subject, event->loop->model, event->state);
+    for (unsigned i = 0; i < moment->word_count; i++)
+        if (moment->subject->words[i].attempts > moment->words[i].about.attempts)
+            return i;
+    return SUBJECT_WORDS;
+}
+
+static void conclude(struct story *story, struct moment *moment, const struct event *event)
+{
+    const bool hit = event->kind == EVENT_HIT;
+    if (story->is_checking)
+        *moment = story->check;
+    else
+        moment->subject = event->entry ? moment->subject : NULL;
+    moment->kind = hit ? MOMENT_HIT : MOMENT_MISS;
+    moment->cause = event->cause;
+    moment->is_first_call = !event->entry && story->has_recorded_call;
+    moment->instructions = event->instructions;
+    moment->iterations = event->entry ? event->entry->header.arrivals : 0;
+    if (!hit && event->cause == MISS_CARRIED_VALUE_USED && moment->subject)
+        moment->culprit = word_that_escaped(moment, event);
+    if (moment->subject)
+        subject_note_outcome(moment->subject, hit, moment->culprit);
+    end_stretch(story);
+    if (!hit)
+        end_job(story, event->worker, FATE_MISS);
+    else if (event->entry)
+        end_jobs_before(story, moment->position + moment->iterations);
+}
+
+/* False if the event makes no moment of its own. */
+static bool interpret(struct story *story, struct moment *moment, const struct event *event)
+{
+    struct thread *thread = story->thread;
+    switch (event->kind) {
+    case EVENT_SURVEY:
+        moment->kind = MOMENT_SURVEY;
+        return true;
+    case EVENT_ADOPTED:
+        thread->first_position = event->position;
+        thread->main_position = thread->observations = 0;
+        return false;
+    case EVENT_OBSERVED:
+        moment->kind = MOMENT_OBSERVED;
+        return observe(story, moment, event);
+    case EVENT_JOB_OUT:
+        moment->kind = MOMENT_JOB_OUT;
+        give_out(story, moment, event);
+        return true;
+    case EVENT_JOB_DONE:
+        moment->kind = MOMENT_JOB_DONE;
+        return take_back(story, moment, event);
+    case EVENT_REACHED:
+        moment->kind = MOMENT_CHECK;
+        check(story, moment, event);
+        return true;
+    case EVENT_HIT:
+    case EVENT_MISS:
+        conclude(story, moment, event);
+        return true;
+    case EVENT_DROPPED:
+        end_job(story, event->worker, FATE_DROPPED);
+        return false;
+    case EVENT_RELEASED:
+        moment->kind = MOMENT_RELEASED;
+        moment->failed = event->count != 0;
+        return release(thread, moment, event);
+    default:
+        return false;
+    }
+}
+
+static void hear(void *context, const struct event *event)
+{
+    struct story *story = context;
+    const struct thread *thread = story->thread;
+    if (!thread)
+        return;
+    story->totals.time = MAX(story->totals.time, event->at - story->origin);
+    story->totals.cache_bytes = event->cache_bytes;
+    tally_add(&story->totals.tally, *event);
+    if (event->kind == EVENT_MAIN_RAN) {
+        story->has_recorded_call = false;
+        extend_stretch(story, event);
+        return;
+    }
+    struct moment moment = {.subject = thread->subject,
+                            .position = event->position - thread->first_position,
+                            .main_position = thread->main_position,
+                            .observations = thread->observations,
+                            .worker = event->worker,
+                            .culprit = SUBJECT_WORDS};
+    if (interpret(story, &moment, event))
+        tell(story, &moment);
+    if (event->kind == EVENT_REACHED || event->kind == EVENT_HIT || event->kind == EVENT_MISS)
+        story->is_checking = event->kind == EVENT_REACHED;
+}
+
+static void turn_to(struct story *story, struct runner *runner)
+{
+    if (story->runner == runner && story->thread)
+        return;
+    story->runner = runner;
+    story->thread = g_hash_table_lookup(story->threads, runner);
+    if (!story->thread) {
+        story->thread = g_malloc0(sizeof(struct thread) +
+                                  (runner->options.workers + 1) * sizeof(struct errand));
+        story->thread->subjects = g_hash_table_new(NULL, NULL);
+        g_hash_table_insert(story->threads, runner, story->thread);
+    }
+    if (runner->options.simulates)
+        story->origin =
+            (runner->speculator ? speculator_clock(runner->speculator)->virtual_now : 0) -
+            story->totals.time;
+}
+
+static void show_output(void *context, const uint8_t *bytes, size_t size)
+{
+    tell(context, &(struct moment){.kind = MOMENT_OUTPUT, .output = bytes, .output_size = size});
+}
+
+static struct stop advance(void *context, struct vm *vm, struct runner *runner, uint64_t horizon,
+                           GError **error)
+{
+    struct story *story = context;
+    const struct driver *driver = &story->driver;
+    turn_to(story, runner);
+    const struct stop stop = driver->advance
+                                 ? driver->advance(driver->context, vm, runner, horizon, error)
+                                 : vm_advance(vm, runner, horizon, false);
+    if (stop.reason == STOP_SYSTEM && !vm->pc && !*error &&
+        code_block(engine_code(runner->engine), stop.address)->instructions[0].mnemonic ==
+            ZYDIS_MNEMONIC_SYSCALL)
+        kernel_show_outgoing(vm->kernel, show_output, story);
+    return stop;
+}
+
+static void let_go(gpointer head, gpointer subject, gpointer unused)
+{
+    (void)head;
+    (void)unused;
+    subject_let_go(subject);
+}
+
+static void end_program(void *context, struct vm *vm, struct runner *runner)
+{
+    struct story *story = context;
+    if (story->driver.program_ends)
+        story->driver.program_ends(story->driver.context, vm, runner);
+    turn_to(story, runner);
+    for (unsigned worker = 0; worker < runner->options.workers; worker++)
+        end_job(story, worker, FATE_DROPPED);
+    g_hash_table_foreach(story->thread->subjects, let_go, NULL);
+    g_hash_table_remove(story->threads, runner);
+    story->thread = NULL;
+}
+
+void story_follow(struct story *story, struct vm *vm)
+{
+    const struct event_listener listener = {story, hear};
+    story->vm = vm;
+    story->driver = vm->options.driver;
+    story->origin = host_nanoseconds();
+    vm->options.driver = (struct driver){story, advance, end_program};
+    vm->options.speculation.listener = listener;
+    for (guint i = 0; i < vm->runners->len; i++)
+        ((struct runner *)vm->runners->pdata[i])->options.listener = listener;
+}
+
+void story_end(struct story *story)
+{
+    const struct vm *vm = story->vm;
+    struct totals *totals = &story->totals;
+    /* Some events come after a program's end, and system instructions make none. */
+    totals->tally = vm->findings.tally;
+    totals->time = MAX(totals->time, vm->findings.clock.virtual_now);
+    if (totals->tally.main_instructions == 0 && !vm->options.speculation.simulates)
+        totals->time = host_nanoseconds() - story->origin;
+    end_stretch(story);
+    tell(story, &(struct moment){.kind = MOMENT_END, .instructions = vm->kernel->instructions});
+}

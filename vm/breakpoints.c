@@ -15,15 +15,16 @@ struct breakpoints {
     GArray *sites;
 };
 
-#define FOR_EACH_SITE(breakpoints)                                                                 \
-    for (struct site *site = (struct site *)(void *)(breakpoints)->sites->data,                    \
-                     *end = site + (breakpoints)->sites->len;                                      \
-         site < end; site++)
+/* NULL past the last. */
+static struct site *site_at(const struct breakpoints *breakpoints, guint index)
+{
+    return index < breakpoints->sites->len ? &g_array_index(breakpoints->sites, struct site, index)
+                                           : NULL;
+}
 
 struct breakpoints *breakpoints_create(struct state *state)
 {
-    const struct breakpoints breakpoints = {
-        state, g_array_sized_new(false, false, sizeof(struct site), 1)};
+    const struct breakpoints breakpoints = {state, g_array_new(false, false, sizeof(struct site))};
     return g_memdup2(&breakpoints, sizeof breakpoints);
 }
 
@@ -42,10 +43,11 @@ static bool is_private_code(const struct memory *memory, guest_addr address)
 
 static struct site *find(const struct breakpoints *breakpoints, struct breakpoint breakpoint)
 {
-    FOR_EACH_SITE(breakpoints)
-    if (site->breakpoint.kind == breakpoint.kind && site->breakpoint.size == breakpoint.size &&
-        site->breakpoint.address == breakpoint.address)
-        return site;
+    struct site *site = NULL;
+    for (guint i = 0; (site = site_at(breakpoints, i)); i++)
+        if (site->breakpoint.kind == breakpoint.kind && site->breakpoint.size == breakpoint.size &&
+            site->breakpoint.address == breakpoint.address)
+            return site;
     return NULL;
 }
 
@@ -96,15 +98,16 @@ static void lift(struct state *state, struct site *site)
 
 void breakpoints_lift(struct breakpoints *breakpoints)
 {
-    FOR_EACH_SITE(breakpoints)
-    lift(breakpoints->state, site);
+    struct site *site = NULL;
+    for (guint i = 0; (site = site_at(breakpoints, i)); i++)
+        lift(breakpoints->state, site);
 }
 
 void breakpoints_plant(struct breakpoints *breakpoints, struct engine *engine)
 {
     struct state *state = breakpoints->state;
     for (guint i = breakpoints->sites->len; i-- > 0;) {
-        struct site *site = &g_array_index(breakpoints->sites, struct site, i);
+        struct site *site = site_at(breakpoints, i);
         const guest_addr address = site->breakpoint.address;
         if (!site->is_wanted) {
             lift(state, site);
@@ -122,26 +125,28 @@ void breakpoints_plant(struct breakpoints *breakpoints, struct engine *engine)
 
 bool breakpoints_need_steps(const struct breakpoints *breakpoints)
 {
-    FOR_EACH_SITE(breakpoints)
-    if (site->is_wanted && site->breakpoint.kind != BREAK_PLANTED)
-        return true;
+    struct site *site = NULL;
+    for (guint i = 0; (site = site_at(breakpoints, i)); i++)
+        if (site->is_wanted && site->breakpoint.kind != BREAK_PLANTED)
+            return true;
     return false;
 }
 
 const struct breakpoint *breakpoints_reached(const struct breakpoints *breakpoints)
 {
-    FOR_EACH_SITE(breakpoints)
-    if (site->is_wanted && site->breakpoint.kind != BREAK_ON_CHANGE &&
-        site->breakpoint.address == breakpoints->state->registers.rip)
-        return &site->breakpoint;
+    struct site *site = NULL;
+    for (guint i = 0; (site = site_at(breakpoints, i)); i++)
+        if (site->is_wanted && site->breakpoint.kind != BREAK_ON_CHANGE &&
+            site->breakpoint.address == breakpoints->state->registers.rip)
+            return &site->breakpoint;
     return NULL;
 }
 
 const struct breakpoint *breakpoints_changed(struct breakpoints *breakpoints)
 {
     const struct breakpoint *changed = NULL;
-    FOR_EACH_SITE(breakpoints)
-    {
+    struct site *site = NULL;
+    for (guint i = 0; (site = site_at(breakpoints, i)); i++) {
         if (!site->is_wanted || site->breakpoint.kind != BREAK_ON_CHANGE)
             continue;
         const uint64_t before = site->value;
@@ -160,8 +165,9 @@ size_t breakpoints_read(const struct breakpoints *breakpoints, guest_addr addres
         address < GUEST_LIMIT ? memory_span(memory, address, size, PAGE_READ) : 0;
     if (readable == 0 || !memory_read(memory, address, bytes, readable))
         return 0;
-    FOR_EACH_SITE(breakpoints)
-    if (site->breakpoint.address - address < readable && is_in_memory(breakpoints->state, site))
-        bytes[site->breakpoint.address - address] = (uint8_t)site->value;
+    struct site *site = NULL;
+    for (guint i = 0; (site = site_at(breakpoints, i)); i++)
+        if (site->breakpoint.address - address < readable && is_in_memory(breakpoints->state, site))
+            bytes[site->breakpoint.address - address] = (uint8_t)site->value;
     return readable;
 }

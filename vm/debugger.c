@@ -147,8 +147,6 @@ static struct stop run_piece(struct debugger *debugger, struct runner *runner, u
 
     if (stop.reason == STOP_FAULT && stop.signal == SIGTRAP && breakpoints_reached(breakpoints))
         stop.reason = STOP_BUDGET;
-    if (stop.reason == STOP_SYSTEM && breakpoints_reached(breakpoints))
-        stop.reason = STOP_BUDGET;
     if (stop.reason == STOP_SYSTEM && may_copy_memory(&runner->space->state.registers))
         breakpoints_lift(breakpoints);
     debugger->has_stepped = steps && (stop.instructions > 0 || stop.reason == STOP_SYSTEM);

@@ -1,7 +1,7 @@
 /* tools/gdb/stub.c - --gdb: answers gdb's remote protocol, in all-stop mode. */
 #include "tools/extension.h"
-#include "tools/gdb/connection.h"
 #include "tools/gdb/target.h"
+#include "tools/gdb/wire.h"
 #include "tools/message.h"
 #include "vm/debugger.h"
 
@@ -11,7 +11,7 @@
 
 struct stub {
     const char *path;
-    struct connection *connection;
+    struct wire *wire;
     struct debugger debugger;
     struct halt halt;
     int thread;          /* whose registers gdb means */
@@ -270,7 +270,7 @@ static void answer(struct stub *stub, const char *packet)
     if (is_known && packets[i].answer)
         packets[i].answer(stub, packet + strlen(packets[i].prefix));
     if (!stub->is_awaited)
-        connection_send(stub->connection, stub->reply);
+        wire_send(stub->wire, stub->reply);
 }
 
 /* If gdb goes, or ascvm gets a signal, the run goes on by itself. */
@@ -282,7 +282,7 @@ static struct order serve(void *context, struct halt halt)
     stub->thread = halt.thread;
     if (halt.why == HALT_AT_START) {
         say("waiting for gdb; there, type: target remote %s", stub->path);
-        if (stub->debugger.vm->kernel->host.signal != 0 || !connection_accept(stub->connection))
+        if (stub->debugger.vm->kernel->host.signal != 0 || !wire_accept(stub->wire))
             return (struct order){ORDER_DETACH, 0};
     }
     if (stub->is_awaited) {
@@ -290,25 +290,24 @@ static struct order serve(void *context, struct halt halt)
         answer(stub, "?");
     }
     for (stub->has_order = false; !stub->has_order; answer(stub, packet->str))
-        if (!connection_receive(stub->connection, packet))
+        if (!wire_receive(stub->wire, packet))
             return (struct order){ORDER_DETACH, 0};
     return stub->order;
 }
 
 static bool wants_halt(void *context)
 {
-    return connection_is_interrupted(((struct stub *)context)->connection);
+    return wire_is_interrupted(((struct stub *)context)->wire);
 }
 
 static void *open_stub(struct options *options, GError **error)
 {
-    struct connection *connection =
-        options->gdb_socket ? connection_listen(options->gdb_socket, error) : NULL;
-    if (!connection)
+    struct wire *wire = options->gdb_socket ? wire_listen(options->gdb_socket, error) : NULL;
+    if (!wire)
         return NULL;
     struct stub *stub = g_new(struct stub, 1);
     *stub = (struct stub){.path = options->gdb_socket,
-                          .connection = connection,
+                          .wire = wire,
                           .debugger.user = {stub, serve, wants_halt},
                           .reply = g_string_new(NULL)};
     options->vm.driver = debugger_driver(&stub->debugger);
@@ -327,9 +326,9 @@ static bool close_stub(void *self, struct vm *vm, json_t *stats, GError **error)
             g_string_printf(stub->reply, "W%02x",
                             (uint8_t)json_integer_value(
                                 json_object_get(json_object_get(stats, "run"), "exit_status")));
-        connection_send(stub->connection, stub->reply);
+        wire_send(stub->wire, stub->reply);
     }
-    connection_close(stub->connection);
+    wire_close(stub->wire);
     g_bytes_unref(stub->debugger.auxiliary_vector);
     g_string_free(stub->reply, true);
     return true;

@@ -1,8 +1,9 @@
-#include "tools/gdb/connection.h"
+#include "tools/gdb/wire.h"
 
 #include "state/failure.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -10,14 +11,14 @@
 
 enum { INTERRUPT = 3, ESCAPE = '}', ESCAPE_MASK = 0x20 };
 
-struct connection {
+struct wire {
     char *path; /* absolute, since the guest may change the directory; NULL once it is removed */
     int socket;
     uint8_t bytes[4096];
     size_t next, count;
 };
 
-struct connection *connection_listen(const char *path, GError **error)
+struct wire *wire_listen(const char *path, GError **error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (!*path ||
@@ -33,10 +34,10 @@ struct connection *connection_listen(const char *path, GError **error)
         listener >= 0 && bind(listener, (struct sockaddr *)&address, sizeof address) == 0;
     umask(usual);
     if (bound && listen(listener, 1) == 0) {
-        struct connection *connection = g_new0(struct connection, 1);
-        connection->path = g_canonicalize_filename(path, NULL);
-        connection->socket = listener;
-        return connection;
+        struct wire *wire = g_new0(struct wire, 1);
+        wire->path = g_canonicalize_filename(path, NULL);
+        wire->socket = listener;
+        return wire;
     }
     if (errno == EADDRINUSE)
         fail(error, STATUS_FAILED, "--gdb: %s exists already; remove it, or choose another name",
@@ -49,43 +50,42 @@ struct connection *connection_listen(const char *path, GError **error)
     return NULL;
 }
 
-static void remove_name(struct connection *connection)
+static void remove_name(struct wire *wire)
 {
-    g_autofree char *path = g_steal_pointer(&connection->path);
+    g_autofree char *path = g_steal_pointer(&wire->path);
     if (path)
         unlink(path);
 }
 
-void connection_close(struct connection *connection)
+void wire_close(struct wire *wire)
 {
-    remove_name(connection);
-    if (connection->socket >= 0)
-        close(connection->socket);
-    g_free(connection);
+    remove_name(wire);
+    if (wire->socket >= 0)
+        close(wire->socket);
+    g_free(wire);
 }
 
-bool connection_accept(struct connection *connection)
+bool wire_accept(struct wire *wire)
 {
-    const int listener = connection->socket;
-    connection->socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    const int listener = wire->socket;
+    wire->socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     close(listener);
-    remove_name(connection);
-    return connection->socket >= 0;
+    remove_name(wire);
+    return wire->socket >= 0;
 }
 
 /* The next byte; -1 at the end, with errno zero, or on an error. */
-static int next_byte(struct connection *connection, int flags)
+static int next_byte(struct wire *wire, int flags)
 {
-    if (connection->next == connection->count) {
+    if (wire->next == wire->count) {
         errno = 0;
-        const ssize_t count =
-            recv(connection->socket, connection->bytes, sizeof connection->bytes, flags);
+        const ssize_t count = recv(wire->socket, wire->bytes, sizeof wire->bytes, flags);
         if (count <= 0)
             return -1;
-        connection->next = 0;
-        connection->count = (size_t)count;
+        wire->next = 0;
+        wire->count = (size_t)count;
     }
-    return connection->bytes[connection->next++];
+    return wire->bytes[wire->next++];
 }
 
 static uint8_t checksum(const char *bytes, size_t size)
@@ -97,27 +97,27 @@ static uint8_t checksum(const char *bytes, size_t size)
 }
 
 /* False if it was damaged or too long. */
-static bool read_body(struct connection *connection, GString *packet)
+static bool read_body(struct wire *wire, GString *packet)
 {
     int byte = 0;
     g_string_truncate(packet, 0);
-    while ((byte = next_byte(connection, 0)) >= 0 && byte != '#' && packet->len < PACKET_BYTES)
+    while ((byte = next_byte(wire, 0)) >= 0 && byte != '#' && packet->len < PACKET_BYTES)
         g_string_append_c(packet, (char)byte);
     if (byte != '#')
         return false;
-    const int high = g_ascii_xdigit_value((char)next_byte(connection, 0));
-    const int low = g_ascii_xdigit_value((char)next_byte(connection, 0));
+    const int high = g_ascii_xdigit_value((char)next_byte(wire, 0));
+    const int low = g_ascii_xdigit_value((char)next_byte(wire, 0));
     return high >= 0 && low >= 0 && high * 16 + low == checksum(packet->str, packet->len);
 }
 
 /* A socket loses nothing, so gdb's own acknowledgements are passed over. */
-bool connection_receive(struct connection *connection, GString *packet)
+bool wire_receive(struct wire *wire, GString *packet)
 {
-    for (int byte = 0; (byte = next_byte(connection, 0)) >= 0;) {
+    for (int byte = 0; (byte = next_byte(wire, 0)) >= 0;) {
         if (byte != '$')
             continue;
-        const bool is_whole = read_body(connection, packet);
-        if (errno == EINTR || send(connection->socket, is_whole ? "+" : "-", 1, MSG_NOSIGNAL) != 1)
+        const bool is_whole = read_body(wire, packet);
+        if (errno == EINTR || send(wire->socket, is_whole ? "+" : "-", 1, MSG_NOSIGNAL) != 1)
             return false;
         if (is_whole)
             return true;
@@ -125,7 +125,7 @@ bool connection_receive(struct connection *connection, GString *packet)
     return false;
 }
 
-void connection_send(struct connection *connection, const GString *packet)
+void wire_send(struct wire *wire, const GString *packet)
 {
     g_autoptr(GString) framed = g_string_new("$");
     for (size_t i = 0; i < packet->len; i++) {
@@ -137,14 +137,14 @@ void connection_send(struct connection *connection, const GString *packet)
     }
     g_string_append_printf(framed, "#%02x", checksum(framed->str + 1, framed->len - 1));
     /* Half a packet would leave gdb waiting for ever. */
-    if (send(connection->socket, framed->str, framed->len, MSG_NOSIGNAL) != (ssize_t)framed->len)
-        shutdown(connection->socket, SHUT_RDWR);
+    if (send(wire->socket, framed->str, framed->len, MSG_NOSIGNAL) != (ssize_t)framed->len)
+        shutdown(wire->socket, SHUT_RDWR);
 }
 
-bool connection_is_interrupted(struct connection *connection)
+bool wire_is_interrupted(struct wire *wire)
 {
     int byte = 0;
-    while ((byte = next_byte(connection, MSG_DONTWAIT)) >= 0 && byte != INTERRUPT) {
+    while ((byte = next_byte(wire, MSG_DONTWAIT)) >= 0 && byte != INTERRUPT) {
     }
     return byte == INTERRUPT || (errno != EAGAIN && errno != EINTR);
 }

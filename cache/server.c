@@ -111,23 +111,13 @@ void connection_send(struct connection *connection, const char *format, ...)
     HIREDIS(redisFreeCommand)(command);
     connection->replies_due++;
     connection->is_answering = false;
-    connection->traffic.bytes_sent += (uint64_t)size;
-    connection->traffic.commands++;
-}
-
-static uint64_t size_of(const redisReply *reply)
-{
-    uint64_t size = reply->len;
-    for (size_t i = 0; i < reply_length(reply); i++)
-        size += size_of(reply->element[i]);
-    return size;
 }
 
 redisReply *connection_receive(struct connection *connection)
 {
     g_autoptr(redisReply) reply = NULL;
     connection->replies_due--;
-    connection->traffic.round_trips += !connection->is_answering;
+    connection->round_trips += !connection->is_answering;
     connection->is_answering = true;
     if (connection_is_lost(connection) ||
         HIREDIS(redisGetReply)(connection->context, (void **)&reply) != REDIS_OK) {
@@ -137,7 +127,6 @@ redisReply *connection_receive(struct connection *connection)
                      "check that it is running");
         return NULL;
     }
-    connection->traffic.bytes_received += size_of(reply);
     if (reply->type != REDIS_REPLY_ERROR)
         return g_steal_pointer(&reply);
     note_refusal(connection, reply->str);

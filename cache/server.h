@@ -24,17 +24,12 @@ bool is_url(const char *target);
 /* Fills in the host and the port. No message repeats the URL, which might hold a password. */
 bool server_parse(struct server *server, const char *url, GError **error);
 
-/* Bytes are those of the protocol when sent, and those of the values when received. */
-struct traffic {
-    uint64_t bytes_sent, bytes_received, commands, round_trips;
-};
-
 struct connection {
     const struct server *server;
     redisContext *context;
     unsigned replies_due;
     bool is_answering; /* nothing was queued since the last reply */
-    struct traffic traffic;
+    uint64_t round_trips;
     GError *failure; /* the first since `connection_finish` */
 };
 

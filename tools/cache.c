@@ -1,4 +1,5 @@
 /* tools/cache.c - `--cache`, and `ascvm cache info|clear`. */
+#include "cache/exchange.h"
 #include "cache/store.h"
 #include "state/failure.h"
 #include "tools/cache_target.h"
@@ -60,22 +61,30 @@ static bool start(void *self, struct vm *vm, GError **error)
     const struct engine_config *engine = &vm->options.speculation.engine;
     g_autofree char *binding = g_strdup_printf("%s %d %d %s", text_of_hash(cache_maker()).text,
                                                engine->kind, engine->model, vm->program_hash);
-    return store_begin(attachment->store, XXH3_128bits(binding, strlen(binding)), error);
+    if (!store_begin(attachment->store, XXH3_128bits(binding, strlen(binding)), error))
+        return false;
+    if (attachment->server.port == 0)
+        return true;
+    store_set_exchange(attachment->store,
+                       exchange_open(&attachment->server, cache_maker(), warn_once, error));
+    return store_exchange(attachment->store) != NULL;
 }
 
 static bool detach(void *self, struct vm *vm, json_t *stats, GError **error)
 {
     g_autofree struct attachment *attachment = self;
+    struct exchange *exchange = store_exchange(attachment->store);
+    json_t *cluster = exchange ? exchange_close(exchange) : NULL;
     const struct store_counts counts = store_close(attachment->store);
     (void)vm;
     (void)error;
     json_t *object = json_pack(
-        "{sI sI sI sI sI sI sI}", "entries_listed", (json_int_t)counts.entries_listed,
+        "{sI sI sI sI sI sI sI so*}", "entries_listed", (json_int_t)counts.entries_listed,
         "loops_listed", (json_int_t)counts.loops_listed, "entries_recalled",
         (json_int_t)counts.entries_recalled, "instructions_recalled",
         (json_int_t)counts.instructions_recalled, "entries_lost", (json_int_t)counts.entries_lost,
         "entries_written", (json_int_t)counts.entries_written, "bytes_written",
-        (json_int_t)counts.bytes_written);
+        (json_int_t)counts.bytes_written, "cluster", cluster);
     json_object_set_new(stats, "cache", object);
     return true;
 }

@@ -113,6 +113,14 @@ void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct
     store_put(keeper->store, card, portable);
 }
 
+void keeper_freeze_if_due(struct keeper *keeper)
+{
+    if (page_hashes_take_unstable_count(keeper->hashes) > UNSTABLE_PAGES) {
+        memory_freeze(keeper->scheduler->state->memory);
+        keeper->scheduler->habits++;
+    }
+}
+
 static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t horizon)
 {
     struct scheduler *scheduler = keeper->scheduler;
@@ -122,10 +130,7 @@ static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t
         return false;
     const bool holds = portable_admit(entry, scheduler->state, keeper->hashes, horizon) &&
                        commit(&scheduler->committer, entry);
-    if (page_hashes_take_unstable_count(keeper->hashes) > UNSTABLE_PAGES) {
-        memory_freeze(scheduler->state->memory);
-        scheduler->habits++;
-    }
+    keeper_freeze_if_due(keeper);
     if (!holds) {
         listing->refusals++;
         keeper->wasted_nanoseconds += host_nanoseconds() - start;

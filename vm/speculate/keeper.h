@@ -49,6 +49,9 @@ void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct
                         struct entry *portable);
 bool keeper_would_keep(const struct keeper *keeper, const struct entry *entry);
 
+/* Freezes memory if the pages that were just hashed would have to be hashed again. */
+void keeper_freeze_if_due(struct keeper *keeper);
+
 /* Fast-forwards through stored entries for as long as there are any. Returns the instructions. */
 uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t horizon);
 /* The instructions until the next appointment, or UNLIMITED. */

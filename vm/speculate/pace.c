@@ -76,9 +76,14 @@ void pace_after_miss(struct pace *pace)
     pace->stint = MAX(pace->stint / 4, pace->shortest_stint);
 }
 
+uint64_t pace_stint(const struct pace *pace)
+{
+    return MAX(pace->stint, pace->travel_stint);
+}
+
 uint64_t pace_main_arrivals(const struct pace *pace)
 {
-    return (uint64_t)((double)pace->stint * pace->main_speed / pace->instructions_per_arrival);
+    return (uint64_t)((double)pace_stint(pace) * pace->main_speed / pace->instructions_per_arrival);
 }
 
 double pace_efficiency(const struct pace *pace)

@@ -15,6 +15,7 @@ struct pace {
     uint64_t stint;      /* nanoseconds */
     uint64_t shortest_stint;
     uint64_t longest_stint;
+    uint64_t travel_stint; /* distant workers need this much, whatever else is known */
     /* The main run's work since the estimates were last renewed. */
     uint64_t instructions;
     uint64_t arrivals;
@@ -35,6 +36,7 @@ void pace_after_hit(struct pace *pace, uint64_t time_in_loop, uint64_t visit_tim
 void pace_resume(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time);
 void pace_after_miss(struct pace *pace);
 
+uint64_t pace_stint(const struct pace *pace);
 /* How many arrivals the main run makes in a stint. */
 uint64_t pace_main_arrivals(const struct pace *pace);
 /* A worker's speed over the main run's. */

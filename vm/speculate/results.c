@@ -1,6 +1,6 @@
 /* vm/speculate/results.c - takes the workers' entries back, and drops the jobs that are of no more
  * use. */
-#include "vm/speculate/scheduler.h"
+#include "vm/speculate/cluster.h"
 
 enum {
     SHORTEST_KEPT_ENTRY = 2048,  /* instructions; a lookup that finds a shorter one does not pay */
@@ -37,6 +37,8 @@ static void leave_behind(struct scheduler *scheduler, uint64_t position, bool dr
         const struct assignment *assignment = &round->assignments[round->next];
         if (!assignment->result)
             pool_request(scheduler->pool, assignment->worker, JOB_CANCEL);
+        if (!dropping && scheduler->has_cluster)
+            cluster_note_hit(scheduler->pool, assignment->worker);
         if (dropping || !assignment->result)
             scheduler_tell(scheduler, (struct event){.kind = EVENT_DROPPED,
                                                      .worker = assignment->worker,
@@ -139,7 +141,7 @@ static void wait_for(struct scheduler *scheduler, struct assignment *assignment)
     struct trial *trial = &scheduler->trial;
     const struct round *round = &scheduler->round;
     if (round->next < round->count)
-        receive(scheduler, assignment, trial->pace.stint / 2);
+        receive(scheduler, assignment, pace_stint(&trial->pace) / 2);
     if (assignment->result)
         return;
     /* Each job runs its slice from further back than the one before, so the rest are later still.
@@ -150,7 +152,7 @@ static void wait_for(struct scheduler *scheduler, struct assignment *assignment)
         rounds_drop(scheduler, UNLIMITED);
     }
     pool_request(scheduler->pool, assignment->worker, JOB_YIELD);
-    receive(scheduler, assignment, MAX(YIELD_PATIENCE, trial->pace.stint));
+    receive(scheduler, assignment, MAX(YIELD_PATIENCE, pace_stint(&trial->pace)));
 }
 
 const struct assignment *rounds_reach(struct scheduler *scheduler)

@@ -1,4 +1,5 @@
 /* vm/speculate/rounds.c - sizes rounds, and hands their jobs to the workers. */
+#include "vm/speculate/cluster.h"
 #include "vm/speculate/keeper.h"
 
 #include <math.h>
@@ -197,7 +198,7 @@ bool rounds_dispatch(struct scheduler *scheduler)
         trial->width, model_is_stepwise(trial->loop->model) ? MAX_STEPWISE_UNITS / 4 : UINT_MAX);
     uint64_t lead = 0;
     uint64_t length = 0;
-    if (!size_round(scheduler, width, &lead, &length))
+    if (width == 0 || !size_round(scheduler, width, &lead, &length))
         return false;
 
     rounds_close(scheduler);
@@ -223,6 +224,8 @@ bool rounds_dispatch(struct scheduler *scheduler)
         if (last)
             break;
     }
+    if (scheduler->has_cluster)
+        cluster_send(scheduler->pool, deadline);
     plant_tree(scheduler);
     bool dispatched = scheduler->round.count > 0;
     trial->rounds += dispatched;

@@ -1,6 +1,7 @@
 #include "vm/speculate/scheduler.h"
 
 #include "vm/speculate/clock.h"
+#include "vm/speculate/cluster.h"
 #include "vm/speculate/keeper.h"
 
 enum {
@@ -29,15 +30,18 @@ enum {
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine)
 {
+    struct exchange *exchange = options->store ? store_exchange(options->store) : NULL;
+    const unsigned most_workers = exchange ? MAX_WORKERS : options->workers;
     *scheduler = (struct scheduler){
         .options = *options,
         .state = state,
         .committer = {state, engine, options->verify, g_array_new(false, false, sizeof(uint64_t)),
                       NULL},
-        .extra_worker = options->workers,
+        .extra_worker = most_workers,
+        .has_cluster = exchange != NULL,
         .cache = cache_create(options->cache_bytes),
-        .round.assignments = g_new0(struct assignment, options->workers),
-        .notes = g_new0(struct worker_notes, options->workers),
+        .round.assignments = g_new0(struct assignment, most_workers),
+        .notes = g_new0(struct worker_notes, most_workers),
         .clock.costs = options->simulates ? &scheduler->options.costs : NULL,
     };
     scheduler->pool = options->simulates
@@ -45,6 +49,21 @@ void scheduler_open(struct scheduler *scheduler, const struct speculation_option
                                                   &scheduler->clock)
                           : local_pool_create(options->workers, state->memory, options->engine);
     scheduler->keeper = options->store ? keeper_create(scheduler) : NULL;
+    if (exchange)
+        scheduler->pool = cluster_create(scheduler, exchange);
+}
+
+void scheduler_count_workers(struct scheduler *scheduler)
+{
+    struct trial *trial = &scheduler->trial;
+    if (!scheduler->has_cluster)
+        return;
+    const unsigned workers = cluster_workers(scheduler->pool);
+    trial->pace.travel_stint = cluster_least_stint(scheduler->pool);
+    if (workers == scheduler->options.workers)
+        return;
+    scheduler->options.workers = trial->width_limit = workers;
+    trial->width = MIN(MAX(trial->width, FIRST_WIDTH), workers);
 }
 
 void scheduler_close(struct scheduler *scheduler)
@@ -380,6 +399,8 @@ static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
         note_miss(scheduler, assignment, verdict, learnt);
     bool hit = entry && scheduler_commit(scheduler, entry);
     if (hit) {
+        if (scheduler->has_cluster && assignment && assignment->entry && verdict == VERDICT_VALID)
+            cluster_note_hit(scheduler->pool, assignment->worker);
         note_hit(scheduler, entry);
         rounds_pass(scheduler, trial->position);
     } else if (assignment && !missed) {
@@ -553,6 +574,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
 
     scheduler->skipped = 0;
     scheduler->horizon = horizon;
+    scheduler_count_workers(scheduler);
     correct_survey(scheduler, stop);
     follow_visits(scheduler, stop->reason == STOP_PROBE);
     if (!is_at_unit(scheduler))

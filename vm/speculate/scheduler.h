@@ -93,6 +93,7 @@ struct scheduler {
     struct committer committer;
     struct pool *pool;
     unsigned extra_worker; /* its number in the pool */
+    bool has_cluster;      /* the pool is one, and `options.workers` comes and goes */
     struct cache *cache;
     struct keeper *keeper;      /* NULL without a store */
     GThreadPool *stitch_thread; /* NULL until it is needed */
@@ -110,6 +111,9 @@ struct scheduler {
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine);
 void scheduler_close(struct scheduler *scheduler);
+
+/* Takes note of the workers that have joined or left. */
+void scheduler_count_workers(struct scheduler *scheduler);
 
 void scheduler_tell(struct scheduler *scheduler, struct event event);
 

@@ -376,6 +376,7 @@ uint64_t speculator_after_run(struct speculator *speculator, const struct stop *
         return speculate(speculator, stop, now, horizon);
 
     keeper->now = now;
+    scheduler_count_workers(&speculator->scheduler);
     const struct stop own =
         speculator->stands_in && stop->reason == STOP_BUDGET
             ? stand_in_run(keeper, loop_limits(speculator), until_due(speculator, now), horizon)

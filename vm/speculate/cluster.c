@@ -121,7 +121,9 @@ static void accept(struct cluster *cluster, struct slot *slot, struct delivery d
     const uint64_t latency = took - MIN(took, message->elapsed);
     /* One slow trip is more likely a busy machine than a distant one. */
     cluster->latency =
-        (3 * cluster->latency + MIN(latency, 2 * cluster->latency + MILLISECONDS(1))) / 4;
+        latency < cluster->latency
+            ? (cluster->latency + latency) / 2
+            : MIN(latency, cluster->latency + cluster->latency / 4 + MICROSECONDS(250));
     message->result.finished_at = delivery.came_at;
     message->result.nanoseconds = MIN(message->result.nanoseconds, took);
     slot->result = g_steal_pointer(&message);

@@ -1,5 +1,7 @@
 #include "vm/speculate/job.h"
 
+#include "vm/speculate/clock.h"
+
 #include <string.h>
 
 enum {
@@ -43,6 +45,12 @@ static uint32_t most_pages(const struct job *job)
                                  : 4 * SEGMENT_PAGES;
 }
 
+static bool may_go_on(const struct attempt *attempt)
+{
+    const uint64_t yield_at = attempt->job->yield_at;
+    return *attempt->request == JOB_CONTINUE && (yield_at == 0 || host_nanoseconds() < yield_at);
+}
+
 /* True if the segment is complete and made all its arrivals. */
 static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arrivals)
 {
@@ -63,12 +71,12 @@ static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arri
         arrivals += is_deeper_call(attempt, &stop) - stop.arrivals;
         instructions += stop.instructions;
         going = (stop.reason == STOP_BUDGET || is_deeper_call(attempt, &stop)) &&
-                *attempt->request == JOB_CONTINUE && instructions < budget &&
+                may_go_on(attempt) && instructions < budget &&
                 !engine_segment_is_full(attempt->engine, most_pages(attempt->job));
     }
     attempt->result.instructions += instructions;
-    attempt->result.cut_short = stop.reason != STOP_ARRIVAL && stop.reason != STOP_PROBE &&
-                                *attempt->request == JOB_CONTINUE;
+    attempt->result.cut_short =
+        stop.reason != STOP_ARRIVAL && stop.reason != STOP_PROBE && may_go_on(attempt);
     attempt->result.segment = *attempt->request == JOB_CANCEL
                                   ? (struct segment_result){SEGMENT_REFUSED, 0}
                                   : engine_end_segment(attempt->engine);

@@ -40,6 +40,7 @@ struct job {
     bool wary;         /* see `struct segment_start` */
     bool unmasked;     /* an ablation: every register and guessed line counts as read */
     uint64_t deadline; /* when it is likely to be asked to yield; 0 if it should run to its end */
+    uint64_t yield_at; /* when it yields unasked, on the host's clock; 0 for never */
 
     struct following {
         guest_addr head;      /* whose arrivals count; 0 for none */

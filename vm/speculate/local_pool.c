@@ -201,3 +201,11 @@ struct pool *local_pool_create(unsigned workers, struct memory *memory, struct e
         {&methods}, memory, config, workers < usable_cores() ? MILLISECONDS(2) : 0, workers + 1};
     return &pool->base;
 }
+
+struct pool *sleepers_pool_create(unsigned workers, struct memory *memory,
+                                  struct engine_config config)
+{
+    struct pool *pool = local_pool_create(workers, memory, config);
+    ((struct local_pool *)pool)->spin_nanoseconds = 0;
+    return pool;
+}

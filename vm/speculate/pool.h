@@ -30,6 +30,9 @@ struct pool {
  * replaced, and only its job is lost. */
 struct pool *local_pool_create(unsigned workers, struct memory *memory,
                                struct engine_config config);
+/* The same for a caller that sleeps while they work, so they neither spin nor keep off its core. */
+struct pool *sleepers_pool_create(unsigned workers, struct memory *memory,
+                                  struct engine_config config);
 /* Cores in the clock's virtual time. Their jobs really run, one after another. */
 struct pool *simulated_pool_create(unsigned workers, struct memory *memory,
                                    struct engine_config config, struct clock *clock);

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define YIELD_PATIENCE MILLISECONDS(250)
+#define YIELD_PATIENCE SECONDS(1)
 /* A job that is late still warms the engine up for the next. */
 #define LEAST_RUN MILLISECONDS(2)
 #define STALE_AFTER SECONDS(1)
@@ -26,6 +26,7 @@ struct task {
     struct job_message *message;
     size_t chunk_count;
     uint64_t posted_at; /* on this machine's clock */
+    uint64_t yield_at;
     bool is_running;
     struct result_message answer;
     struct entry *entry; /* or NULL */
@@ -62,7 +63,7 @@ static bool equip(struct remote_worker *worker, const struct job_message *messag
     if (!memory)
         return false;
     worker->mirror = mirror_create(memory);
-    worker->pool = local_pool_create(worker->width, memory, worker->config);
+    worker->pool = sleepers_pool_create(worker->width, memory, worker->config);
     return true;
 }
 
@@ -90,22 +91,17 @@ static void begin(struct remote_worker *worker, unsigned index, struct task *tas
     *job = task->message->job;
     job->forget_habits = !XXH128_isEqual(worker->habits[index], task->message->habits);
     worker->habits[index] = task->message->habits;
+    job->yield_at = task->yield_at =
+        MAX(task->posted_at + task->message->allowance, host_nanoseconds() + LEAST_RUN);
     pool_submit(worker->pool, index);
-}
-
-static void await(struct remote_worker *worker, unsigned index, struct task *task,
-                  uint64_t begun_at)
-{
-    const uint64_t due = MAX(task->posted_at + task->message->allowance, begun_at + LEAST_RUN);
-    if (task->is_running && !pool_result(worker->pool, index, due - MIN(due, host_nanoseconds())))
-        pool_request(worker->pool, index, JOB_YIELD);
 }
 
 /* False if the process may still be reading the mirror. */
 static bool collect(struct remote_worker *worker, unsigned index, struct task *task)
 {
+    const uint64_t left = task->yield_at - MIN(task->yield_at, host_nanoseconds());
     const struct job_result *result =
-        task->is_running ? pool_result(worker->pool, index, YIELD_PATIENCE) : NULL;
+        task->is_running ? pool_result(worker->pool, index, left + YIELD_PATIENCE) : NULL;
     if (!result)
         return !task->is_running || !pool_is_alive(worker->pool, index);
     task->answer.answer = ANSWER_DONE;
@@ -176,10 +172,6 @@ static bool do_together(struct remote_worker *worker, struct task *tasks, unsign
         if (has_pages)
             begin(worker, i, &tasks[i]);
     }
-    const uint64_t begun_at = host_nanoseconds();
-    /* The last may be open-ended, and is then due first. */
-    for (unsigned i = count; i-- > 0;)
-        await(worker, i, &tasks[i], begun_at);
     for (unsigned i = 0; i < count; i++)
         is_quiet &= collect(worker, i, &tasks[i]);
     stitch_neighbours(tasks, count);

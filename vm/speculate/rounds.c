@@ -7,11 +7,12 @@
 enum {
     LOCKSTEP_UNITS = 4,
     MANY_WORKERS = 8,
-    UNITS_PER_RUN_IN = 6,     /* a run-in is thrown away, so it must be a small part of a job */
-    MAX_STEPWISE_UNITS = 64,  /* each one costs the main run a prediction */
-    SHORTEST_ROUND = 1 << 16, /* instructions */
-    OPEN_END = 4,             /* how many stints the last job may cover */
-    LARGE_UNIT = 1 << 18,     /* instructions; too many to track without frozen pages */
+    UNITS_PER_RUN_IN = 6,      /* a run-in is thrown away, so it must be a small part of a job */
+    MAX_STEPWISE_UNITS = 64,   /* each one costs the main run a prediction */
+    SHORTEST_ROUND = 1 << 16,  /* instructions */
+    SHORTEST_TRAVEL_SHARE = 4, /* of the stint that distant workers need */
+    OPEN_END = 4,              /* how many stints the last job may cover */
+    LARGE_UNIT = 1 << 18,      /* instructions; too many to track without frozen pages */
     STUDY_NANOSECONDS_PER_INSTRUCTION = 1000, /* of one iteration; it follows several */
     LONGEST_STUDIED_ITERATION = 1 << 20,
     STUDIED_INSTRUCTIONS = 1 << 16,
@@ -86,7 +87,9 @@ static bool size_round(const struct scheduler *scheduler, unsigned workers, uint
      * main run waits than that they all do. */
     double in_time = (double)*lead * efficiency;
     *length = MAX((uint64_t)(workers < MANY_WORKERS ? in_time * 7 / 8 : ceil(in_time)), 1);
-    return last_stint * trial->pace.instructions_per_arrival >= SHORTEST_ROUND;
+    return last_stint * trial->pace.instructions_per_arrival >=
+           MAX(SHORTEST_ROUND,
+               (double)trial->pace.travel_stint * trial->pace.main_speed / SHORTEST_TRAVEL_SHARE);
 }
 
 /* `deadline` is 0 for all but an open-ended job. */

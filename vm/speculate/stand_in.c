@@ -1,6 +1,8 @@
 /* vm/speculate/stand_in.c - has the extra worker execute the main run's own segments, tracked. */
 #include "vm/speculate/keeper.h"
 
+#include "cache/exchange.h"
+
 enum {
     FIRST_TRACKED = 1 << 18, /* instructions; a shorter program pays nothing */
     FIRST_LENGTH = 1 << 17,
@@ -26,7 +28,11 @@ void stand_in_open(struct keeper *keeper)
 
 bool stand_in_is_active(const struct keeper *keeper)
 {
-    return keeper->now >= keeper->rest_until && store_is_writable(keeper->store);
+    /* Tracking would cost a cluster's run a fifth of the main run's speed, so there it only fills
+     * the gaps in an earlier run's trail. */
+    const struct exchange *exchange = store_exchange(keeper->store);
+    return keeper->now >= keeper->rest_until && store_is_writable(keeper->store) &&
+           (!exchange || exchange_workers(exchange) == 0 || keeper_room(keeper) != UNLIMITED);
 }
 
 bool stand_in_wants_turn(struct keeper *keeper)

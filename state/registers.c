@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <string.h>
 
-enum { RFLAGS_ALWAYS_SET = 0x202, RFLAGS_DF = 10, RFLAGS_ID = 21 };
+enum { RFLAGS_ALWAYS_SET = 0x202, RFLAGS_DF = 10, RFLAGS_AC = 18, AC_AND_ID = 0x9 };
 
 static const uint8_t rflags_bit[FLAG_COUNT] = {0, 2, 4, 6, 7, 11};
 
@@ -91,7 +91,7 @@ void registers_reset(struct registers *registers)
 uint64_t registers_rflags(const struct registers *registers)
 {
     uint64_t rflags = RFLAGS_ALWAYS_SET | (uint64_t)registers->direction << RFLAGS_DF |
-                      (uint64_t)registers->id_flag << RFLAGS_ID;
+                      (uint64_t)registers->inert_flags << RFLAGS_AC;
     for (int flag = 0; flag < FLAG_COUNT; flag++)
         rflags |= (uint64_t)registers->flags[flag] << rflags_bit[flag];
     return rflags;
@@ -102,7 +102,7 @@ void registers_set_rflags(struct registers *registers, uint64_t rflags)
     for (int flag = 0; flag < FLAG_COUNT; flag++)
         registers->flags[flag] = rflags >> rflags_bit[flag] & 1;
     registers->direction = rflags >> RFLAGS_DF & 1;
-    registers->id_flag = rflags >> RFLAGS_ID & 1;
+    registers->inert_flags = rflags >> RFLAGS_AC & AC_AND_ID;
 }
 
 uint16_t registers_packed_flags(const struct registers *registers)

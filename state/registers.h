@@ -36,7 +36,7 @@ struct registers {
     guest_addr gs_base;
     uint32_t mxcsr;
     uint8_t direction;
-    uint8_t id_flag;
+    uint8_t inert_flags; /* AC and ID, which programs toggle to tell processors apart */
     uint8_t mode_bits;
     uint8_t privilege; /* `enum privilege`s */
     uint8_t flags[FLAG_COUNT];

@@ -133,6 +133,13 @@ the_host_clock_is_recorded() {
     (($(head -1 real.out) >= before && $(head -1 real.out) <= EPOCHSECONDS))
 }
 
+# The host's figures are replaced by those of a full machine.
+stops_before_the_host_is_full() {
+    printf 'MemTotal: 8000000 kB\nMemAvailable: 1000 kB\nSwapFree: 0 kB\n' >meminfo
+    unshare -rm sh -c 'mount --bind meminfo /proc/meminfo && "$0" --memory-limit 1G ./filling' "$ascvm" 2>&1 |
+        grep "used up this machine's memory"
+}
+
 docs_list_the_system_calls() {
     diff <("$ascvm" --syscalls | sort) <(sed -n '/^## System calls/,/^## /s/^    //p' "$root/docs/guests.md" | xargs -n1 | sort)
 }
@@ -152,5 +159,6 @@ check "refuses the network in one line" refuses 3 "network socket" ./networking
 check "clone3 gives ENOSYS" succeeds ./cloning
 check "a large stack" succeeds --stack-size 128M ./deep
 check "a large stack from ulimit" succeeds sh -c 'ulimit -s unlimited; ./deep'
+check "stops before the host is full" stops_before_the_host_is_full
 check "the host clock is recorded" the_host_clock_is_recorded
 check "docs list the system calls" docs_list_the_system_calls

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define SIZE (1L << 16)
+#define ALIGNMENT_CHECK (1UL << 18)
 
 static char *map_pages(void)
 {
@@ -35,6 +36,11 @@ int main(void)
     uint16_t control = 0;
     __asm__("fnstcw %0" : "=m"(control));
     memory_comes_back_clean();
+    /* Java takes a processor whose AC flag sticks for an 80386. */
+    __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() ^ ALIGNMENT_CHECK);
+    const uint64_t flags = __builtin_ia32_readeflags_u64();
+    __builtin_ia32_writeeflags_u64(flags ^ ALIGNMENT_CHECK);
+    REQUIRE(flags & ALIGNMENT_CHECK);
     REQUIRE(syscall(SYS_statx, AT_FDCWD, NULL, 0, 0, NULL) == -1 && errno == EFAULT);
     REQUIRE(syscall(SYS_statx, AT_FDCWD, "/", 0, 0, NULL) == -1 && errno == EFAULT);
     REQUIRE(readlink("/proc/self/exe", path, sizeof path - 1) > 0);

@@ -8,6 +8,7 @@
 enum { SIGNATURE_V2 = 0x106a3, SIGNATURE_V3 = 0x306c3, LAST_LEAF = 0xd };
 #define FIRST_EXTENDED_LEAF 0x80000000U
 #define BIT_SYSCALL (1U << 11)
+#define BIT_CLFLUSH (1U << 19)
 #define BIT_NX (1U << 20)
 #define BIT_RDTSCP (1U << 27)
 
@@ -18,8 +19,8 @@ static struct cpuid features(bool v3)
     if (v3)
         ecx |= bit_FMA | bit_MOVBE | bit_XSAVE | bit_OSXSAVE | bit_AVX | bit_F16C;
     return (struct cpuid){v3 ? SIGNATURE_V3 : SIGNATURE_V2, 0x00010800, ecx,
-                          fpu_and_tsc | bit_CMPXCHG8B | bit_CMOV | bit_MMX | bit_FXSAVE | bit_SSE |
-                              bit_SSE2};
+                          fpu_and_tsc | BIT_CLFLUSH | bit_CMPXCHG8B | bit_CMOV | bit_MMX |
+                              bit_FXSAVE | bit_SSE | bit_SSE2};
 }
 
 static struct cpuid cache(uint32_t index)

@@ -40,6 +40,8 @@ static bool write_process_file(const struct task *task, const char *name, GStrin
         list_strings(process->space->environment, text);
     else if (strcmp(name, "comm") == 0)
         g_string_printf(text, "%s\n", task->name);
+    else if (strcmp(name, "mountinfo") == 0)
+        g_string_assign(text, "1 1 0:1 / / rw - ext4 root rw\n");
     else if (strcmp(name, "statm") == 0)
         g_string_printf(text, "%" PRIu64 " %" PRIu64 " 0 0 0 0 0\n", pages, pages);
     else if (strcmp(name, "stat") == 0)

@@ -217,9 +217,9 @@ json_t *analysis_report(const struct analysis *analysis, const struct vm *vm)
     g_array_sort(analysis->loops, compare_loops);
     for (EACH_ITEM(const struct hot_loop, loop, analysis->loops)) {
         const double share = (double)loop->instructions / (double)vm->kernel->instructions;
-        json_t *object = json_pack(
-            "{so sf sf si}", "address", json_sprintf("0x%" PRIx64, loop->head), "share", share,
-            "amdahl_bound", 1 / MAX(1 - share, finest_share), "nesting", (int)loop->nesting);
+        json_t *object =
+            json_pack("{so sf sf}", "address", json_sprintf("0x%" PRIx64, loop->head), "share",
+                      share, "amdahl_bound", 1 / MAX(1 - share, finest_share));
         json_object_update(object, loop->description);
         json_array_append_new(loops, object);
     }

@@ -3,7 +3,7 @@
 enum {
     FIRST_SLICE = 6, /* iterations */
     LATER_SLICE = 3,
-    WANDERING_SLICE = 160, /* the learner of GF(2)-linear values needs over 64 */
+    WANDERING_SLICE = 224, /* the learner of GF(2)-linear values needs 140 */
     SCATTERING_SLICE = 2048,
     SLICE_SPACING = 16,
     CLOSELY_SEEN_VISITS = 2,

@@ -192,6 +192,24 @@ static isl_map *keep_outer(isl_map *map, enum isl_dim_type side, unsigned depth)
     return ISL(map_reset_tuple_id)(ISL(map_project_out)(map, side, depth, all - depth), side);
 }
 
+/* Part by part, since isl 0.25 gives 0 as a bound of a union that has an empty part. */
+static isl_stat widen_distances(isl_basic_set *part, void *context)
+{
+    struct affine_dependence *answer = context;
+    const bool first = answer->distance[0].least == 0;
+    isl_set *distances = ISL(set_from_basic_set)(part);
+    isl_bool empty = ISL(set_is_empty)(distances);
+    for (int level = 0; empty == isl_bool_false && level < (int)answer->depth; level++) {
+        isl_val *least = ISL(set_dim_min_val)(ISL(set_copy)(distances), level);
+        isl_val *most = ISL(set_dim_max_val)(ISL(set_copy)(distances), level);
+        empty = ISL(val_is_int)(least) > 0 && ISL(val_is_int)(most) > 0 ? empty : isl_bool_error;
+        span_widen(&answer->distance[level], take_number(least), first);
+        span_widen(&answer->distance[level], take_number(most), false);
+    }
+    ISL(set_free)(distances);
+    return empty == isl_bool_error ? isl_stat_error : isl_stat_ok;
+}
+
 /* The map leads from a write to the instances of the access that it is nearest to. */
 static isl_stat take_answer(isl_map *map, void *context)
 {
@@ -210,17 +228,11 @@ static isl_stat take_answer(isl_map *map, void *context)
             question->asked, write, DEPENDENCE_ANTI, answer.depth, {{0}}};
     }
     isl_set *distances = ISL(set_lower_bound_si)(ISL(map_deltas)(map), isl_dim_set, 0, 1);
-    isl_bool empty = ISL(set_is_empty)(distances);
-    for (int level = 0; empty == isl_bool_false && level < (int)answer.depth; level++) {
-        isl_val *least = ISL(set_dim_min_val)(ISL(set_copy)(distances), level);
-        isl_val *most = ISL(set_dim_max_val)(ISL(set_copy)(distances), level);
-        empty = least && most ? empty : isl_bool_error;
-        answer.distance[level] = (struct span){take_number(least), take_number(most)};
-    }
-    if (empty == isl_bool_false)
+    const isl_stat status = ISL(set_foreach_basic_set)(distances, widen_distances, &answer);
+    if (status == isl_stat_ok && answer.distance[0].least > 0)
         g_array_append_val(question->answers, answer);
     ISL(set_free)(distances);
-    return empty == isl_bool_error ? isl_stat_error : isl_stat_ok;
+    return status;
 }
 
 static isl_union_map *parse(isl_ctx *isl, GString *text)

@@ -15,6 +15,13 @@ struct span {
     int64_t most;
 };
 
+/* The `first` value replaces what the span held. */
+static inline void span_widen(struct span *span, int64_t value, bool first)
+{
+    *span = first ? (struct span){value, value}
+                  : (struct span){MIN(span->least, value), MAX(span->most, value)};
+}
+
 /* Indices count iterations from 0, outermost loop first. */
 struct affine {
     int64_t constant;

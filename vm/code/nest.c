@@ -215,8 +215,9 @@ static void derive_dependences(struct nest *nest)
 static bool is_derived(const struct nest *nest, const struct link *link)
 {
     const struct nest_access *store = nest_access(nest, link->writer, true);
-    /* Lanes overlap where elements do not. */
-    if (nest->lanes > 1 && nest->is_complete && !store->is_fixed)
+    /* The functions also cover the writes that were not seen, which may lie in between. */
+    if (nest->is_complete && store->is_affine && !store->is_fixed &&
+        nest_access(nest, link->reader, false)->is_affine)
         return true;
     for (EACH_ITEM(const struct dependence, dependence, nest->dependences))
         if (dependence->is_derived && dependence->kind == DEPENDENCE_FLOW &&

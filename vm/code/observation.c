@@ -22,6 +22,7 @@ struct level {
     struct visit *visit;
     uint64_t start_time;        /* of its iteration */
     int64_t seen_iteration;     /* the latest whose start was seen */
+    int64_t slice_start;        /* no iteration since this one was left out */
     struct registers registers; /* at that start */
 };
 
@@ -159,6 +160,7 @@ struct visit *observation_enter(struct observation *observation, const struct cy
     level->visit = visit;
     level->start_time = observation->time++;
     level->seen_iteration = -1;
+    level->slice_start = 0;
     return visit;
 }
 
@@ -170,6 +172,8 @@ void observation_leave(struct observation *observation)
 void observation_iterate(struct observation *observation)
 {
     struct level *level = innermost(observation);
+    if (level->seen_iteration + 1 != level->visit->iterations)
+        level->slice_start = level->visit->iterations;
     level->seen_iteration = level->visit->iterations++;
     level->visit->observed++;
     level->visit->region->observed++;
@@ -252,12 +256,6 @@ static void note_scalar(const struct observation *observation, const struct leve
     region->wanders |= add_sample(series, sample);
 }
 
-static void widen(struct span *span, int64_t value, bool first)
-{
-    *span = first ? (struct span){value, value}
-                  : (struct span){MIN(span->least, value), MAX(span->most, value)};
-}
-
 static void use(struct observation *observation, struct site *reader, struct definition definition,
                 unsigned place, struct range range)
 {
@@ -277,6 +275,10 @@ static void use(struct observation *observation, struct site *reader, struct def
     const int64_t distance = visit->iterations - 1 - iteration;
     if (distance > 0 && place == IN_X87 && level->registers.x87.tags == 0)
         return;
+    /* Joining an iteration late misses what it has written, which a common instruction may have. */
+    if (distance > 0 && level->seen_iteration != visit->iterations - 1 &&
+        2 * definition.site->count > visit->region->observed)
+        return;
     struct link *link = link_for(definition.site, reader, place);
     link->depth = MAX(link->depth, depth);
     if (distance == 0)
@@ -289,10 +291,15 @@ static void use(struct observation *observation, struct site *reader, struct def
     carry->link = link;
     carry->address = range.start;
     carry->bytes = (unsigned)(range.end - range.start);
-    widen(&carry->distance[0], distance, first);
-    if (inner_iteration >= 0 && depth + 1 < observation->depth) {
-        widen(&carry->distance[1], level[1].visit->iterations - 1 - inner_iteration,
-              !carry->has_inner);
+    const bool spans_gap =
+        iteration < level->slice_start || level->seen_iteration != visit->iterations - 1;
+    if (first || !spans_gap) {
+        span_widen(&carry->distance[0], distance, first || carry->spans_gap);
+        carry->spans_gap = spans_gap;
+    }
+    if (!spans_gap && inner_iteration >= 0 && depth + 1 < observation->depth) {
+        span_widen(&carry->distance[1], level[1].visit->iterations - 1 - inner_iteration,
+                   !carry->has_inner);
         carry->has_inner = true;
     }
     const struct sample *before = latest(reader->addresses[0], 0);

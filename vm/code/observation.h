@@ -71,6 +71,7 @@ struct carry {
     unsigned bytes;
     struct span distance[2]; /* the second is in the next loop inward, if both ends lie in one */
     bool has_inner;
+    bool spans_gap; /* it was seen only across unseen iterations, so the distance is a bound */
 };
 
 struct link {

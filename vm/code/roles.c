@@ -150,6 +150,7 @@ struct uses {
     struct fold fold;
     const struct site *comparison;
     bool selects;
+    bool decides;
     bool updates;
     bool other; /* anything that no reduction does */
 };
@@ -191,6 +192,7 @@ static void note_use(struct uses *uses, const struct site *site)
         uses->comparison = instruction->finds_extreme ? uses->comparison : site;
     } else if (instruction->passage == PASSAGE_SELECT || instruction->kind == KIND_BRANCH) {
         uses->selects = true;
+        uses->decides |= (places & BIT(IN_FLAGS)) != 0;
     } else if (!is_copy(instruction)) {
         uses->other |= !folds_once(instruction, fold, places) ||
                        (uses->fold.operation && uses->fold.operation != fold.operation);
@@ -350,6 +352,9 @@ static enum role role_of_scalar(const struct uses *uses, struct dependence *depe
 
 static enum role role_of(const struct nest *nest, struct dependence *dependence)
 {
+    /* The dynamic linker has bound a function at its first call. */
+    if (dependence->later->instruction.kind == KIND_JUMP && dependence->earlier->count == 1)
+        return ROLE_NONE;
     g_autoptr(GHashTable) reached = sites_reached(nest, dependence->later, true);
     struct uses uses = {.nest = nest, .dependence = dependence, .reached = reached};
     for (guint i = 0; i < nest->region->sites->len && !uses.other; i++)
@@ -363,7 +368,7 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
         return ROLE_NONE;
     const bool reduces =
         uses.comparison ? !folds && keeps_compared_value(&uses) && find_extreme(&uses, &uses.fold)
-                        : recurs && (folds || uses.selects);
+                        : recurs && !uses.decides && (folds || uses.selects);
     if (!uses.other && reduces) {
         dependence->operation = uses.fold.operation;
         dependence->bytes = uses.fold.bytes ? uses.fold.bytes : dependence->bytes;

@@ -1,0 +1,65 @@
+/* vm/speculate/relaxed_plan.h - how to start a loop at a later iteration, and how to merge what two
+ * chunks of it have done. */
+#ifndef ASCVM_VM_SPECULATE_RELAXED_PLAN_H
+#define ASCVM_VM_SPECULATE_RELAXED_PLAN_H
+
+#include "vm/code/roles.h"
+
+enum { MAX_RELAXED_EXITS = 16, MAX_RELAXED_ITEMS = 64 };
+
+enum item_kind {
+    ITEM_INDUCTION,
+    ITEM_PRIVATE, /* each iteration writes it before reading it, so the later chunk's value stays */
+    ITEM_REDUCTION,
+};
+
+struct relaxed_item {
+    enum item_kind kind;
+    struct range range; /* in the state */
+    unsigned bytes;     /* of one element */
+    int64_t stride;
+    enum operation operation;
+};
+
+/* Without pointers, since it goes to other processes. */
+struct relaxed_plan {
+    guest_addr head;
+    guest_addr rsp;
+    struct range dead_stack;
+    unsigned exit_count;
+    guest_addr exits[MAX_RELAXED_EXITS];
+    unsigned item_count;
+    struct relaxed_item items[MAX_RELAXED_ITEMS];
+    uint32_t needed;          /* registers that an iteration may take from the one before */
+    uint32_t overwritten;     /* registers that every iteration writes */
+    uint64_t page_spacing;    /* iterations that keep two chunks' stores a page apart */
+    unsigned narrowest_store; /* in bytes, of those to arrays */
+    bool is_promising;        /* no conflict is foreseen */
+};
+
+/* For a loop that has been observed, with `rsp` at its head. False if it has too many exits. */
+bool relaxed_plan_make(struct relaxed_plan *plan, const struct region *region,
+                       struct cycles *cycles, guest_addr rsp, struct range stack);
+
+/* Moves the inductions on, or back, by some iterations. False if one is not writable. */
+bool relaxed_plan_jump(const struct relaxed_plan *plan, struct state *state, int64_t iterations);
+/* A digest of the inductions' values. */
+uint64_t relaxed_plan_position(const struct relaxed_plan *plan, const struct state *state);
+
+/* The item that covers the byte, or NULL. */
+const struct relaxed_item *relaxed_plan_item(const struct relaxed_plan *plan, guest_addr address);
+
+/* Adds to `merged` the later chunk's changes from `before` to `after`, which are `size` bytes at
+ * `address`, a multiple of 8. False if the earlier chunk has changed one of those bytes too, and
+ * the plan cannot reconcile that. */
+bool relaxed_plan_merge(const struct relaxed_plan *plan, guest_addr address, size_t size,
+                        const uint8_t *before, const uint8_t *after, uint8_t *merged);
+/* The same for the registers, which both began with but for the inductions. */
+bool relaxed_plan_merge_registers(const struct relaxed_plan *plan, const struct registers *before,
+                                  const struct registers *after, struct registers *merged);
+
+/* True if the two differ in a byte that the plan knows nothing of. */
+bool relaxed_plan_differs(const struct relaxed_plan *plan, guest_addr address, size_t size,
+                          const uint8_t *one, const uint8_t *other);
+
+#endif

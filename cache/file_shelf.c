@@ -19,8 +19,9 @@
 enum { HEADER_BYTES = 100, USER_VERSION_AT = 60, APPLICATION_ID_AT = 68 };
 enum { BUSY_MILLISECONDS = 10000, RETRY_MILLISECONDS = 10, ROW_OVERHEAD_BYTES = 8192 };
 
+/* One transaction, so that nobody finds the file with a header but no application ID. */
 static const char schema[] =
-    "PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE;"
+    "PRAGMA page_size = 8192; BEGIN; PRAGMA auto_vacuum = FULL;"
     "CREATE TABLE IF NOT EXISTS bound (id INTEGER PRIMARY KEY, bytes INTEGER);"
     "CREATE TABLE IF NOT EXISTS programs (program BLOB PRIMARY KEY, used INTEGER);"
     "CREATE TABLE IF NOT EXISTS entries (program BLOB, name BLOB UNIQUE, sealed BLOB);"
@@ -91,6 +92,11 @@ static void execute(struct file_shelf *shelf, const char *script)
         shelf->status = SQLITE(exec)(shelf->database, script, NULL, NULL, NULL);
 }
 
+static bool is_damage(int status)
+{
+    return status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR;
+}
+
 /* Ends an operation. One that failed is undone. */
 static bool conclude(struct file_shelf *shelf, GError **error)
 {
@@ -102,10 +108,8 @@ static bool conclude(struct file_shelf *shelf, GError **error)
     return fail(error, STATUS_FAILED, "cannot use the cache %s: %s; %s", shelf->path,
                 SQLITE(errstr)(status),
                 status == SQLITE_BUSY ? "end the process that holds it"
-                : status == SQLITE_FULL || status == SQLITE_IOERR || status == SQLITE_READONLY ||
-                        status == SQLITE_CANTOPEN
-                    ? "check that its folder is writable and has room"
-                    : "it is damaged, so delete it");
+                : is_damage(status)   ? "it is damaged, so delete it"
+                                      : "check that its folder is writable and has room");
 }
 
 static uint64_t limit_of(struct file_shelf *shelf)
@@ -324,7 +328,8 @@ struct shelf *file_shelf_open(const char *path, bool may_create, uint64_t limit_
                                  .path = g_strdup(path),
                                  .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize)};
     set_up(shelf, is_new, limit_bytes);
-    if (conclude(shelf, error))
+    /* Damage must not keep a program from running, so it is left to the first call to report. */
+    if (is_damage(shelf->status) || conclude(shelf, error))
         return &shelf->base;
     close_shelf(&shelf->base);
     return NULL;

@@ -174,12 +174,13 @@ static void file_under(GHashTable *table, gpointer key, struct listing *listing)
     g_ptr_array_add(listings, listing);
 }
 
-bool store_begin(struct store *store, XXH128_hash_t program, GError **error)
+void store_begin(struct store *store, XXH128_hash_t program)
 {
     g_autoptr(GPtrArray) cards = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     store->program = program;
-    if (!store->shelf->methods->list(store->shelf, program, cards, store->notes, error))
-        return false;
+    g_autoptr(GError) failure = NULL;
+    if (!store->shelf->methods->list(store->shelf, program, cards, store->notes, &failure))
+        give_up_writing(store, failure);
     for (guint i = 0; i < cards->len; i++) {
         g_autofree struct listing *listing = g_new0(struct listing, 1);
         const struct card *card = &listing->card;
@@ -196,7 +197,6 @@ bool store_begin(struct store *store, XXH128_hash_t program, GError **error)
     store->counts.entries_listed = store->listings->len;
     store->counts.loops_listed = store->notes->len;
     store->thread = thread_start("store", serve, store);
-    return true;
 }
 
 struct store_counts store_close(struct store *store)

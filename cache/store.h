@@ -32,8 +32,9 @@ struct exchange;
 
 /* Takes the shelf. `warn` is called at most once, from any thread. */
 struct store *store_create(struct shelf *shelf, void (*warn)(const char *message));
-/* Reads the cards and notes of the program. Nothing below may be called before this succeeded. */
-bool store_begin(struct store *store, XXH128_hash_t program, GError **error);
+/* Reads the cards and notes of the program. Nothing below may be called before it, but
+ * `store_close`. */
+void store_begin(struct store *store, XXH128_hash_t program);
 /* Writes what is left first. */
 struct store_counts store_close(struct store *store);
 

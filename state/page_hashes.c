@@ -9,6 +9,7 @@ enum { GROUP_PAGES = 64 };
 struct group {
     uint64_t known; /* a bit for each page */
     XXH128_hash_t hashes[GROUP_PAGES];
+    XXH128_hash_t whole; /* zero unless all are known */
 };
 
 struct page_hashes {
@@ -42,10 +43,18 @@ static void forget(struct page_hashes *hashes, struct range range)
         struct group *group =
             g_hash_table_lookup(hashes->groups, GSIZE_TO_POINTER(start / GROUP_BYTES));
         struct range part = range_overlap(range, (struct range){start, start + GROUP_BYTES});
-        if (group)
-            group->known &= ~(low_bits((page_ceiling(part.end) - start) / PAGE_BYTES) &
-                              ~low_bits((part.start - start) / PAGE_BYTES));
+        if (!group)
+            continue;
+        group->known &= ~(low_bits((page_ceiling(part.end) - start) / PAGE_BYTES) &
+                          ~low_bits((part.start - start) / PAGE_BYTES));
+        group->whole = (XXH128_hash_t){0, 0};
     }
+}
+
+static void follow_changes(struct page_hashes *hashes)
+{
+    for (struct change change; memory_next_change(hashes->memory, &hashes->epoch, &change);)
+        forget(hashes, change.range);
 }
 
 static struct group *group_of(struct page_hashes *hashes, guest_addr page)
@@ -70,8 +79,7 @@ XXH128_hash_t page_hash(struct page_hashes *hashes, guest_addr page)
     const unsigned flags = memory_page_flags(hashes->memory, page);
     if ((flags & (PAGE_READ | PAGE_SHARED)) != PAGE_READ)
         return (XXH128_hash_t){0, 0};
-    for (struct change change; memory_next_change(hashes->memory, &hashes->epoch, &change);)
-        forget(hashes, change.range);
+    follow_changes(hashes);
 
     struct group *group = group_of(hashes, page);
     const uint64_t index = page / PAGE_BYTES % GROUP_PAGES;
@@ -88,19 +96,42 @@ XXH128_hash_t page_hash(struct page_hashes *hashes, guest_addr page)
     return group->hashes[index];
 }
 
+/* The range lies within one group. */
+static XXH128_hash_t hash_of_part(struct page_hashes *hashes, struct range part)
+{
+    struct group *group = group_of(hashes, part.start);
+    const uint64_t count = (part.end - part.start) / PAGE_BYTES;
+    if (count == GROUP_PAGES && !hash_is_zero(group->whole))
+        return group->whole;
+    struct {
+        XXH128_hash_t content;
+        uint64_t flags;
+    } pages[GROUP_PAGES];
+    for (uint64_t i = 0; i < count; i++) {
+        const guest_addr page = part.start + i * PAGE_BYTES;
+        pages[i].content = page_hash(hashes, page);
+        pages[i].flags = memory_page_flags(hashes->memory, page) & (PAGE_PERMISSIONS | PAGE_SHARED);
+    }
+    const XXH128_hash_t hash = XXH3_128bits(pages, count * sizeof *pages);
+    if (count == GROUP_PAGES && group->known == UINT64_MAX)
+        group->whole = hash;
+    return hash;
+}
+
 XXH128_hash_t page_hash_of_range(struct page_hashes *hashes, struct range range)
 {
-    XXH128_hash_t sum = {0, 0};
-    for (guest_addr page = range.start; page < range.end; page += PAGE_BYTES) {
-        const unsigned flags = memory_page_flags(hashes->memory, page);
+    XXH128_hash_t chain[2] = {{0, 0}, {0, 0}};
+    follow_changes(hashes);
+    for (struct range part = {0, range.start}; part.end < range.end;) {
+        part = (struct range){part.end,
+                              MIN(range.end, part.end - part.end % GROUP_BYTES + GROUP_BYTES)};
+        chain[1] = hash_of_part(hashes, part);
+        chain[0] = XXH3_128bits(chain, sizeof chain);
         /* No worker reads a range with a hole, so a false one costs no more than is mapped. */
-        if (!(flags & PAGE_READ))
-            return (XXH128_hash_t){0, 0};
-        const XXH128_hash_t link[] = {
-            sum, page_hash(hashes, page), {flags & (PAGE_PERMISSIONS | PAGE_SHARED), 0}};
-        sum = XXH3_128bits(link, sizeof link);
+        if (!(memory_page_flags(hashes->memory, part.start) & PAGE_READ))
+            break;
     }
-    return sum;
+    return chain[0];
 }
 
 uint64_t page_hashes_take_unstable_count(struct page_hashes *hashes)

@@ -61,8 +61,7 @@ static bool start(void *self, struct vm *vm, GError **error)
     const struct engine_config *engine = &vm->options.speculation.engine;
     g_autofree char *binding = g_strdup_printf("%s %d %d %s", text_of_hash(cache_maker()).text,
                                                engine->kind, engine->model, vm->program_hash);
-    if (!store_begin(attachment->store, XXH3_128bits(binding, strlen(binding)), error))
-        return false;
+    store_begin(attachment->store, XXH3_128bits(binding, strlen(binding)));
     if (attachment->server.port == 0)
         return true;
     store_set_exchange(attachment->store,

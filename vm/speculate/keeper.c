@@ -7,12 +7,22 @@ enum {
     MAX_REFUSALS = 2,
     LEAST_SEEK = 64, /* arrivals */
     MOST_SEEK = 1 << 16,
-    INSTRUCTIONS_PER_SEEK = 1 << 16, /* of those that the store holds */
+    LEAST_SEEK_SPAN = 1 << 22, /* instructions */
+    MOST_SEEK_SPAN = 1 << 28,
+    SEEK_SHARE = 32, /* speculation waits for one part in this of what a find is worth */
+    INSTRUCTIONS_PER_SEEK = 1 << 15, /* of those that the store holds */
     UNSTABLE_PAGES = 256,            /* hashing more for each entry costs more than freezing */
     TOLERATED_WASTE = 16,            /* one part in this of the run's time */
 };
 
 #define FIRST_WASTE MILLISECONDS(50)
+
+/* At one head. */
+struct seek {
+    uint64_t worth; /* the instructions of the entries that start there */
+    uint64_t stops;
+    uint64_t until;
+};
 
 struct appointment {
     uint64_t at;
@@ -35,21 +45,14 @@ static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_
 static void start_seeking(struct keeper *keeper)
 {
     const GPtrArray *listings = store_listings(keeper->store);
-    uint64_t instructions = 0;
-    for (guint i = 0; i < listings->len; i++)
-        instructions += ((const struct listing *)listings->pdata[i])->card.instructions;
-    const uint64_t stops = CLAMP(instructions / INSTRUCTIONS_PER_SEEK, LEAST_SEEK, MOST_SEEK);
-
-    /* A head gets its share of the stops by the work that starts there. */
     for (guint i = 0; i < listings->len; i++) {
         const struct card *card = &((const struct listing *)listings->pdata[i])->card;
         gpointer head = GSIZE_TO_POINTER(card->rip);
         if (!card->at_head)
             continue;
-        const uint64_t share =
-            1 + (uint64_t)((double)stops * (double)card->instructions / (double)instructions);
-        const uint64_t before = GPOINTER_TO_SIZE(g_hash_table_lookup(keeper->seeks, head));
-        g_hash_table_insert(keeper->seeks, head, GSIZE_TO_POINTER(MAX(before, LEAST_SEEK) + share));
+        if (!g_hash_table_contains(keeper->seeks, head))
+            g_hash_table_insert(keeper->seeks, head, g_new0(struct seek, 1));
+        ((struct seek *)g_hash_table_lookup(keeper->seeks, head))->worth += card->instructions;
         engine_probe(keeper->scheduler->committer.engine, card->rip);
     }
 }
@@ -62,7 +65,7 @@ struct keeper *keeper_create(struct scheduler *scheduler)
                               .hashes = page_hashes_create(scheduler->state->memory),
                               .looked_at = UNLIMITED,
                               .appointments = g_array_new(false, false, sizeof(struct appointment)),
-                              .seeks = g_hash_table_new(NULL, NULL)};
+                              .seeks = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
     stand_in_open(keeper);
     expect_successors(keeper, keeper->last_name, 0);
     start_seeking(keeper);
@@ -180,14 +183,20 @@ static bool recall_one(struct keeper *keeper, uint64_t horizon)
     return false;
 }
 
-static void keep_seeking(struct keeper *keeper, guest_addr address)
+static void keep_seeking(struct keeper *keeper, guest_addr head)
 {
-    gpointer head = GSIZE_TO_POINTER(address);
-    const uint64_t stops = GPOINTER_TO_SIZE(g_hash_table_lookup(keeper->seeks, head));
-    if (stops == 0)
+    struct seek *seek = g_hash_table_lookup(keeper->seeks, GSIZE_TO_POINTER(head));
+    if (!seek)
         return;
-    g_hash_table_insert(keeper->seeks, head, GSIZE_TO_POINTER(stops - 1));
-    engine_probe(keeper->scheduler->committer.engine, address);
+    if (seek->stops++ == 0)
+        seek->until = keeper->now + LEAST_SEEK_SPAN + MIN(seek->worth / SEEK_SHARE, MOST_SEEK_SPAN);
+    if (keeper->now >= seek->until ||
+        seek->stops > CLAMP(seek->worth / INSTRUCTIONS_PER_SEEK, LEAST_SEEK, MOST_SEEK)) {
+        g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(head));
+        return;
+    }
+    keeper->seeking_until = MIN(seek->until, keeper->now + LEAST_SEEK_SPAN);
+    engine_probe(keeper->scheduler->committer.engine, head);
 }
 
 uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t horizon)
@@ -202,8 +211,10 @@ uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t 
         recall_one(keeper, horizon - (keeper->now - start));
     }
     /* The trail has ended within a loop, and seeking there would only slow the rest of it. */
-    if (keeper->now != start)
+    if (keeper->now != start) {
         g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(committer->state->registers.rip));
+        keeper->seeking_until = 0;
+    }
     for (guint i = keeper->appointments->len; i-- > 0;)
         if (g_array_index(keeper->appointments, struct appointment, i).at <= keeper->now)
             g_array_remove_index_fast(keeper->appointments, i);

@@ -24,7 +24,8 @@ struct keeper {
     uint64_t last_end;
     uint64_t looked_at;
     GArray *appointments;
-    GHashTable *seeks;           /* head -> how many more arrivals there are worth a stop */
+    GHashTable *seeks;      /* head -> seek */
+    uint64_t seeking_until; /* no loop is adopted before this, or its hits would jump the trail */
     uint64_t wasted_nanoseconds; /* on entries that did not hold */
 
     /* stand_in.c */

@@ -214,8 +214,11 @@ static void choose(struct speculator *speculator, const struct loop *just_report
                            : productive             ? now / GAPS_BEFORE_A_GAMBLE
                                                     : UNLIMITED;
     struct loop *best = recognizer_best(speculator->recognizer, now, largest_gap);
-    if (best && !trial->loop && speculator->scheduler.keeper)
-        stand_in_offer_anchor(speculator->scheduler.keeper, best, false);
+    struct keeper *keeper = speculator->scheduler.keeper;
+    if (keeper && best && !trial->loop)
+        stand_in_offer_anchor(keeper, best, false);
+    if (keeper && now < keeper->seeking_until)
+        return;
     if (!best || speculator->scheduler.options.workers == 0 ||
         !(best->proven || can_afford(speculator, best)))
         return;

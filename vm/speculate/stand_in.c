@@ -31,7 +31,8 @@ bool stand_in_is_active(const struct keeper *keeper)
     /* Tracking would cost a cluster's run a fifth of the main run's speed, so there it only fills
      * the gaps in an earlier run's trail. */
     const struct exchange *exchange = store_exchange(keeper->store);
-    return keeper->now >= keeper->rest_until && store_is_writable(keeper->store) &&
+    return keeper->now >= MAX(keeper->rest_until, keeper->seeking_until) &&
+           store_is_writable(keeper->store) &&
            (!exchange || exchange_workers(exchange) == 0 || keeper_room(keeper) != UNLIMITED);
 }
 

@@ -3,19 +3,21 @@
 #include "state/failure.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdint.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { INTERRUPT = 3, ESCAPE = '}', ESCAPE_MASK = 0x20 };
+enum { INTERRUPT = 3, ESCAPE = '}', ESCAPE_MASK = 0x20, PATIENCE_MILLISECONDS = 5000 };
 
 struct wire {
     char *path; /* absolute, since the guest may change the directory; NULL once it is removed */
     int socket;
     uint8_t bytes[4096];
     size_t next, count;
+    bool awaits_answer;
 };
 
 struct wire *wire_listen(const char *path, GError **error)
@@ -60,6 +62,9 @@ static void remove_name(struct wire *wire)
 void wire_close(struct wire *wire)
 {
     remove_name(wire);
+    /* gdb loses the last packet if it cannot acknowledge it. */
+    if (wire->awaits_answer)
+        poll(&(struct pollfd){wire->socket, POLLIN, 0}, 1, PATIENCE_MILLISECONDS);
     if (wire->socket >= 0)
         close(wire->socket);
     g_free(wire);
@@ -82,6 +87,7 @@ static int next_byte(struct wire *wire, int flags)
         const ssize_t count = recv(wire->socket, wire->bytes, sizeof wire->bytes, flags);
         if (count <= 0)
             return -1;
+        wire->awaits_answer = false;
         wire->next = 0;
         wire->count = (size_t)count;
     }
@@ -136,6 +142,7 @@ void wire_send(struct wire *wire, const GString *packet)
         g_string_append_c(framed, (char)(is_special ? byte ^ ESCAPE_MASK : byte));
     }
     g_string_append_printf(framed, "#%02x", checksum(framed->str + 1, framed->len - 1));
+    wire->awaits_answer = true;
     /* Half a packet would leave gdb waiting for ever. */
     if (send(wire->socket, framed->str, framed->len, MSG_NOSIGNAL) != (ssize_t)framed->len)
         shutdown(wire->socket, SHUT_RDWR);

@@ -67,8 +67,7 @@ static bool merge(struct span *into, struct span next, uint64_t grain)
 {
     if (next.start >= into->end + grain)
         return false;
-    *into = (struct span){MIN(into->start, next.start), MAX(into->end, next.end),
-                          into->count + next.count};
+    *into = (struct span){MIN(into->start, next.start), MAX(into->end, next.end)};
     return true;
 }
 
@@ -86,7 +85,7 @@ static size_t coarsen(GArray *array, uint64_t grain)
 
 static void add_span(struct history *history, GArray *spans, uint64_t start, uint64_t duration)
 {
-    const struct span span = {start, start + duration, 1};
+    const struct span span = {start, start + duration};
     if (spans->len > 0 &&
         merge(&g_array_index(spans, struct span, spans->len - 1), span, history->grain))
         return;

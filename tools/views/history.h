@@ -15,7 +15,6 @@ struct samples {
 
 struct span {
     uint64_t start, end;
-    uint64_t count; /* of the jobs or stretches merged into it */
 };
 
 struct checkpoint {

@@ -34,7 +34,7 @@ static json_t *text_of(char *owned)
     return json_string(text);
 }
 
-/* Start, length and count, one span after another. */
+/* Start and length, one span after another. */
 static json_t *spans_json(const GArray *spans)
 {
     json_t *numbers = json_array();
@@ -42,7 +42,6 @@ static json_t *spans_json(const GArray *spans)
         const struct span *span = &g_array_index(spans, struct span, i);
         json_array_append_new(numbers, number(span->start));
         json_array_append_new(numbers, number(span->end - span->start));
-        json_array_append_new(numbers, number(span->count));
     }
     return numbers;
 }

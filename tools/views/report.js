@@ -15,7 +15,7 @@ const view = {time: duration, news: data.news.length - 1, zoom: 1, left: 0, loop
 
 const count = number => number.toLocaleString('en-US');
 const counted = (number, one, many) => `${count(number)} ${number === 1 ? one : many}`;
-const percent = share => `${Math.round(100 * share)}%`;
+const percent = share => `${share < 0.99 ? Math.round(100 * share) : Math.floor(1000 * share) / 10}%`;
 const lastAt = (items, time) => items.findLastIndex(item => item.time <= time);
 
 function timeText(nanoseconds, digits = 2) {
@@ -141,7 +141,7 @@ function laneName(index) {
 
 function drawLane(pen, axis, lane, kinds, y, height) {
   for (const [kind, draw] of Object.entries(kinds))
-    for (let spans = lane[kind], i = 0; i < spans.length; i += 3) {
+    for (let spans = lane[kind], i = 0; i < spans.length; i += 2) {
       const from = Math.max(axis.x(spans[i]), 0);
       const to = Math.min(axis.x(spans[i] + spans[i + 1]), axis.right + 2);
       if (from <= to)
@@ -153,7 +153,7 @@ function drawTimeline() {
   const canvas = byId('timeline');
   const mainHeight = 2 * rem();
   const pitch = Math.min(1.5 * rem(), 17 * rem() / Math.max(data.lanes.length - 1, 1));
-  const top = index => mainHeight + 0.3 * rem() + (index - 1) * pitch;
+  const top = index => mainHeight + 0.5 * rem() + (index - 1) * pitch;
   const height = top(data.lanes.length);
   const pen = prepare(canvas, height + 1.5 * rem());
   const axis = axisOf(canvas);

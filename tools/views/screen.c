@@ -209,7 +209,7 @@ static void draw_lanes(struct box box, const struct setting *setting, const stru
     heading(&box, "Workers", setting->workers == 0 ? "none; try --simulate 4" : remark->str);
     const int now = column_of(&box, frame, frame->main_position);
     put(&box, 1, STYLE_PLAIN, "main run");
-    fill(&box, LABEL_COLUMNS, now, STYLE_BOLD, '=');
+    fill(&box, LABEL_COLUMNS + 1, now, STYLE_BOLD, '=');
     put(&box, now, STYLE_BOLD, "@");
     for (unsigned worker = 0; worker < shown; worker++) {
         box.row++;
@@ -224,9 +224,10 @@ static void draw_totals(struct box box, const struct setting *setting, const str
     put(&box, put(&box, 1, STYLE_BOLD, "speedup %.2fx", totals->speedup), STYLE_PLAIN, " (%s)",
         setting->simulated ? "simulated" : "estimated");
     box.row++;
-    put(&box, 1, STYLE_PLAIN, "skipped %.0f%% of the work",
-        100 * (double)tally->instructions_skipped /
-            (double)MAX(tally->instructions_skipped + tally->main_instructions, 1));
+    put(&box, 1, STYLE_PLAIN, "skipped %s of the work",
+        phrase_share(tally->instructions_skipped,
+                     tally->instructions_skipped + tally->main_instructions)
+            .text);
     box.row++;
     put(&box, 1, STYLE_PLAIN, "hits %s, misses %s", phrase_count(tally->hits).text,
         phrase_count(tally->misses).text);

@@ -309,6 +309,8 @@ static void conclude(struct story *story, struct moment *moment, const struct ev
         moment->culprit = word_that_escaped(moment, event);
     if (moment->subject)
         subject_note_outcome(moment->subject, hit, moment->culprit);
+    if (moment->subject && !hit)
+        subject_update(moment->subject, event->loop->model, event->state);
     end_stretch(story);
     if (!hit)
         end_job(story, event->worker, FATE_MISS);

@@ -3,6 +3,7 @@
 #include "tools/message.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { WORDS_IN_A_SENTENCE = 4, LONGEST_COMMAND = 400 };
 
@@ -47,6 +48,13 @@ struct phrase phrase_count(uint64_t count)
 {
     return count < 1000 ? phrase_of("%" PRIu64, count)
                         : phrase_of("%s,%03" PRIu64, phrase_count(count / 1000).text, count % 1000);
+}
+
+struct phrase phrase_share(uint64_t part, uint64_t whole)
+{
+    const double percent = 100 * (double)part / (double)MAX(whole, 1);
+    return percent < 99 ? phrase_of("%.0f%%", percent)
+                        : phrase_of("%g%%", floor(10 * percent) / 10);
 }
 
 struct phrase phrase_time(uint64_t nanoseconds)
@@ -201,11 +209,11 @@ static void tell_end(GString *text, const struct moment *moment,
                      const struct speculation_options *options)
 {
     const struct tally *tally = &moment->totals.tally;
-    g_string_printf(
-        text, "The run is over: %s, %s, and %.0f%% of %s instructions skipped",
-        counted(tally->hits, "hit", "hits").text, counted(tally->misses, "miss", "misses").text,
-        100 * (double)tally->instructions_skipped / (double)MAX(moment->instructions, 1),
-        phrase_count(moment->instructions).text);
+    g_string_printf(text, "The run is over: %s, %s, and %s of %s instructions skipped",
+                    counted(tally->hits, "hit", "hits").text,
+                    counted(tally->misses, "miss", "misses").text,
+                    phrase_share(tally->instructions_skipped, moment->instructions).text,
+                    phrase_count(moment->instructions).text);
     if (options->simulates)
         g_string_append_printf(text, ". Simulated speedup on %s: %.2fx",
                                counted(options->workers + 1, "core", "cores").text,

@@ -10,6 +10,8 @@ struct phrase {
 };
 
 struct phrase phrase_count(uint64_t count); /* "1,234,567" */
+/* A percentage that is 100 only for the whole. */
+struct phrase phrase_share(uint64_t part, uint64_t whole);
 struct phrase phrase_time(uint64_t nanoseconds);
 struct phrase phrase_value(uint64_t value); /* decimal if it is small, else hexadecimal */
 struct phrase phrase_role(const struct inspected_word *word);

@@ -44,6 +44,7 @@ struct relaxed_loop {
     uint64_t rounds_to_sit_out;
     unsigned visits, most_visits; /* in its next stretch */
     int64_t balance;              /* what overlapping has saved, less its overheads */
+    int64_t saving;               /* the same, without forgetting */
     uint64_t rounds[STRETCH_ENDS];
     uint64_t instructions; /* in rounds that committed */
 };
@@ -364,7 +365,9 @@ static void note_commit(struct relaxer *relaxer, const struct stretch_result *re
     loop->rounds[STRETCH_COMMITTED] += result->rounds;
     loop->instructions += result->instructions;
     loop->visits = MIN(2 * loop->visits, loop->most_visits);
-    loop->balance = MIN(loop->balance + (int64_t)result->overlapped - (int64_t)result->overhead, 0);
+    const int64_t saving = (int64_t)result->overlapped - (int64_t)result->overhead;
+    loop->saving += saving;
+    loop->balance = MIN(loop->balance + saving, 0);
     if (loop->balance < -LARGEST_LOSS)
         back_off(loop);
     else
@@ -455,14 +458,15 @@ static void program_ends(void *context, struct vm *vm, struct runner *runner)
         loop->is_retired = true;
         if (loop->plan)
             json_array_append_new(relaxer->reports,
-                                  json_pack("{so sI sI sI sI sI sI}", "address",
+                                  json_pack("{so sI sI sI sI sI sI sI}", "address",
                                             json_sprintf("0x%" PRIx64, loop->cycle->head),
                                             "instructions", (json_int_t)loop->instructions,
-                                            "commits", (json_int_t)rounds[STRETCH_COMMITTED],
-                                            "conflicts", (json_int_t)rounds[STRETCH_CONFLICT],
-                                            "crashes", (json_int_t)rounds[STRETCH_CRASHED],
-                                            "refusals", (json_int_t)rounds[STRETCH_REFUSED],
-                                            "overshoots", (json_int_t)rounds[STRETCH_OVERSHOT]));
+                                            "estimated_saving", (json_int_t)loop->saving, "commits",
+                                            (json_int_t)rounds[STRETCH_COMMITTED], "conflicts",
+                                            (json_int_t)rounds[STRETCH_CONFLICT], "crashes",
+                                            (json_int_t)rounds[STRETCH_CRASHED], "refusals",
+                                            (json_int_t)rounds[STRETCH_REFUSED], "overshoots",
+                                            (json_int_t)rounds[STRETCH_OVERSHOT]));
     }
     sampler_quit(relaxer->sampler);
     set_current(relaxer, NULL);

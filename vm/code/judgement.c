@@ -20,9 +20,11 @@ static bool has_short_reach(const struct dependence *dependence)
 /* One iteration writes what all the others read, so only that one has to be waited for. */
 static bool is_broadcast(const struct nest *nest, const struct dependence *dependence)
 {
-    return dependence->is_derived && dependence->distance[0].most > 1 &&
-           nest_access(nest, dependence->later, false)->model.address.slopes[0] == 0 &&
-           nest_access(nest, dependence->earlier, true)->model.address.slopes[0] != 0;
+    if (!dependence->is_derived)
+        return false;
+    const struct span read = affine_extent(&nest_access(nest, dependence->later, false)->model);
+    return read.most - read.least <
+           llabs(nest_access(nest, dependence->earlier, true)->model.address.slopes[0]);
 }
 
 /* Within an iteration, a later inner loop may need all of an earlier one's results at once. */

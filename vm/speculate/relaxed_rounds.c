@@ -16,10 +16,11 @@
 enum {
     LEAST_SCOUTED_ITERATIONS = 64,
     LONGEST_INTERLUDE = 16384, /* instructions between two visits of a stretch */
-    /* In instructions. */
+    /* In the native engine's instructions, of which Unicorn's each take about ten. */
     FAULT_COST = 60000,
     COPY_COST = 3000,
     ROUND_COST = 30000,
+    UNICORN_SLOWDOWN = 10,
 };
 
 #define LONGEST_SPIN MILLISECONDS(2)
@@ -233,7 +234,7 @@ static void run_alone(struct lane *lead, int64_t skipped, uint64_t iterations, u
         do_first(lead, JUMP);
     do_first(lead, MERGE);
     result->instructions += desk->stop.instructions;
-    result->overhead += overhead_of(desk) + desk->stop.instructions / 2;
+    result->overhead += overhead_of(desk);
 }
 
 /* The iterations between the chunks run before both, which then share no page at their seam. */
@@ -388,6 +389,8 @@ static void run_stretch(struct lane *lead)
         result->end = STRETCH_OVERSHOT;
     if (result->end != STRETCH_COMMITTED)
         pages_undo(lead->pages);
+    if (crew->config.kind == ENGINE_UNICORN)
+        result->overhead /= UNICORN_SLOWDOWN;
     do_second(lead, REST);
 }
 

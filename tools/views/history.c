@@ -39,8 +39,8 @@ struct history *history_create(unsigned workers)
 {
     struct history *history = g_new0(struct history, 1);
     history->workers_per_lane = MAX((workers + MAX_WORKER_LANES - 1) / MAX_WORKER_LANES, 1);
-    history->lane_count = 1 + (workers + history->workers_per_lane - 1) / history->workers_per_lane;
-    for (unsigned lane = 0; lane < history->lane_count; lane++)
+
+    for (unsigned lane = 0; lane < LANES; lane++)
         for (size_t fate = 0; fate < FATES; fate++)
             history->spans[lane][fate] = spans_create();
     history->stretches = spans_create();
@@ -51,7 +51,7 @@ struct history *history_create(unsigned workers)
 
 void history_destroy(struct history *history)
 {
-    for (unsigned lane = 0; lane < history->lane_count; lane++)
+    for (unsigned lane = 0; lane < LANES; lane++)
         for (size_t fate = 0; fate < FATES; fate++)
             g_array_unref(history->spans[lane][fate]);
     for (size_t i = 0; i < MAX_SUBJECTS; i++)
@@ -95,7 +95,7 @@ static void add_span(struct history *history, GArray *spans, uint64_t start, uin
     while (history->span_count > MAX_SPANS * 3 / 4) {
         history->grain += history->grain / 2 + MICROSECONDS(1);
         history->span_count = coarsen(history->stretches, history->grain);
-        for (unsigned lane = 0; lane < history->lane_count; lane++)
+        for (unsigned lane = 0; lane < LANES; lane++)
             for (size_t fate = 0; fate < FATES; fate++)
                 history->span_count += coarsen(history->spans[lane][fate], history->grain);
     }
@@ -156,7 +156,8 @@ void history_add(struct history *history, const struct moment *moment)
         add_span(history, history->stretches, moment->start, moment->duration);
     if (moment->kind == MOMENT_JOB_ENDS)
         add_span(history,
-                 history->spans[1 + moment->worker / history->workers_per_lane][moment->fate],
+                 history->spans[MIN(1 + moment->worker / history->workers_per_lane, LANES - 1)]
+                               [moment->fate],
                  moment->start, moment->duration);
     if (is_outcome)
         add_span(history, history->spans[0][moment->kind == MOMENT_HIT ? FATE_HIT : FATE_MISS],

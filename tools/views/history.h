@@ -5,7 +5,7 @@
 
 #include "tools/views/news.h"
 
-enum { MAX_WORKER_LANES = 64, MAX_SPANS = 24000, MAX_SAMPLES = 512 };
+enum { MAX_WORKER_LANES = 64, LANES = 1 + MAX_WORKER_LANES, MAX_SPANS = 24000, MAX_SAMPLES = 512 };
 
 /* One in `stride` of the items offered, which is at most MAX_SAMPLES. */
 struct samples {
@@ -38,9 +38,9 @@ struct loop_history {
 
 struct history {
     unsigned workers_per_lane;
-    unsigned lane_count;                        /* the main run's, then the workers' */
-    GArray *spans[1 + MAX_WORKER_LANES][FATES]; /* the main run's hits and misses are instants */
-    GArray *stretches;                          /* in which the main run executed */
+
+    GArray *spans[LANES][FATES]; /* first the main run's hits and misses, as instants */
+    GArray *stretches;           /* in which the main run executed */
     size_t span_count;
     uint64_t grain; /* spans that are closer than this are merged */
     struct samples checkpoints;

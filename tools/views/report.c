@@ -46,10 +46,12 @@ static json_t *spans_json(const GArray *spans)
     return numbers;
 }
 
-static json_t *lanes_json(const struct history *history)
+static json_t *lanes_json(const struct history *history, unsigned workers)
 {
+    const unsigned count =
+        1 + (workers + history->workers_per_lane - 1) / history->workers_per_lane;
     json_t *lanes = json_array();
-    for (unsigned i = 0; i < history->lane_count; i++) {
+    for (unsigned i = 0; i < MIN(count, LANES); i++) {
         json_t *lane =
             json_pack("{so*}", "executing", i == 0 ? spans_json(history->stretches) : NULL);
         for (size_t fate = 0; fate < FATES; fate++)
@@ -173,12 +175,13 @@ static json_t *report_json(const struct report *report, const json_t *stats)
                                                                           struct checkpoint, i)));
     return json_pack("{so sO sb si si so so so so so so so ss so}", "command",
                      text_of(command_text(report->options)), "run", json_object_get(stats, "run"),
-                     "simulated", options->simulates, "workers", options->workers, "workersPerLane",
-                     history->workers_per_lane, "jobs", number(moment->totals.jobs), "grain",
-                     number(history->grain), "news", news, "checkpoints", checkpoints, "lanes",
-                     lanes_json(history), "loops", loops_json(history), "causes",
-                     causes_json(&moment->totals.tally), "output", output->str, "outputLeftOut",
-                     number(report->output_size - report->output->len));
+                     "simulated", options->simulates, "workers", moment->totals.workers,
+                     "workersPerLane", history->workers_per_lane, "jobs",
+                     number(moment->totals.jobs), "grain", number(history->grain), "news", news,
+                     "checkpoints", checkpoints, "lanes",
+                     lanes_json(history, moment->totals.workers), "loops", loops_json(history),
+                     "causes", causes_json(&moment->totals.tally), "output", output->str,
+                     "outputLeftOut", number(report->output_size - report->output->len));
 }
 
 static void *open_report(const struct options *options, GError **error)

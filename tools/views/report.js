@@ -135,7 +135,7 @@ const marks = {
 
 function laneName(index) {
   const first = (index - 1) * data.workersPerLane + 1;
-  const last = Math.min(index * data.workersPerLane, data.workers);
+  const last = index === data.lanes.length - 1 ? data.workers : index * data.workersPerLane;
   return index === 0 ? 'main run' : first === last ? `worker ${first}` : `workers ${first}–${last}`;
 }
 

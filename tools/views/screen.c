@@ -64,11 +64,12 @@ static void heading(struct box *box, const char *title, const char *remark)
     box->row++;
 }
 
-static void draw_title(const struct box *box, const struct setting *setting, const char *status)
+static void draw_title(const struct box *box, const struct setting *setting, unsigned workers,
+                       const char *status)
 {
-    g_autofree char *right = g_strdup_printf(" %u %s%s | %s ", setting->workers + 1,
-                                             setting->simulated ? "simulated " : "",
-                                             setting->workers == 0 ? "core" : "cores", status);
+    g_autofree char *right =
+        g_strdup_printf(" %u %s%s | %s ", workers + 1, setting->simulated ? "simulated " : "",
+                        workers == 0 ? "core" : "cores", status);
     fill(box, 0, width_of(box), STYLE_INVERSE, ' ');
     put(box, 1, STYLE_INVERSE, "%s", setting->command);
     put(box, width_of(box) - (int)strlen(right), STYLE_INVERSE, "%s", right);
@@ -198,15 +199,14 @@ static void draw_lane(const struct box *box, const struct frame *frame, unsigned
         looks[lane->state].name);
 }
 
-static void draw_lanes(struct box box, const struct setting *setting, const struct frame *frame)
+static void draw_lanes(struct box box, unsigned workers, const struct frame *frame)
 {
-    const unsigned shown = MIN(MIN(setting->workers, FRAME_LANES), (unsigned)rows_of(&box) - 2);
+    const unsigned shown = MIN(MIN(workers, FRAME_LANES), (unsigned)rows_of(&box) - 2);
     g_autoptr(GString) remark = g_string_new("left to right: later iterations");
-    if (shown < setting->workers)
+    if (shown < workers)
         g_string_append_printf(remark, " (%u of %s shown, %s busy)", shown,
-                               phrase_count(setting->workers).text,
-                               phrase_count(frame->busy_workers).text);
-    heading(&box, "Workers", setting->workers == 0 ? "none; try --simulate 4" : remark->str);
+                               phrase_count(workers).text, phrase_count(frame->busy_workers).text);
+    heading(&box, "Workers", workers == 0 ? "none; try --simulate 4" : remark->str);
     const int now = column_of(&box, frame, frame->main_position);
     put(&box, 1, STYLE_PLAIN, "main run");
     fill(&box, LABEL_COLUMNS + 1, now, STYLE_BOLD, '=');
@@ -246,21 +246,22 @@ static void draw_output(struct box box, const struct frame *frame)
         put(&box, 1, STYLE_PLAIN, "%s", lines[i]);
 }
 
-static void draw_panes(struct box box, const struct setting *setting, const struct frame *frame)
+static void draw_panes(struct box box, const struct setting *setting, unsigned workers,
+                       const struct frame *frame)
 {
     const bool is_wide = width_of(&box) >= WIDE_COLUMNS;
     const int spare = rows_of(&box) - (LEAST_ROWS - 5);
     struct box side = box;
     if (is_wide)
         box = take_columns(&side, MAX(BITS_COLUMNS, width_of(&box) - 60));
-    const int lane_rows = 2 + (int)MIN(setting->workers, (unsigned)MIN(3 + spare / 2, FRAME_LANES));
+    const int lane_rows = 2 + (int)MIN(workers, (unsigned)MIN(3 + spare / 2, FRAME_LANES));
     const int output_rows = 2 + spare / 8;
     struct box top = take_rows(&box, is_wide ? 5 : 5 + spare / 4);
 
     draw_totals(take_columns(&top, 30), setting, &frame->totals);
     draw_code(is_wide ? side : top, frame);
     draw_words(take_rows(&box, rows_of(&box) - lane_rows - (is_wide ? 0 : output_rows)), frame);
-    draw_lanes(take_rows(&box, lane_rows), setting, frame);
+    draw_lanes(take_rows(&box, lane_rows), workers, frame);
     draw_output(is_wide ? top : box, frame);
 }
 
@@ -279,11 +280,12 @@ void screen_draw(struct terminal *terminal, const struct setting *setting,
     bottom.row = --box.end_row;
     fill(&bottom, 0, width_of(&bottom), STYLE_INVERSE, ' ');
     put(&bottom, 1, STYLE_INVERSE, "%s", keys);
-    draw_title(&box, setting, status);
+    const unsigned workers = MAX(setting->workers, frame->totals.workers);
+    draw_title(&box, setting, workers, status);
     box.row++;
     draw_phases(&box, frame->phase);
     box.row++;
     draw_sentence(take_rows(&box, 2), frame->sentence);
-    draw_panes(box, setting, frame);
+    draw_panes(box, setting, workers, frame);
     terminal_show(terminal);
 }

@@ -43,6 +43,8 @@ struct story {
     struct moment check; /* the latest, while its outcome is awaited */
     bool is_checking;
     bool has_recorded_call;
+    bool is_in_kernel;
+    uint64_t kernel_time; /* which a run without speculation would take too */
 };
 
 static void free_thread(gpointer thread)
@@ -75,7 +77,7 @@ static void tell(struct story *story, struct moment *moment)
     const uint64_t instructions = tally->main_instructions + tally->instructions_skipped;
     const double alone = options->simulates
                              ? options->costs.of[COST_INSTRUCTION] * (double)instructions
-                             : tally_time_for(tally, instructions);
+                             : tally_time_for(tally, instructions) + (double)story->kernel_time;
     story->totals.speedup =
         story->totals.time > 0 && instructions > 0 ? alone / (double)story->totals.time : 1;
     moment->totals = story->totals;
@@ -98,6 +100,8 @@ static void extend_stretch(struct story *story, const struct event *event)
 {
     const uint64_t now = story->totals.time;
     const uint64_t start = now - MIN(now, event->nanoseconds);
+    if (story->is_in_kernel)
+        story->kernel_time += start - MIN(start, story->stretch.end);
     if (start > story->stretch.end + PAUSE)
         end_stretch(story);
     if (story->stretch.instructions == 0)
@@ -265,6 +269,7 @@ static void give_out(struct story *story, struct moment *moment, const struct ev
     thread->first_out = MIN(thread->first_out, event->worker);
     thread->last_out = event->worker;
     story->totals.jobs++;
+    story->totals.workers = MAX(story->totals.workers, event->worker + 1);
 }
 
 /* False if it was no loop's job, or has been given up already. */
@@ -393,8 +398,9 @@ static void turn_to(struct story *story, struct runner *runner)
     story->runner = runner;
     story->thread = g_hash_table_lookup(story->threads, runner);
     if (!story->thread) {
-        story->thread = g_malloc0(sizeof(struct thread) +
-                                  (runner->options.workers + 1) * sizeof(struct errand));
+        story->thread =
+            g_malloc0(sizeof(struct thread) +
+                      MAX(runner->options.workers, MAX_WORKERS) * sizeof(struct errand));
         story->thread->subjects = g_hash_table_new(NULL, NULL);
         g_hash_table_insert(story->threads, runner, story->thread);
     }
@@ -418,7 +424,8 @@ static struct stop advance(void *context, struct vm *vm, struct runner *runner, 
     const struct stop stop = driver->advance
                                  ? driver->advance(driver->context, vm, runner, horizon, error)
                                  : vm_advance(vm, runner, horizon, false);
-    if (stop.reason == STOP_SYSTEM && !vm->pc && !*error &&
+    story->is_in_kernel = stop.reason == STOP_SYSTEM;
+    if (story->is_in_kernel && !vm->pc && !*error &&
         code_block(engine_code(runner->engine), stop.address)->instructions[0].mnemonic ==
             ZYDIS_MNEMONIC_SYSCALL)
         kernel_show_outgoing(vm->kernel, show_output, story);
@@ -438,7 +445,7 @@ static void end_program(void *context, struct vm *vm, struct runner *runner)
     if (story->driver.program_ends)
         story->driver.program_ends(story->driver.context, vm, runner);
     turn_to(story, runner);
-    for (unsigned worker = 0; worker < runner->options.workers; worker++)
+    for (unsigned worker = 0; worker < story->totals.workers; worker++)
         end_job(story, worker, FATE_DROPPED);
     g_hash_table_foreach(story->thread->subjects, let_go, NULL);
     g_hash_table_remove(story->threads, runner);
@@ -451,6 +458,7 @@ void story_follow(struct story *story, struct vm *vm)
     story->vm = vm;
     story->driver = vm->options.driver;
     story->origin = host_nanoseconds();
+    story->totals.workers = vm->options.speculation.workers;
     vm->options.driver = (struct driver){story, advance, end_program};
     vm->options.speculation.listener = listener;
     for (guint i = 0; i < vm->runners->len; i++)

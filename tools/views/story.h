@@ -44,6 +44,7 @@ static inline uint64_t wrong_bits(const struct seen_word *word)
 struct totals {
     uint64_t time; /* nanoseconds since the start: the host's, or simulated ones */
     struct tally tally;
+    unsigned workers; /* those on other machines count from their first job */
     uint64_t jobs;
     uint64_t bits_checked, bits_right;
     uint64_t cache_bytes;

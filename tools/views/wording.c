@@ -222,7 +222,7 @@ static void tell_end(GString *text, const struct moment *moment,
         g_string_append_printf(text, ". Estimated speedup: %.2fx", moment->totals.speedup);
     if (tally->main_instructions == 0)
         g_string_append(text, ". This kind of run does not speculate");
-    else if (options->workers == 0)
+    else if (moment->totals.workers == 0)
         g_string_append(text, ". It had no workers; try --simulate 4");
 }
 

@@ -187,7 +187,7 @@ ends_with() {
 watch_steps() {
     start 80 24 "$ascvm" "${simulated[@]}" --stats watched.json --watch ./dependence
     after "" "step 0 \| paused" "4 simulated cores" "space play .* q quit"
-    after h '\[HIT\]' "Hit: the worker was right" "speedup .*\(simulated\) +9 +uint64_t x" "hits 1," \
+    after h '\[HIT\]' "Hit: the worker was right" "speedup .*\(simulated\) +8 +for" "hits 1," \
         "cache [0-9.]+ kB" "i is predicted.*all bits right" "guess +[01]{64}" "actual +[01]{64}" \
         "main run +=+@" "worker 1 +\++ +HIT" "worker 3"
     cp shown at_hit

@@ -31,7 +31,8 @@ static void list_code(struct frame *frame, struct subject *subject, bool afresh)
         const struct listing_line *line = &g_array_index(listing, struct listing_line, i);
         COPY_TEXT(frame->code[i].text, line->text);
         COPY_TEXT(frame->code[i].note, line->note);
-        frame->code[i].is_source = line->address == 0;
+        frame->code[i].address = line->address;
+        frame->code[i].number = line->number;
     }
 }
 
@@ -41,7 +42,10 @@ static void add_word(struct frame *frame, struct subject *subject, const struct 
         return;
     struct frame_word *word = &frame->words[frame->word_count++];
     COPY_TEXT(word->name, subject_variable(subject, seen->about.address));
-    COPY_TEXT(word->role, phrase_role(&seen->about).text);
+    const enum role role = seen->about.role;
+    const bool was_supplied = role == ROLE_PREDICTED || role == ROLE_SLICED || role == ROLE_RUN_IN;
+    COPY_TEXT(word->role, seen->guessed && !was_supplied ? "had no rule, yet the worker read it"
+                                                         : phrase_role(&seen->about).text);
     word->actual = inspected_part(&seen->about, seen->actual);
     word->guess = inspected_part(&seen->about, seen->guess);
     word->guessed = inspected_part(&seen->about, seen->guessed);
@@ -87,6 +91,9 @@ static void compose(struct director *director, enum phase phase, const struct mo
 {
     struct frame *frame = &director->frame;
     g_autofree char *sentence = sentence_for(moment, director->options);
+    /* Guesses that have been checked are no longer those of the jobs that are out. */
+    for (unsigned i = 0; i < frame->word_count && frame->phase >= PHASE_CHECK; i++)
+        frame->words[i].guessed = 0;
     frame->phase = phase;
     frame->totals = moment->totals;
     COPY_TEXT(frame->sentence, sentence);

@@ -33,6 +33,13 @@ struct frame_word {
     unsigned bit_count;
 };
 
+struct frame_line {
+    guest_addr address;
+    char text[72];
+    char note[32];
+    unsigned number; /* of a line of source; else 0 */
+};
+
 struct frame {
     enum phase phase;
     bool is_update; /* only the output or the totals are new */
@@ -41,11 +48,7 @@ struct frame {
 
     char place[128]; /* empty until a loop is found */
     unsigned code_count;
-    struct {
-        char text[72];
-        char note[32];
-        bool is_source;
-    } code[FRAME_CODE_LINES];
+    struct frame_line code[FRAME_CODE_LINES];
 
     unsigned word_count;
     struct frame_word words[FRAME_WORDS];

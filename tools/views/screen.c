@@ -2,7 +2,10 @@
 
 #include "tools/views/wording.h"
 
+#include <inttypes.h>
+
 enum { LEAST_ROWS = 24, LEAST_COLUMNS = 80, LABEL_COLUMNS = 12, STATE_COLUMNS = 10 };
+enum { NOTE_COLUMN = 44, FULL_LISTING_ROWS = 24 };
 enum { BITS_COLUMNS = 80, WIDE_COLUMNS = 120 }; /* from there on the listing has a side to itself */
 
 /* What is left of a part of the screen. Each line that is written takes a row off its top. */
@@ -108,22 +111,41 @@ static void draw_sentence(struct box box, const char *sentence)
     }
 }
 
+static void draw_instruction(const struct box *box, const struct frame_line *line)
+{
+    const int end = put(box, 1, STYLE_PLAIN, "%" PRIx64 "  %s", line->address, line->text);
+    if (line->note[0])
+        put(box, MAX(end + 1, MIN(NOTE_COLUMN, width_of(box) - 14)), STYLE_ACCENT, "; %s",
+            line->note);
+}
+
+/* The source's own order, in which a loop's test comes first. NULL after the last. */
+static const struct frame_line *source_after(const struct frame *frame, unsigned number)
+{
+    const struct frame_line *next = NULL;
+    for (const struct frame_line *line = frame->code; line < frame->code + frame->code_count;
+         line++)
+        if (line->number > number && (!next || line->number < next->number))
+            next = line;
+    return next;
+}
+
 /* Short of room, it leaves out the instructions, or without source those that touch no word. */
 static void draw_code(struct box box, const struct frame *frame)
 {
     heading(&box, "Loop", frame->place[0] ? frame->place : "(none found yet)");
-    const bool has_source = frame->code_count > 0 && frame->code[0].is_source;
-    const bool fits = (int)frame->code_count <= rows_of(&box) || rows_of(&box) > 16;
-    for (unsigned i = 0; i < frame->code_count && rows_of(&box) > 0; i++) {
-        const bool is_source = frame->code[i].is_source;
-        if (!fits && i > 0 && (has_source ? !is_source : !frame->code[i].note[0]))
-            continue;
-        const int end = put(&box, is_source ? 1 : 3, is_source && fits ? STYLE_BOLD : STYLE_PLAIN,
-                            "%s", frame->code[i].text);
-        if (frame->code[i].note[0])
-            put(&box, MAX(end + 1, MIN(36, width_of(&box) - 14)), STYLE_ACCENT, "; %s",
-                frame->code[i].note);
-        box.row++;
+    const bool fits = rows_of(&box) >= MIN((int)frame->code_count, FULL_LISTING_ROWS);
+    const struct frame_line *line = fits ? NULL : source_after(frame, 0);
+    const bool shows_instructions = !line;
+    for (; line; line = source_after(frame, line->number), box.row++)
+        put(&box, 0, STYLE_PLAIN, "%s", line->text);
+    for (unsigned i = 0; i < frame->code_count && shows_instructions; i++) {
+        line = &frame->code[i];
+        if (line->number != 0)
+            put(&box, 0, STYLE_BOLD, "%s", line->text);
+        else if (fits || line->note[0])
+            draw_instruction(&box, line);
+        box.row += fits || line->note[0];
     }
 }
 
@@ -254,7 +276,8 @@ static void draw_panes(struct box box, const struct setting *setting, unsigned w
     struct box side = box;
     if (is_wide)
         box = take_columns(&side, MAX(BITS_COLUMNS, width_of(&box) - 60));
-    const int lane_rows = 2 + (int)MIN(workers, (unsigned)MIN(3 + spare / 2, FRAME_LANES));
+    const int lane_rows =
+        2 + (int)MIN(workers, (unsigned)MIN(3 + spare * (is_wide ? 3 : 2) / 4, FRAME_LANES));
     const int output_rows = 2 + spare / 8;
     struct box top = take_rows(&box, is_wide ? 5 : 5 + spare / 4);
 

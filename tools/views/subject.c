@@ -57,7 +57,7 @@ unsigned subject_place_word(struct subject *subject, guest_addr address)
             place = i;
     }
     if (place < SUBJECT_WORDS)
-        subject->words[place] = (struct inspected_word){address, ROLE_NEW, NULL, UINT64_MAX, 0};
+        subject->words[place] = (struct inspected_word){address, NULL, UINT64_MAX, ROLE_NEW, 0};
     subject->word_count = MIN(subject->word_count + 1, SUBJECT_WORDS);
     return place;
 }
@@ -187,7 +187,7 @@ static char *source_text(const char *directory, const char *file, unsigned line)
         return g_strdup_printf("%s:%u", name, line);
     }
     *strchrnul(start, '\n') = '\0';
-    return g_strdup_printf("%u  %s", line, g_strstrip(g_strdelimit(start, "\t", ' ')));
+    return g_strdup_printf("%3u  %s", line, g_strstrip(g_strdelimit(start, "\t", ' ')));
 }
 
 enum { READS = 1, WRITES = 2 };
@@ -231,9 +231,10 @@ static void clear_line(gpointer line)
     g_free(((struct listing_line *)line)->note);
 }
 
-static void add_line(GArray *listing, guest_addr address, char *text, char *note)
+static void add_line(GArray *listing, struct listing_line line)
 {
-    g_array_append_vals(listing, &(struct listing_line){address, tidy(text), note}, 1);
+    line.text = tidy(line.text);
+    g_array_append_val(listing, line);
 }
 
 const GArray *subject_listing(struct subject *subject, bool afresh)
@@ -258,11 +259,14 @@ const GArray *subject_listing(struct subject *subject, bool afresh)
         if (instruction.kind == KIND_FAULT)
             break;
         if (source_line(source, address, &file, &line) && line != last_line)
-            add_line(subject->listing, 0,
-                     source_text(source_directory(source, address), file, last_line = line),
-                     g_strdup(""));
-        add_line(subject->listing, address, listing_of(&instruction),
-                 note_on(subject, &instruction));
+            add_line(subject->listing,
+                     (struct listing_line){
+                         .text = source_text(source_directory(source, address), file, line),
+                         .note = g_strdup(""),
+                         .number = line});
+        last_line = line;
+        add_line(subject->listing, (struct listing_line){address, listing_of(&instruction),
+                                                         note_on(subject, &instruction), 0});
         if (subject->last_branch != 0 ? address >= subject->last_branch
                                       : instruction.kind == KIND_RETURN)
             break;

@@ -36,7 +36,8 @@ struct subject {
 struct listing_line {
     guest_addr address; /* 0 for a line of source */
     char *text;
-    char *note; /* which of the subject's words it reads and writes; may be empty */
+    char *note;      /* which of the subject's words it reads and writes; may be empty */
+    unsigned number; /* of a line of source; else 0 */
 };
 
 /* `words` is left empty. */

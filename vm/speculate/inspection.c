@@ -33,9 +33,9 @@ size_t model_inspect(const struct model *model, struct inspected_word words[ROW_
             continue;
         const enum role role = role_of(model, word);
         words[count++] = (struct inspected_word){
-            word->address, role,
+            word->address,
             role == ROLE_PREDICTED ? predictor_champion(model->predictor, i)->name : NULL,
-            masks[word->needed], word->treatment};
+            masks[word->needed], role, word->treatment};
     }
     return count;
 }

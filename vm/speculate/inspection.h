@@ -22,10 +22,10 @@ enum role {
 
 struct inspected_word {
     guest_addr address;
-    enum role role;
     const char *learner; /* NULL unless it is predicted */
     uint64_t mask;       /* the half that is read, or all of it */
-    unsigned attempts;   /* grows whenever one way to supply it has failed */
+    enum role role;
+    unsigned attempts; /* grows whenever one way to supply it has failed */
 };
 
 /* The part of a word's value that matters, which may be a variable in its upper half. */

@@ -4,16 +4,23 @@ tables+=(report_cost report_size)
 
 native_report() { native --report report.html "$@"; }
 unicorn_report() { unicorn --report report.html "$@"; }
+thousand_cores_report() { thousand_cores --report report.html "$@"; }
+
+# cost_row WAY NAME SIZE
+cost_row() {
+    measure "$1 $1_report" "$programs/$2" "$3"
+    counted_row "$2 $3" "${1/_/ }" "$(time_of "$1")" "$(ratio "$1_report" "$1")"
+}
 
 table_report_cost() {
-    heading "What --report costs" Program "Native engine s" "With / without" "Unicorn s" "With / without"
+    heading "What --report costs" Program Run "Without, s" "With / without"
     for run in "${kernels[@]}"; do
-        IFS=: read -r name native_size unicorn_size <<<"$run"
-        measure "native native_report" "$programs/$name" "$native_size"
-        measure "unicorn unicorn_report" "$programs/$name" "$unicorn_size"
-        row "$name" "$(time_of native)" "$(ratio native_report native)" "$(time_of unicorn)" \
-            "$(ratio unicorn_report unicorn)"
+        IFS=: read -r name size _ <<<"$run"
+        cost_row native "$name" "$size"
     done
+    cost_row unicorn collatz 1000000
+    cost_row thousand_cores collatz 3000000
+    means 4
 }
 
 open_in_browser() {

@@ -40,7 +40,9 @@ static bool is_news_of_loop(struct told *told, const struct moment *moment)
     case MOMENT_MISS:
         return is_first(&told->causes, moment->cause);
     case MOMENT_RELEASED:
-        return moment->failed && is_first(&told->kinds, moment->kind);
+        return moment->failed
+                   ? is_first(&told->kinds, moment->kind)
+                   : !(told->kinds & BIT(MOMENT_HIT)) && is_first(&told->kinds, MOMENT_END);
     default:
         return false;
     }

@@ -342,7 +342,7 @@ function fillPage() {
   byId('lanes-help').textContent = `There were ${count(data.jobs)}.` +
     (data.workersPerLane > 1 ? ` A lane holds ${data.workersPerLane} workers.` : '') +
     (data.grain > 0 ? ` Bars less than ${(data.grain / 1e6).toPrecision(2)} ms apart are merged.` : '');
-  byId('accuracy-help').textContent = finalScores.length === 0 ? 'Nothing was predicted.' :
+  byId('accuracy-help').textContent = finalScores.length === 0 ? 'No prediction was put to the test.' :
     'A full bar means always right, and stripes mean wrong. A learner is scored only while it is trusted.';
   byId('output').textContent = (data.output || '(none)') +
     (data.outputLeftOut > 0 ? `\n… and ${count(data.outputLeftOut)} more bytes` : '');

@@ -80,6 +80,8 @@ struct phrase phrase_role(const struct inspected_word *word)
         [ROLE_SLICED] = "is computed ahead by a slice of the loop",
         [ROLE_NEW] = "has no rule yet",
         [ROLE_SCRATCH] = "is overwritten before it is read"};
+    if (word->learner == last_learner.name)
+        return phrase_of("is predicted to stay the same");
     return word->role == ROLE_PREDICTED ? phrase_of("is predicted by the %s learner", word->learner)
                                         : phrase_of("%s", roles[word->role]);
 }
@@ -201,7 +203,9 @@ static void tell_release(GString *text, const struct moment *moment)
 {
     g_string_printf(text, "%s the loop at %s", moment->failed ? "Giving up on" : "Leaving",
                     moment->subject ? subject_place(moment->subject) : "yet another place");
-    if (moment->failed && append_words(text, moment, ": ", obstacle) == 0)
+    if (!moment->failed)
+        g_string_append(text, ": it has ended, or another looks better");
+    else if (append_words(text, moment, ": ", obstacle) == 0)
         g_string_append(text, ": running ahead does not pay there");
 }
 
@@ -221,7 +225,7 @@ static void tell_end(GString *text, const struct moment *moment,
     else if (tally->hits > 0)
         g_string_append_printf(text, ". Estimated speedup: %.2fx", moment->totals.speedup);
     if (tally->main_instructions == 0)
-        g_string_append(text, ". This kind of run does not speculate");
+        g_string_append(text, ". Views show exact speculation, and this run has none");
     else if (moment->totals.workers == 0)
         g_string_append(text, ". It had no workers; try --simulate 4");
 }

@@ -204,6 +204,8 @@ test_workers() {
         same_run plain remote && is_quiet remote
         expect remote '[.cache.cluster.workers[]] | length == 1 and .[0].hits > 0'
     done
+    run_as viewed --engine native --workers 0 --explain --report report.html --cache "$url" ./collatz 30000
+    same_run plain viewed
     expect remote '.cache.cluster | .workers[].stitched > 0 and .workers[].pages < .pages'
     eventually has_child || fail "the job's process is not confined"
     ! readlink "/proc/$child/fd/"* | grep -v memfd: || fail "the job's process holds a file"
@@ -228,6 +230,8 @@ disturbed() {
 
 signal() { kill "-$1" "${!2}"; }
 lose_server() { signal "$1" server && eventually test -s disturbed.err; }
+# The run sends nothing more until it has given up on the job whose result found no room.
+fill_server() { ask_server config set maxmemory 1 >/dev/null && sleep 2; }
 signal_job() { eventually has_child && kill "-$1" "$child"; }
 flip_pages() {
     ask_server eval "for _, key in ipairs(redis.call('keys', 'ascvm:*:page:*')) do
@@ -241,7 +245,7 @@ test_frozen_job() { disturbed signal_job STOP && is_quiet disturbed; }
 test_flipped_pages() { disturbed flip_pages && is_quiet disturbed; }
 test_killed_server() { disturbed lose_server KILL && warned_once disturbed 'does not answer'; }
 test_frozen_server() { disturbed lose_server STOP && warned_once disturbed 'does not answer'; }
-test_full_server() { disturbed ask_server config set maxmemory 1 && warned_once disturbed 'is full'; }
+test_full_server() { disturbed fill_server && warned_once disturbed 'is full'; }
 
 test_returning_server() {
     start_server && start_worker && eventually has_workers 1 || exit 1

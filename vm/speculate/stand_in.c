@@ -1,8 +1,6 @@
 /* vm/speculate/stand_in.c - has the extra worker execute the main run's own segments, tracked. */
 #include "vm/speculate/keeper.h"
 
-#include "cache/exchange.h"
-
 enum {
     FIRST_TRACKED = 1 << 18, /* instructions; a shorter program pays nothing */
     FIRST_LENGTH = 1 << 17,
@@ -30,10 +28,10 @@ bool stand_in_is_active(const struct keeper *keeper)
 {
     /* Tracking would cost a cluster's run a fifth of the main run's speed, so there it only fills
      * the gaps in an earlier run's trail. */
-    const struct exchange *exchange = store_exchange(keeper->store);
+    const bool has_distant_workers = keeper->scheduler->trial.pace.travel_stint != 0;
     return keeper->now >= MAX(keeper->rest_until, keeper->seeking_until) &&
            store_is_writable(keeper->store) &&
-           (!exchange || exchange_workers(exchange) == 0 || keeper_room(keeper) != UNLIMITED);
+           (!has_distant_workers || keeper_room(keeper) != UNLIMITED);
 }
 
 bool stand_in_wants_turn(struct keeper *keeper)

@@ -13,17 +13,20 @@ enum {
     LONGEST_LOOK_INTERVAL = 1 << 26,
     FIRST_GRANT = 400000,
     STEP_COST = 4000,
-    LONG_VISIT = 1 << 19,                /* a loop that is not named must run this long at a time */
+    LONG_VISIT = 1 << 18,                /* a loop that is not named must run this long at a time */
     LONGEST_STUDIED_ITERATION = 1 << 24, /* and come round this soon */
     SHORTEST_ROUND = 1 << 15,
     FIRST_ROUND = 1 << 22, /* of a visit whose length is not known */
     LONGEST_BLIND_ROUND = 1 << 26,
+    SHORTEST_PART = 1 << 21,
     LONGEST_ROUND = 1 << 30,
     LONGEST_STRETCH = 1 << 30,
     LARGEST_LOSS = 1 << 29,
 
     LEAST_STUDIED_ITERATIONS = 3,
     LEAST_ROUND_ITERATIONS = 4,
+    MOST_PARTS = 8,
+    FEW_STORED_BYTES = 1 << 16,
     MOST_STRIKES = 3,
     MOST_SHORT_VISITS = 16,
     MOST_VISITS_IN_A_STRETCH = 256,
@@ -145,6 +148,13 @@ static bool is_named(const struct relaxer *relaxer)
     return relaxer->runner->options.at != 0;
 }
 
+static uint64_t shortest_visit(const struct relaxer *relaxer)
+{
+    if (is_named(relaxer))
+        return 0;
+    return relaxer->runner->options.engine.kind == ENGINE_NATIVE ? LONG_VISIT : SHORTEST_ROUND;
+}
+
 /* Outside any loop the run waits at their heads, and inside one at its exits. */
 static void set_current(struct relaxer *relaxer, struct relaxed_loop *current)
 {
@@ -213,10 +223,10 @@ static struct stop study(struct relaxer *relaxer, uint64_t horizon)
     const struct visit *visit = sampler_visit(relaxer->sampler);
     const bool is_ripe = visit && sampler_is_content(relaxer->sampler) &&
                          visit->observed >= LEAST_STUDIED_ITERATIONS &&
-                         visit->instructions >= (is_named(relaxer) ? 0 : LONG_VISIT);
+                         visit->instructions >= shortest_visit(relaxer);
     const struct stop stop =
         is_ripe ? engine_run(relaxer->runner->engine, (struct run_limits){UNLIMITED, horizon, 0})
-        : visit ? sampler_run(relaxer->sampler, LONG_VISIT, horizon)
+        : visit ? sampler_run(relaxer->sampler, SHORTEST_ROUND, horizon)
                 : (struct stop){.reason = STOP_BUDGET};
     const bool has_left =
         is_ripe && stop.reason == STOP_PROBE && cycle_exits_at(loop->cycle, stop.address);
@@ -308,12 +318,18 @@ static bool plan_stretch(struct relaxer *relaxer, uint64_t horizon, struct stret
 
     *stretch = (struct stretch){.registers = relaxer->state->registers,
                                 .iterations = is_known ? MIN(left, most) : most,
-                                .horizon = horizon};
+                                .horizon = horizon,
+                                .parts = 1};
     const uint64_t size = stretch->iterations * cost;
     stretch->budget = BUDGET_FACTOR * MAX(size, FIRST_ROUND);
     if (is_known && stretch->iterations == loop->visit_iterations)
         stretch->visits =
             (unsigned)CLAMP(MIN(LONGEST_STRETCH, horizon / 2) / size, 1, loop->visits);
+    if (stretch->visits > 0 && relaxer->model == MODEL_STALE_READS &&
+        loop->plan->reads_earlier_stores &&
+        loop->plan->stored_bytes * stretch->iterations <= FEW_STORED_BYTES)
+        stretch->parts = (unsigned)CLAMP(
+            MIN(size / SHORTEST_PART, stretch->iterations / LEAST_ROUND_ITERATIONS), 1, MOST_PARTS);
     if (measures || size < SHORTEST_ROUND || size > horizon ||
         stretch->iterations < LEAST_ROUND_ITERATIONS ||
         stretch->registers.gpr[RSP] != loop->plan->rsp)

@@ -11,8 +11,11 @@ enum {
     SPARE_COPIES = 1 << 16, /* for what a refused chunk touches before it has stopped */
     MOST_ISLANDS = 8192,    /* each costs the host a mapping or two */
     READ_AHEAD_PAGES = 64,
-    LONGEST_LEASE = 10, /* as a power of two */
-    WRITE_FAULT = 2,    /* in the processor's error code */
+    COPY_AHEAD_PAGES = 12,
+    FEW_COPIES = 16, /* cheaper to keep up to date than to drop */
+    AHEAD_LEASE = 2, /* leases are powers of two */
+    LONGEST_LEASE = 10,
+    WRITE_FAULT = 2, /* in the processor's error code */
 };
 
 struct page_list {
@@ -35,6 +38,7 @@ struct page {
     uint8_t hold;
     uint8_t lease;    /* a copy lasts 2^lease rounds, and longer if it is wanted again at once */
     bool came_late;   /* it was first touched while the other lane ran */
+    bool is_guess;    /* it was copied ahead, and has not been seen to change */
     uint32_t expires; /* a round */
 };
 
@@ -112,31 +116,55 @@ static void fill_copy(struct lane_pages *pages, size_t index, const uint8_t *mem
     pages->report.copies++;
 }
 
+static bool is_like(const struct lane_pages *pages, uint64_t number, unsigned flags)
+{
+    const unsigned kind = PAGE_PERMISSIONS | PAGE_SHARED;
+    return (memory_page_flags(pages->memory, address_of(number)) & kind) == (flags & kind);
+}
+
+/* A lane that has worked its way here is likely to go on, and a fault costs more than a copy. */
+static uint64_t pages_to_copy(const struct lane_pages *pages, uint64_t number, unsigned flags)
+{
+    const bool foreign = is_foreign(pages, number);
+    uint64_t count = 1;
+    if (pages->notes_reads || (foreign && pages->source != SOURCE_LIVE))
+        return count;
+    while (count < COPY_AHEAD_PAGES && pages->table[number - count].hold == HOLD_COPY &&
+           pages->table[number + count].hold < HOLD_COPY && is_like(pages, number + count, flags) &&
+           is_foreign(pages, number + count) == foreign)
+        count++;
+    return count;
+}
+
 /* Even a round that must fail gets bytes that hold still, so that it fails alike every time. */
-static void make_copy(struct lane_pages *pages, uint64_t number)
+static void make_copies(struct lane_pages *pages, uint64_t number, uint64_t count)
 {
     struct page *page = &pages->table[number];
-    const bool moving = is_foreign(pages, number) && pages->source != SOURCE_LIVE;
-    require(pages->copies->count < MOST_COPIES + SPARE_COPIES &&
-            mmap(memory_host(pages->memory, address_of(number)), PAGE_BYTES, PROT_READ | PROT_WRITE,
-                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) != MAP_FAILED);
-    append(pages->copies, number);
-    fill_copy(pages, pages->copies->count - 1, moving ? pages->ledger->saved_bytes : pages->live);
+    const bool late = pages->source != SOURCE_LIVE;
+    const bool moving = is_foreign(pages, number) && late;
+    require(pages->copies->count + count <= MOST_COPIES + SPARE_COPIES &&
+            mmap(memory_host(pages->memory, address_of(number)), address_of(count),
+                 PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1,
+                 0) != MAP_FAILED);
     pages->report.lacked_snapshot |= moving && pages->source == SOURCE_NONE;
-    pages->islands += page[-1].hold < HOLD_COPY && page[1].hold < HOLD_COPY;
+    pages->islands += page[-1].hold < HOLD_COPY && page[count].hold < HOLD_COPY;
     if (pages->copies->count >= MOST_COPIES || pages->islands >= MOST_ISLANDS)
         refuse(pages);
+    const uint8_t least = count > 1 && is_foreign(pages, number) ? AHEAD_LEASE : 0;
     const uint8_t lease =
-        page->expires == pages->round ? (uint8_t)MIN(page->lease + 1, LONGEST_LEASE) : 0;
-    *page =
-        (struct page){HOLD_COPY, lease, pages->source != SOURCE_LIVE, pages->round + (1U << lease)};
+        page->expires == pages->round ? (uint8_t)MIN(page->lease + 1, LONGEST_LEASE) : least;
+    for (uint64_t i = 0; i < count; i++) {
+        append(pages->copies, number + i);
+        fill_copy(pages, pages->copies->count - 1,
+                  moving ? pages->ledger->saved_bytes : pages->live);
+        page[i] = (struct page){HOLD_COPY, lease, late, i > 0, pages->round + (1U << lease)};
+    }
 }
 
 static bool can_read_in_place(const struct lane_pages *pages, uint64_t number, unsigned flags)
 {
-    const unsigned kind = PAGE_PERMISSIONS | PAGE_SHARED;
-    return (memory_page_flags(pages->memory, address_of(number)) & kind) == (flags & kind) &&
-           pages->table[number].hold == HOLD_NONE && !is_foreign(pages, number);
+    return is_like(pages, number, flags) && pages->table[number].hold == HOLD_NONE &&
+           !is_foreign(pages, number);
 }
 
 static void open_for_reading(struct lane_pages *pages, uint64_t number, unsigned flags)
@@ -174,7 +202,7 @@ static void on_fault(int signal, siginfo_t *info, void *context)
     if (flags & PAGE_SHARED)
         refuse(pages);
     if (writing || is_foreign(pages, number))
-        make_copy(pages, number);
+        make_copies(pages, number, pages_to_copy(pages, number, flags));
     else
         open_for_reading(pages, number, flags);
 }
@@ -284,6 +312,7 @@ bool pages_merge(struct lane_pages *pages, const struct relaxed_plan *plan)
         const uint8_t *copy = memory_host(pages->memory, address);
         if (memcmp(twin, copy, PAGE_BYTES) == 0)
             continue;
+        pages->table[number].is_guess = false;
         save(pages, number);
         if (relaxed_plan_differs(plan, address, PAGE_BYTES, twin, copy))
             append(&pages->ledger->changed, number);
@@ -314,19 +343,21 @@ static void remap_later(const struct lane_pages *pages, struct remapping_run *ru
 void pages_end_round(struct lane_pages *pages, bool takes_over)
 {
     struct remapping_run run = {{0, 0}, PROT_NONE};
+    const bool is_crowded = pages->notes_reads || pages->copies->count > FEW_COPIES;
     size_t kept = 0;
     pages->round++;
     for (size_t i = 0; i < pages->copies->count; i++) {
         const uint32_t number = pages->copies->numbers[i];
         struct page *page = &pages->table[number];
         const bool foreign = is_foreign(pages, number);
-        if (takes_over && !foreign) {
+        if (takes_over && !foreign && !page->is_guess) {
             save(pages, number);
             page->hold = HOLD_OWN;
             pages->ledger->owners[number] = (uint8_t)(pages->lane + 1);
             append(&pages->ledger->owned[pages->lane], number);
             remap_later(pages, &run, page_range(address_of(number)), PROT_READ | PROT_WRITE);
-        } else if (page->expires <= pages->round && !(foreign && page->came_late)) {
+        } else if (is_crowded && page->expires <= pages->round &&
+                   !(foreign && page->came_late && !page->is_guess)) {
             page->hold = HOLD_NONE;
             pages->islands -=
                 pages->islands > 0 && page[-1].hold < HOLD_COPY && page[1].hold < HOLD_COPY;

@@ -95,6 +95,8 @@ static void add_store(struct relaxed_plan *plan, const struct nest *nest,
     const uint64_t stride = store->is_affine ? (uint64_t)llabs(store->model.address.slopes[0]) : 0;
     /* The greatest power of two that divides its size, up to a word. */
     const unsigned bytes = 1U << __builtin_ctz(store->site->bytes[1] | 8);
+    plan->stored_bytes += stride;
+    plan->reads_earlier_stores |= stride > 0 && feeds_later_iteration(nest, store->site);
     if (!store->is_fixed)
         plan->narrowest_store = MIN(plan->narrowest_store, bytes);
     if (stride > 0)

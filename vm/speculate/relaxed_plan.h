@@ -30,11 +30,13 @@ struct relaxed_plan {
     guest_addr exits[MAX_RELAXED_EXITS];
     unsigned item_count;
     struct relaxed_item items[MAX_RELAXED_ITEMS];
-    uint32_t needed;          /* registers that an iteration may take from the one before */
-    uint32_t overwritten;     /* registers that every iteration writes */
-    uint64_t page_spacing;    /* iterations that keep two chunks' stores a page apart */
-    unsigned narrowest_store; /* in bytes, of those to arrays */
-    bool is_promising;        /* no conflict is foreseen */
+    uint32_t needed;           /* registers that an iteration may take from the one before */
+    uint32_t overwritten;      /* registers that every iteration writes */
+    uint64_t page_spacing;     /* iterations that keep two chunks' stores a page apart */
+    unsigned narrowest_store;  /* in bytes, of those to arrays */
+    uint64_t stored_bytes;     /* how far its even stores move on in an iteration */
+    bool reads_earlier_stores; /* so that a chunk's reads may be stale */
+    bool is_promising;         /* no conflict is foreseen */
 };
 
 /* For a loop that has been observed, with `rsp` at its head. False if it has too many exits. */

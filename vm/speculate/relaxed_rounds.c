@@ -256,20 +256,19 @@ static enum stretch_end run_seam(struct lane *lead, uint64_t first, uint64_t sea
 
 static bool scouts(const struct stretch *stretch)
 {
-    return stretch->visits > 0 && stretch->iterations >= LEAST_SCOUTED_ITERATIONS;
+    return stretch->visits > 0 && stretch->parts == 1 &&
+           stretch->iterations >= LEAST_SCOUTED_ITERATIONS;
 }
 
 /* Each chunk's first iteration runs while the other waits. That brings in the pages which all
  * iterations read, such as a pivot row, before their owner can change them. Returns where the
  * second chunk began. */
-static uint64_t run_chunks(struct lane *lead, uint64_t first, uint64_t seam, bool is_first_round)
+static uint64_t run_chunks(struct lane *lead, uint64_t first, uint64_t seam, uint64_t second)
 {
     struct crew *crew = lead->crew;
     const struct stretch *stretch = &crew->stretch;
     struct desk *desks = crew->desks;
-    const enum page_source source = is_first_round ? SOURCE_SAVED : SOURCE_NONE;
-    /* The visit may be a little longer than the last. */
-    const uint64_t second = stretch->iterations - first - seam + (stretch->visits > 0 ? first : 0);
+    const enum page_source source = crew->result.rounds == 0 ? SOURCE_SAVED : SOURCE_NONE;
 
     desks[0].registers = desks[1].registers = crew->result.registers;
     do_both(lead, BEGIN_ROUND);
@@ -318,28 +317,45 @@ static enum stretch_end commit_chunks(struct lane *lead, uint64_t first, uint64_
     return desks[0].succeeded && desks[1].succeeded ? STRETCH_COMMITTED : STRETCH_CONFLICT;
 }
 
-static enum stretch_end run_round(struct lane *lead)
+static enum stretch_end run_round(struct lane *lead, uint64_t iterations, bool ends_visit)
 {
     struct crew *crew = lead->crew;
     struct stretch_result *result = &crew->result;
     struct desk *desks = crew->desks;
-    const uint64_t iterations = crew->stretch.iterations;
+
     const uint64_t seam =
         crew->model == MODEL_OUT_OF_ORDER ? MIN(crew->plan.page_spacing, iterations / 4) : 0;
     const uint64_t first = (iterations - seam) / 2;
+    /* The visit may be a little longer than the last. */
+    const uint64_t second = iterations - seam - (ends_visit ? 0 : first);
 
     enum stretch_end end = seam > 0 ? run_seam(lead, first, seam) : STRETCH_COMMITTED;
     if (end == STRETCH_COMMITTED)
-        end = commit_chunks(lead, first, run_chunks(lead, first, seam, result->rounds == 0));
+        end = commit_chunks(lead, first, run_chunks(lead, first, seam, second));
     if (end != STRETCH_COMMITTED)
         return end;
     result->registers = desks[0].registers;
-    result->iterations = first + seam + desks[1].stop.arrivals;
+    result->iterations += first + seam + desks[1].stop.arrivals;
     result->instructions += desks[0].stop.instructions + desks[1].stop.instructions;
     result->overlapped += MIN(desks[0].stop.instructions, desks[1].stop.instructions);
-    desks[0].flag = desks[1].flag = crew->stretch.visits > 0 && result->iterations == iterations;
+    desks[0].flag = desks[1].flag =
+        ends_visit && crew->stretch.parts == 1 && result->iterations == iterations;
     do_first(lead, END_ROUND);
     do_second(lead, END_ROUND);
+    return end;
+}
+
+static enum stretch_end run_parts(struct lane *lead)
+{
+    const struct stretch *stretch = &lead->crew->stretch;
+    struct stretch_result *result = &lead->crew->result;
+    enum stretch_end end = STRETCH_COMMITTED;
+    result->iterations = 0;
+    result->left_loop = false;
+    for (unsigned left = stretch->parts; left > 0 && end == STRETCH_COMMITTED && !result->left_loop;
+         left--)
+        end = run_round(lead, (stretch->iterations - result->iterations) / left,
+                        left == 1 && stretch->visits > 0);
     return end;
 }
 
@@ -349,7 +365,8 @@ static bool reach_next_visit(struct lane *lead)
     struct crew *crew = lead->crew;
     struct stretch_result *result = &crew->result;
     const struct desk *desk = lead->desk;
-    if (result->rounds >= crew->stretch.visits || !scouts(&crew->stretch) || !result->left_loop ||
+    if (result->rounds >= crew->stretch.visits ||
+        crew->stretch.iterations < LEAST_SCOUTED_ITERATIONS || !result->left_loop ||
         result->iterations != crew->stretch.iterations)
         return false;
     run_alone(lead, 0, 0, LONGEST_INTERLUDE);
@@ -382,7 +399,7 @@ static void run_stretch(struct lane *lead)
     do_both(lead, BEGIN_STRETCH);
     do {
         keep_apart(lead);
-        result->end = run_round(lead);
+        result->end = run_parts(lead);
         result->rounds += result->end == STRETCH_COMMITTED;
     } while (result->end == STRETCH_COMMITTED && reach_next_visit(lead));
     if (result->end == STRETCH_COMMITTED && result->instructions > crew->stretch.horizon)
@@ -479,7 +496,8 @@ bool crew_run(struct crew *crew, const struct relaxed_plan *plan, const struct s
     /* Owned pages fit one way of splitting one loop, and the guest's mappings as they were. */
     crew->resets = crew->plan.head != plan->head || crew->epoch != memory_epoch(crew->memory) ||
                    (last != STRETCH_COMMITTED && last != STRETCH_LACKED_SNAPSHOT) ||
-                   (crew->stretch.visits > 0 && crew->stretch.iterations != stretch->iterations);
+                   (crew->stretch.visits > 0 && (crew->stretch.iterations != stretch->iterations ||
+                                                 crew->stretch.parts != stretch->parts));
     crew->epoch = memory_epoch(crew->memory);
     crew->plan = *plan;
     crew->stretch = *stretch;

@@ -21,6 +21,9 @@ struct stretch {
     uint64_t horizon;           /* for them all */
     /* If the round is a whole visit, this many visits may follow one another. Else 0. */
     unsigned visits;
+    /* Such a visit is cut into this many rounds, which count as one. With more than one, reads are
+     * fresher, but no page can be owned. */
+    unsigned parts;
 };
 
 enum stretch_end {

@@ -5,6 +5,6 @@ SOURCE_HASH = $(shell { cat $(BOUND_SOURCES); pkg-config --modversion unicorn; e
 
 $(BUILD)/objects/source_hash.o: $(BOUND_SOURCES) | check-packages
 	@mkdir -p $(@D)
-	@echo 'const char ascvm_source_hash[] = "$(SOURCE_HASH)";' | $(CC) -fPIE -xc -c -o $@ -
+	@echo 'const char ascvm_source_hash[] = "$(SOURCE_HASH)";' | $(CC) -fPIC -xc -c -o $@ -
 
 $(BUILD)/ascvm $(BUILD)/libascvm.so.0: $(BUILD)/objects/source_hash.o

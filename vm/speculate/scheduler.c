@@ -30,9 +30,7 @@ enum {
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine)
 {
-    /* A listener has room for the events of `options->workers` workers, and no more. */
-    struct exchange *exchange =
-        options->store && !options->listener.hear ? store_exchange(options->store) : NULL;
+    struct exchange *exchange = options->store ? store_exchange(options->store) : NULL;
     const unsigned most_workers = exchange ? MAX_WORKERS : options->workers;
     *scheduler = (struct scheduler){
         .options = *options,

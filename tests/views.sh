@@ -256,7 +256,10 @@ check "watch: and after its viewer is killed" watch_restores 125 kill_viewer
 
 watch_refuses() {
     setsid -w "$ascvm" --watch ./counter 2>err
-    [[ $? == 125 ]] && has err "^ascvm: --watch needs a terminal"
+    [[ $? == 125 ]] || fail "$(cat err)"
+    has err "^ascvm: --watch needs a terminal"
+    start 100 24 timeout 60 "$ascvm" --watch ./counter
+    ends_with 125 "ascvm: --watch must run in the foreground"
     start 100 24 env TERM=dumb "$ascvm" --watch ./counter
     ends_with 125 "ascvm: --watch cannot draw on a terminal of type 'dumb'"
 }
@@ -290,22 +293,28 @@ gdb_breaks_and_steps() {
 check "gdb: breaks, steps, watches and reads, with Unicorn" gdb_breaks_and_steps unicorn
 check "gdb: the same with the native engine" gdb_breaks_and_steps native
 
-# The line runs once in a million iterations, in a loop that is mostly skipped. The breakpoint is set
-# when the run has long been speculating.
+# The line runs once in a million iterations, in a loop that is mostly skipped.
 gdb_misses_nothing() {
-    local line commands=()
+    local line
     line=$(grep -n 'winner = i' "$root/docs/lessons/xorshift.c" | cut -d: -f1)
-    commands=("break $line" "ignore 1 100" "dprintf $line,\"at %lu\\n\", i")
-    DEBUGINFOD_URLS='' gdb -q -nx -batch -ex "break $line" -ex "dprintf $line,\"at %lu\\n\", i" \
-        -ex "ignore 1 100" -ex run ./xorshift 2>&1 | grep '^at' >expected
+    sed 's/winner = i/printf("at %lu\\n", i)/' "$root/docs/lessons/xorshift.c" | gcc -o printing -x c -
+    ./printing | grep '^at' >expected
     run_as undisturbed --engine native --plain -- ./xorshift
-    debug "$* ./xorshift" "${commands[@]}" continue
+    debug "$* ./xorshift" "dprintf $line,\"at %lu\\n\", i" continue
     (($(wc -l <expected) > 1)) && grep '^at' gdb.log | cmp - expected || fail "$(cat expected gdb.log)"
     expect debugged '.speculation.instructions_skipped > .run.instructions / 10'
     same_run undisturbed debugged
 }
 check "gdb: fast-forwarding skips no breakpoint" gdb_misses_nothing "${simulated[@]}"
 check "gdb: nor with real workers" gdb_misses_nothing --engine native --workers 2 --lockstep
+
+# At the halt, workers have already run on past the line that then gets a breakpoint.
+gdb_spoils_earlier_results() {
+    debug "${simulated[*]} ./xorshift" "tbreak 14" continue "monitor counts" "set \$first = i" "break 10" \
+        "ignore 2 2999" continue "print i - \$first" kill
+    has gdb.log "skipped [0-9]{6,}" '^\$1 = 3000$'
+}
+check "gdb: a breakpoint set in mid-run sees every iteration" gdb_spoils_earlier_results
 
 gdb_follows_family() {
     run_as undisturbed --plain -- ./family

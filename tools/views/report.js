@@ -320,8 +320,8 @@ function fillLoop() {
     return;
   }
   loop.words.filter(word => !word.picture).forEach(paintWord);
-  byId('bits-help').textContent = 'The words that one iteration hands to the next. A row is a bit ' +
-    'that changed, the lowest at the bottom. A column is a look at the state' +
+  byId('bits-help').textContent = 'What one iteration hands to the next. A row is a bit, ' +
+    'the lowest at the bottom. A column is a look at the state, while ascvm follows the loop' +
     (loop.stride > 1 ? `; one in ${count(loop.stride)} is shown.` : '.');
   byId('words').replaceChildren(
     ...loop.words.map(word => element('li', element('code', word.name), ` ${word.role}`)));

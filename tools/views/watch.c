@@ -81,6 +81,10 @@ static bool open_terminal(struct watch *watch, GError **error)
     if (tcgetattr(terminal, &watch->settings) != 0)
         return fail(error, STATUS_FAILED,
                     "--watch needs a terminal; without one, use --explain or --report FILE.html");
+    if (tcgetpgrp(terminal) != getpgrp())
+        return fail(
+            error, STATUS_FAILED,
+            "--watch must run in the foreground; leave out '&', or give timeout --foreground");
     return terminal_check(terminal, error);
 }
 

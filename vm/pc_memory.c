@@ -37,6 +37,23 @@ static void mark_entry(struct memory *memory, guest_addr place, uint64_t entry, 
         memory_write(memory, place, &(uint8_t){(uint8_t)entry | bits}, 1);
 }
 
+static bool forbids(const struct system *system, uint64_t entry, unsigned need)
+{
+    return need == PAGE_WRITE ? !(entry & WRITABLE) && (system->cr[0] & CR0_WRITE_PROTECT)
+                              : need == PAGE_EXECUTE && (entry & NO_EXECUTE);
+}
+
+/* The lowest bit of the address that indexes the first table. */
+static unsigned first_shift(const struct system *system)
+{
+    return system->efer & EFER_LONG_ACTIVE ? 39 : system->cr[4] & CR4_PAE ? 30 : 22;
+}
+
+static bool is_last(const struct system *system, uint64_t entry, unsigned shift)
+{
+    return shift == PAGE_BITS || ((entry & LARGE) && (system->cr[4] & (CR4_PAE | CR4_LARGE_PAGES)));
+}
+
 bool pc_translate(void *context, guest_addr linear, unsigned need, guest_addr *physical)
 {
     struct pc *pc = context;
@@ -51,17 +68,14 @@ bool pc_translate(void *context, guest_addr linear, unsigned need, guest_addr *p
 
     if (linear != (uint64_t)sign_extend(linear, 48))
         return need != 0 && pc_raise(pc, PROTECTION_FAULT, 0);
-    for (unsigned shift = is_long ? 39 : wide ? 30 : 22;; shift -= index_bits) {
+    for (unsigned shift = first_shift(system);; shift -= index_bits) {
         const guest_addr place = table + (linear >> shift & low_bits(index_bits)) * entry_bytes;
         const bool only_points = !is_long && shift == 30;
         uint64_t entry = 0;
         if (!memory_read(memory, place, &entry, entry_bytes) || !(entry & PRESENT))
             return page_fault(pc, linear, need, 0);
-        forbidden |= (need == PAGE_WRITE && !only_points && !(entry & WRITABLE) &&
-                      (system->cr[0] & CR0_WRITE_PROTECT)) ||
-                     (need == PAGE_EXECUTE && (entry & NO_EXECUTE));
-        const bool last =
-            shift == PAGE_BITS || ((entry & LARGE) && (wide || (system->cr[4] & CR4_LARGE_PAGES)));
+        forbidden |= !only_points && forbids(system, entry, need);
+        const bool last = is_last(system, entry, shift);
         if (last && forbidden)
             return page_fault(pc, linear, need, CODE_PRESENT);
         if (need != 0 && !only_points)

@@ -34,7 +34,7 @@ static struct process *make_child(struct process *parent, uint64_t flags)
     child->parent = parent;
     child->group = parent->group;
     child->session = parent->session;
-    child->exit_signal = flags & CSIGNAL;
+    child->exit_signal = (int)(flags & CSIGNAL);
     child->holds_parent = flags & CLONE_VFORK;
     memcpy(child->actions, parent->actions, sizeof child->actions);
     memcpy(child->limits, parent->limits, sizeof child->limits);

@@ -310,9 +310,9 @@ check "gdb: nor with real workers" gdb_misses_nothing --engine native --workers 
 
 # At the halt, workers have already run on past the line that then gets a breakpoint.
 gdb_spoils_earlier_results() {
-    debug "${simulated[*]} ./xorshift" "tbreak 14" continue "monitor counts" "set \$first = i" "break 10" \
-        "ignore 2 2999" continue "print i - \$first" kill
-    has gdb.log "skipped [0-9]{6,}" '^\$1 = 3000$'
+    debug "${simulated[*]} --lockstep --period 4 ./xorshift" "tbreak 14" continue "monitor counts" "set \$first = i" "break 10" \
+        "ignore 2 199" continue "print i - \$first" kill
+    has gdb.log "skipped [0-9]{6,}" '^\$1 = 200$'
 }
 check "gdb: a breakpoint set in mid-run sees every iteration" gdb_spoils_earlier_results
 

@@ -13,7 +13,7 @@ endif
 
 LINKED := glib-2.0 libxxhash libzstd jansson libelf libseccomp
 # The rest are loaded when first needed; see state/lazy.h.
-LIBRARIES := $(LINKED) unicorn capstone openblas minizip sqlite3 hiredis libdw ncursesw
+LIBRARIES := $(LINKED) unicorn capstone openblas minizip sqlite3 hiredis libdw ncursesw isl
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
 INCLUDES = -I. -Itools/library -D_GNU_SOURCE $(UNICORN_FLAGS) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden $(WARNINGS) $(INCLUDES) $(CFLAGS) -MMD -MP

@@ -7,7 +7,7 @@ declare -A groups=(
     [build]="gcc libc6-dev pkg-config libglib2.0-dev libunicorn-dev libzydis-dev libzycore-dev
              libcapstone-dev libopenblas-serial-dev libxxhash-dev libjansson-dev libelf-dev
              libseccomp-dev libzstd-dev libminizip-dev zlib1g-dev libsqlite3-dev libhiredis-dev
-             libdw-dev libncurses-dev"
+             libdw-dev libncurses-dev libisl-dev"
     [test]="check jq musl-tools clang g++ gfortran csmith libcsmith-dev busybox bc gzip lua5.4
             procps bsdutils python3-numpy python3-sklearn sqlite3 xz-utils perl rustc qemu-system-x86
             redis-server iproute2 tmux gdb chromium"

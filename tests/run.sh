@@ -29,6 +29,7 @@ suite() {
 {
     suite "$root/tests/guests.sh"
     suite "$root/tests/real_programs.sh"
+    suite "$root/tests/views.sh"
 } | tee second.log
 wait
 

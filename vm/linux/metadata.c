@@ -52,6 +52,14 @@ static struct timespec guest_time(struct kernel *kernel, struct timespec time, b
     return is_stream || of_this_run ? (struct timespec){GUEST_START_SECONDS, 0} : time;
 }
 
+/* Which terminal it is (Linux's majors 4 and 136 to 143) is no input. */
+static dev_t guest_device(const struct stat *host)
+{
+    const unsigned kind = major(host->st_rdev);
+    const bool is_terminal = S_ISCHR(host->st_mode) && (kind == 4 || (kind >= 136 && kind <= 143));
+    return is_terminal ? makedev(136, 0) : host->st_rdev;
+}
+
 static struct stat as_guest_sees(struct kernel *kernel, const struct stat *host, bool output_stream)
 {
     bool is_stream = output_stream || S_ISFIFO(host->st_mode) || S_ISSOCK(host->st_mode) ||
@@ -66,7 +74,7 @@ static struct stat as_guest_sees(struct kernel *kernel, const struct stat *host,
         .st_nlink = host->st_nlink,
         .st_uid = guest_owner(kernel, host->st_uid, false),
         .st_gid = guest_owner(kernel, host->st_gid, true),
-        .st_rdev = host->st_rdev,
+        .st_rdev = guest_device(host),
         .st_size = size,
         .st_blksize = BLOCK_BYTES,
         .st_blocks = (blkcnt_t)(page_ceiling((uint64_t)size) / 512),

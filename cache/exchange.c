@@ -200,14 +200,14 @@ struct exchange *exchange_open(const struct server *server, XXH128_hash_t maker,
 
 static json_t *statistics(const struct exchange *exchange)
 {
-    return json_pack("{sI sI sI sI sI sI sI sf sO}", "jobs", (json_int_t)exchange->last_ticket,
-                     "job_bytes", (json_int_t)exchange->job_bytes, "pages",
-                     (json_int_t)exchange->pages_posted, "page_bytes",
-                     (json_int_t)exchange->page_bytes, "results", (json_int_t)exchange->results,
-                     "result_bytes", (json_int_t)exchange->result_bytes, "round_trips",
-                     (json_int_t)exchange->out->round_trips + (json_int_t)exchange->in->round_trips,
-                     "waited_seconds", (double)exchange->waited_microseconds / G_USEC_PER_SEC,
-                     "workers", exchange->credits);
+    const uint64_t round_trips = exchange->out->round_trips + exchange->in->round_trips;
+    return json_pack(
+        "{sI sI sI sI sI sI sI sf sO}", "jobs", (json_int_t)exchange->last_ticket, "job_bytes",
+        (json_int_t)exchange->job_bytes, "pages", (json_int_t)exchange->pages_posted, "page_bytes",
+        (json_int_t)exchange->page_bytes, "results", (json_int_t)exchange->results, "result_bytes",
+        (json_int_t)exchange->result_bytes, "round_trips", (json_int_t)round_trips,
+        "waited_seconds", (double)exchange->waited_microseconds / G_USEC_PER_SEC, "workers",
+        exchange->credits);
 }
 
 json_t *exchange_close(struct exchange *exchange)

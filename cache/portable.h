@@ -24,7 +24,8 @@ struct card {
     uint64_t instructions;
     uint64_t size_bytes;
     guest_addr rip;
-    uint64_t at_head;                   /* rip is the head of a loop */
+    uint32_t at_head;                   /* rip is the head of a loop */
+    uint32_t gap_is_barren;             /* neither tracking nor speculation paid there */
     struct card_word words[CARD_WORDS]; /* some of its conditions; unused ones have no bits */
 };
 
@@ -32,7 +33,7 @@ struct card {
  * it could go astray. */
 size_t entry_checked_size(const void *bytes, size_t size);
 
-/* The entry must be valid for the state. Fills in the card, but for `after`, `gap` and `at_head`.
+/* The entry must be valid for the state. Fills in the card, but for its place on the trail.
  * The caller frees the result. */
 struct entry *portable_create(const struct entry *entry, const struct state *state,
                               struct page_hashes *hashes, struct card *card);

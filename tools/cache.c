@@ -77,14 +77,14 @@ static bool detach(void *self, struct vm *vm, json_t *stats, GError **error)
     const struct store_counts counts = store_close(attachment->store);
     (void)vm;
     (void)error;
-    json_t *object = json_pack(
+    json_t *figures = json_pack(
         "{sI sI sI sI sI sI sI so*}", "entries_listed", (json_int_t)counts.entries_listed,
         "loops_listed", (json_int_t)counts.loops_listed, "entries_recalled",
         (json_int_t)counts.entries_recalled, "instructions_recalled",
         (json_int_t)counts.instructions_recalled, "entries_lost", (json_int_t)counts.entries_lost,
         "entries_written", (json_int_t)counts.entries_written, "bytes_written",
         (json_int_t)counts.bytes_written, "cluster", cluster);
-    json_object_set_new(stats, "cache", object);
+    json_object_set_new(stats, "cache", figures);
     return true;
 }
 

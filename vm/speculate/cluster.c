@@ -70,13 +70,13 @@ static void destroy(struct pool *pool)
 static bool payload_is_sound(const struct slot *slot, struct result_message *message, size_t size)
 {
     if (slot->job->kind == JOB_STUDY) {
-        const struct slice *slice = (const struct slice *)message->payload;
+        const struct slice *slice = (const struct slice *)(message + 1);
         return size == sizeof *slice && slice->code_size <= SLICE_CODE_BYTES &&
                slice->line_count <= MAX_SLICE_LINES;
     }
     if (message->result.segment.outcome != SEGMENT_COMPLETE)
         return true;
-    struct entry *entry = (struct entry *)message->payload;
+    struct entry *entry = (struct entry *)(message + 1);
     if (entry_checked_size(entry, size) == 0 ||
         entry->header.start_rip != slot->job->start.registers.rip)
         return false;
@@ -259,14 +259,14 @@ static const struct job_result *result_of(struct pool *pool, unsigned index, uin
 static const struct entry *entry_of(const struct pool *pool, unsigned index)
 {
     const struct slot *slot = slot_of(pool, &index);
-    return slot ? (const struct entry *)slot->result->payload
+    return slot ? (const struct entry *)(slot->result + 1)
                 : pool_entry(cluster_of(pool)->local, index);
 }
 
 static const struct slice *slice_of(const struct pool *pool, unsigned index)
 {
     const struct slot *slot = slot_of(pool, &index);
-    return slot ? (const struct slice *)slot->result->payload
+    return slot ? (const struct slice *)(slot->result + 1)
                 : pool_slice(cluster_of(pool)->local, index);
 }
 

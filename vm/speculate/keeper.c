@@ -42,6 +42,15 @@ static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_
     }
 }
 
+static void probe_heads(struct keeper *keeper)
+{
+    GHashTableIter iterator;
+    gpointer head = NULL;
+    for (g_hash_table_iter_init(&iterator, keeper->seeks);
+         g_hash_table_iter_next(&iterator, &head, NULL);)
+        engine_probe(keeper->scheduler->committer.engine, GPOINTER_TO_SIZE(head));
+}
+
 static void start_seeking(struct keeper *keeper)
 {
     const GPtrArray *listings = store_listings(keeper->store);
@@ -53,8 +62,8 @@ static void start_seeking(struct keeper *keeper)
         if (!g_hash_table_contains(keeper->seeks, head))
             g_hash_table_insert(keeper->seeks, head, g_new0(struct seek, 1));
         ((struct seek *)g_hash_table_lookup(keeper->seeks, head))->worth += card->instructions;
-        engine_probe(keeper->scheduler->committer.engine, card->rip);
     }
+    probe_heads(keeper);
 }
 
 struct keeper *keeper_create(struct scheduler *scheduler)
@@ -102,7 +111,17 @@ struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, s
     card->after = keeper->last_name;
     card->gap = keeper->now - keeper->last_end;
     card->at_head = at_head;
+    card->gap_is_barren =
+        keeper->skipped_before_rest != UNLIMITED &&
+        scheduler->tally.instructions_skipped - keeper->skipped_before_rest < card->gap / 4;
     return portable;
+}
+
+static void extend_trail(struct keeper *keeper, XXH128_hash_t name)
+{
+    keeper->last_name = name;
+    keeper->last_end = keeper->now;
+    keeper->skipped_before_rest = UNLIMITED;
 }
 
 void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct card *card,
@@ -111,8 +130,7 @@ void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct
     keeper->now += entry->header.instructions;
     if (!portable)
         return;
-    keeper->last_name = card->name;
-    keeper->last_end = keeper->now;
+    extend_trail(keeper, card->name);
     store_put(keeper->store, card, portable);
 }
 
@@ -142,8 +160,8 @@ static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t
     scheduler_tell(scheduler,
                    (struct event){.kind = EVENT_HIT, .instructions = entry->header.instructions});
     store_count_recall(keeper->store, entry);
-    keeper->last_name = listing->card.name;
-    keeper->last_end = keeper->now += entry->header.instructions;
+    keeper->now += entry->header.instructions;
+    extend_trail(keeper, listing->card.name);
     return true;
 }
 
@@ -173,6 +191,9 @@ static bool recall_one(struct keeper *keeper, uint64_t horizon)
         if (listing->card.instructions <= horizon && try_listing(keeper, listing, horizon)) {
             g_array_set_size(keeper->appointments, 0);
             expect_successors(keeper, keeper->last_name, keeper->now);
+            const struct appointment *next =
+                keeper->appointments->len > 0 ? (void *)keeper->appointments->data : NULL;
+            keeper->quiet_until = next && next->listing->card.gap_is_barren ? next->at : 0;
             return true;
         }
         passed = passed ? passed : &listing->card;
@@ -188,6 +209,9 @@ static void keep_seeking(struct keeper *keeper, guest_addr head)
     struct seek *seek = g_hash_table_lookup(keeper->seeks, GSIZE_TO_POINTER(head));
     if (!seek)
         return;
+    /* Once on the trail, a run keeps to it by appointments. */
+    if (keeper->is_on_trail)
+        return;
     if (seek->stops++ == 0)
         seek->until = keeper->now + LEAST_SEEK_SPAN + MIN(seek->worth / SEEK_SHARE, MOST_SEEK_SPAN);
     if (keeper->now >= seek->until ||
@@ -195,7 +219,7 @@ static void keep_seeking(struct keeper *keeper, guest_addr head)
         g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(head));
         return;
     }
-    keeper->seeking_until = MIN(seek->until, keeper->now + LEAST_SEEK_SPAN);
+    keeper->quiet_until = MAX(keeper->quiet_until, MIN(seek->until, keeper->now + LEAST_SEEK_SPAN));
     engine_probe(keeper->scheduler->committer.engine, head);
 }
 
@@ -211,13 +235,15 @@ uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t 
         recall_one(keeper, horizon - (keeper->now - start));
     }
     /* The trail has ended within a loop, and seeking there would only slow the rest of it. */
-    if (keeper->now != start) {
+    if (keeper->now != start)
         g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(committer->state->registers.rip));
-        keeper->seeking_until = 0;
-    }
     for (guint i = keeper->appointments->len; i-- > 0;)
         if (g_array_index(keeper->appointments, struct appointment, i).at <= keeper->now)
             g_array_remove_index_fast(keeper->appointments, i);
+    const bool was_on_trail = keeper->is_on_trail || keeper->now != start;
+    keeper->is_on_trail = was_on_trail && keeper->appointments->len > 0;
+    if (was_on_trail && !keeper->is_on_trail)
+        probe_heads(keeper);
     return keeper->now - start;
 }
 

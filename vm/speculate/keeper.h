@@ -24,8 +24,11 @@ struct keeper {
     uint64_t last_end;
     uint64_t looked_at;
     GArray *appointments;
-    GHashTable *seeks;      /* head -> seek */
-    uint64_t seeking_until; /* no loop is adopted before this, or its hits would jump the trail */
+    bool is_on_trail;
+    GHashTable *seeks; /* head -> seek */
+    /* Until then nothing is tracked and no loop is adopted: in a barren gap, and during a seek,
+     * since a hit would jump over the trail. */
+    uint64_t quiet_until;
     uint64_t wasted_nanoseconds; /* on entries that did not hold */
 
     /* stand_in.c */
@@ -34,7 +37,8 @@ struct keeper {
     uint64_t length; /* of the next segment, at most */
     uint64_t rest_until;
     uint64_t rest_length;
-    unsigned patience; /* with segments that are not worth their cost */
+    uint64_t skipped_before_rest; /* the first since `last_end`; UNLIMITED if there was none */
+    unsigned patience;            /* with segments that are not worth their cost */
     uint64_t habits;
     uint64_t segments, next_freeze;
     bool main_is_due; /* it has to meet what stopped the last run */

@@ -30,6 +30,7 @@ enum answer {
     ANSWER_PAGES_MISSING,
 };
 
+/* It is followed by the entry, or by the slice of a study. */
 struct result_message {
     uint64_t ticket;
     uint64_t answer;  /* enum answer */
@@ -38,7 +39,6 @@ struct result_message {
     char worker[WORKER_NAME_BYTES];
     struct intake_counts counts;
     struct job_result result;
-    uint64_t payload[]; /* the entry, or the slice of a study */
 };
 
 #endif

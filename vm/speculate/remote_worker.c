@@ -28,8 +28,8 @@ struct task {
     uint64_t posted_at; /* on this machine's clock */
     uint64_t yield_at;
     bool is_running;
-    struct result_message answer;
     struct entry *entry; /* or NULL */
+    struct result_message answer;
 };
 
 struct remote_worker *remote_worker_create(struct intake *intake, const char *name, unsigned width)

@@ -217,7 +217,7 @@ static void choose(struct speculator *speculator, const struct loop *just_report
     struct keeper *keeper = speculator->scheduler.keeper;
     if (keeper && best && !trial->loop)
         stand_in_offer_anchor(keeper, best, false);
-    if (keeper && now < keeper->seeking_until)
+    if (keeper && now < keeper->quiet_until)
         return;
     if (!best || speculator->scheduler.options.workers == 0 ||
         !(best->proven || can_afford(speculator, best)))

@@ -22,6 +22,7 @@ void stand_in_open(struct keeper *keeper)
     keeper->rest_until = FIRST_TRACKED;
     keeper->rest_length = SHORTEST_REST;
     keeper->patience = MOST_PATIENCE;
+    keeper->skipped_before_rest = UNLIMITED;
 }
 
 bool stand_in_is_active(const struct keeper *keeper)
@@ -29,7 +30,7 @@ bool stand_in_is_active(const struct keeper *keeper)
     /* Tracking would cost a cluster's run a fifth of the main run's speed, so there it only fills
      * the gaps in an earlier run's trail. */
     const bool has_distant_workers = keeper->scheduler->trial.pace.travel_stint != 0;
-    return keeper->now >= MAX(keeper->rest_until, keeper->seeking_until) &&
+    return keeper->now >= MAX(keeper->rest_until, keeper->quiet_until) &&
            store_is_writable(keeper->store) &&
            (!has_distant_workers || keeper_room(keeper) != UNLIMITED);
 }
@@ -58,6 +59,8 @@ static void rest(struct keeper *keeper, uint64_t at_least)
     keeper->rest_until = keeper->now + MAX(keeper->rest_length, at_least);
     keeper->rest_length = MIN(2 * keeper->rest_length, LONGEST_REST);
     keeper->patience = PATIENCE_AFTER_REST;
+    keeper->skipped_before_rest =
+        MIN(keeper->skipped_before_rest, keeper->scheduler->tally.instructions_skipped);
 }
 
 static void fill_job(struct keeper *keeper, struct job *job, struct run_limits limits,
@@ -179,8 +182,9 @@ struct stop stand_in_run(struct keeper *keeper, struct run_limits limits, uint64
         return stop;
 
     limits.budget = MIN(limits.budget, budget);
-    if (keeper->now < keeper->rest_until)
-        limits.budget = MIN(limits.budget, keeper->rest_until - keeper->now);
+    const uint64_t resumes_at = MAX(keeper->rest_until, keeper->quiet_until);
+    if (keeper->now < resumes_at)
+        limits.budget = MIN(limits.budget, resumes_at - keeper->now);
     stop = engine_run(engine, limits);
     keeper->now += stop.instructions;
     keeper->main_is_due = stop.reason >= STOP_INTERRUPT;

@@ -1,10 +1,7 @@
-/* learners/trees.c - a CART decision tree for each bit, split by Gini impurity. */
-#include "learners/bits.h"
+/* learners/trees.c - decision trees, and the learner that grows one for each bit. */
+#include "learners/trees.h"
 
 enum { MAX_NODES = 2048 };
-
-/* An example's inputs, with its answer in the top bit. */
-enum { ANSWER = MAX_INPUT_BITS };
 
 static double impurity(size_t positive, size_t total)
 {
@@ -12,17 +9,16 @@ static double impurity(size_t positive, size_t total)
 }
 
 /* The input that best separates the examples, or LEAF. */
-static unsigned best_split(const uint32_t *examples, size_t count, size_t positive,
-                           unsigned input_count)
+static unsigned best_split(const uint32_t *examples, size_t count, size_t positive, uint64_t inputs)
 {
     unsigned best = LEAF;
     double lowest = (double)count;
-    for (unsigned input = 0; input < input_count && positive != 0 && positive != count; input++) {
+    FOR_EACH_BIT(input, positive != 0 && positive != count ? inputs : 0) {
         size_t ones = 0;
         size_t positive_ones = 0;
         for (size_t i = 0; i < count; i++) {
             ones += examples[i] >> input & 1;
-            positive_ones += examples[i] >> input & examples[i] >> ANSWER;
+            positive_ones += examples[i] >> input & examples[i] >> ANSWER_BIT;
         }
         if (ones == 0 || ones == count)
             continue;
@@ -30,22 +26,30 @@ static unsigned best_split(const uint32_t *examples, size_t count, size_t positi
             impurity(positive_ones, ones) + impurity(positive - positive_ones, count - ones);
         if (after < lowest) {
             lowest = after;
-            best = input;
+            best = (unsigned)input;
         }
     }
     return best;
 }
 
-static bool grow(struct forest *forest, uint32_t *examples, size_t count)
+static uint64_t inputs_to_try(const struct grower *grower, size_t count)
 {
-    if (forest->node_count == MAX_NODES)
+    uint64_t inputs = count >= grower->least_to_split ? low_bits(grower->input_count) : 0;
+    for (int halving = 0; halving < 2 && grower->random; halving++)
+        inputs &= g_rand_int(grower->random);
+    return inputs;
+}
+
+bool tree_grow(struct grower *grower, uint32_t *examples, size_t count)
+{
+    if (grower->node_count == grower->capacity)
         return false;
-    struct tree_node *node = &forest->nodes[forest->node_count++];
+    struct tree_node *node = &grower->nodes[grower->node_count++];
     size_t positive = 0;
     for (size_t i = 0; i < count; i++)
-        positive += examples[i] >> ANSWER;
+        positive += examples[i] >> ANSWER_BIT;
     node->answer = 2 * positive > count;
-    node->input = (uint16_t)best_split(examples, count, positive, forest->layout.input_count);
+    node->input = (uint16_t)best_split(examples, count, positive, inputs_to_try(grower, count));
     if (node->input == LEAF)
         return true;
 
@@ -57,11 +61,11 @@ static bool grow(struct forest *forest, uint32_t *examples, size_t count)
             examples[zeros++] = example;
         }
     }
-    node->next[0] = forest->node_count;
-    if (!grow(forest, examples, zeros))
+    node->next[0] = grower->node_count;
+    if (!tree_grow(grower, examples, zeros))
         return false;
-    node->next[1] = forest->node_count;
-    return grow(forest, examples + zeros, count - zeros);
+    node->next[1] = grower->node_count;
+    return tree_grow(grower, examples + zeros, count - zeros);
 }
 
 static bool fit(void *model, const struct examples *examples)
@@ -71,14 +75,15 @@ static bool fit(void *model, const struct examples *examples)
     uint32_t labelled[MAX_BIT_EXAMPLES];
     if (!bits_gather(examples, &forest->layout, &bits))
         return false;
-    forest->node_count = 0;
+    struct grower grower = {forest->nodes, 0, MAX_NODES, forest->layout.input_count, 0, NULL};
     for (unsigned output = 0; output < forest->layout.output_count; output++) {
         for (size_t i = 0; i < bits.count; i++)
-            labelled[i] = bits.inputs[i] | (bits.flips[i] >> output & 1) << ANSWER;
-        forest->roots[output] = forest->node_count;
-        if (!grow(forest, labelled, bits.count))
+            labelled[i] = bits.inputs[i] | (bits.flips[i] >> output & 1) << ANSWER_BIT;
+        forest->roots[output] = grower.node_count;
+        if (!tree_grow(&grower, labelled, bits.count))
             return false;
     }
+    forest->node_count = grower.node_count;
     return true;
 }
 

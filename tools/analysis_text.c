@@ -98,6 +98,8 @@ static void print_loop(const json_t *loop)
         100 * json_real_value(json_object_get(loop, "share")),
         json_real_value(json_object_get(loop, "amdahl_bound")),
         integer_at(loop, "iterations_observed"));
+    say("  by its code alone, the forest guesses that it is %s to speculate",
+        text_at(loop, "forecast"));
     for (size_t i = 0; i < json_array_size(dependences); i++)
         print_dependence(json_array_get(dependences, i));
     if (json_is_false(json_object_get(loop, "complete")))

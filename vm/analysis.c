@@ -2,6 +2,7 @@
 
 #include "state/failure.h"
 #include "vm/analysis_report.h"
+#include "vm/code/features.h"
 #include "vm/sampler.h"
 
 #include <inttypes.h>
@@ -167,6 +168,19 @@ static struct stop advance(void *context, struct vm *vm, struct runner *runner, 
     return stop;
 }
 
+static void add_forecast(json_t *description, struct cycles *cycles, const struct cycle *cycle)
+{
+    uint32_t features[FOREST_FEATURES];
+    json_t *counts = json_object();
+    features_count(cycles, cycle, features);
+    for (size_t i = 0; i < FOREST_FEATURES; i++)
+        json_object_set_new(counts, feature_names[i], json_integer(features[i]));
+    const double ease = features_ease(features);
+    json_object_update_new(description,
+                           json_pack("{so ss sf}", "features", counts, "forecast",
+                                     ease > LEAST_EASE ? "easy" : "hard", "ease", ease));
+}
+
 static void program_ends(void *context, struct vm *vm, struct runner *runner)
 {
     struct analysis *analysis = context;
@@ -188,6 +202,7 @@ static void program_ends(void *context, struct vm *vm, struct runner *runner)
             continue;
         const struct hot_loop loop = {heat->instructions, heat->nesting, region->cycle->head,
                                       describe_loop(describer, region)};
+        add_forecast(loop.description, profile->cycles, cycle);
         g_array_append_val(analysis->loops, loop);
     }
     describer_destroy(describer);

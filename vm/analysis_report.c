@@ -120,16 +120,17 @@ static char *memory_name(const struct describer *describer, const struct site *s
 }
 
 /* An array element that the compiler keeps in a register is named by where it is stored. */
-static const struct site *store_of(const struct describer *describer, const struct site *writer)
+static const struct site *store_of(const struct describer *describer, const struct site *writer,
+                                   int hops)
 {
-    for (guint i = 0; i < writer->outputs->len; i++) {
+    const struct site *store = NULL;
+    for (guint i = 0; !store && hops > 0 && i < writer->outputs->len; i++) {
         const struct site *reader = ((const struct link *)writer->outputs->pdata[i])->reader;
-        const struct nest_access *store = nest_access(describer->nest, reader, true);
-        if (store && reader->instruction.kind == KIND_PLAIN &&
-            reader->instruction.passage == PASSAGE_MOVE)
-            return reader;
+        if (reader->instruction.kind == KIND_PLAIN && reader->instruction.passage == PASSAGE_MOVE &&
+            !reader->addresses[0])
+            store = reader->addresses[1] ? reader : store_of(describer, reader, hops - 1);
     }
-    return NULL;
+    return store;
 }
 
 static char *carrier_name(const struct describer *describer, const struct dependence *dependence)
@@ -143,11 +144,12 @@ static char *carrier_name(const struct describer *describer, const struct depend
     const guest_addr places[] = {describer->nest->region->cycle->head,
                                  dependence->later->instruction.address,
                                  instruction_end(&writer->instruction)};
-    char *name = NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(places) && !name; i++)
-        name = variable_at(describer, writer, places[i], dependence->address);
     const struct site *store =
-        name || dependence->role == ROLE_INDUCTION ? NULL : store_of(describer, writer);
+        dependence->role == ROLE_INDUCTION ? NULL : store_of(describer, writer, POINTER_HOPS);
+    const bool is_rotated = store && dependence->distance[0].least > 1;
+    char *name = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(places) && !name && !is_rotated; i++)
+        name = variable_at(describer, writer, places[i], dependence->address);
     return name    ? name
            : store ? memory_name(describer, store, true, true)
                    : registers_name(dependence->address - REGISTER_PAGE);
@@ -175,7 +177,7 @@ static json_t *dependence_object(const struct describer *describer,
                                         [ROLE_REDUCTION] = "reduction",
                                         [ROLE_PREDICTABLE] = "predictable",
                                         [ROLE_BINDING] = "binding"};
-    static const char *const operations[] = {[OPERATION_NONE] = "min or max",
+    static const char *const operations[] = {[OPERATION_NONE] = "selection",
                                              [OPERATION_ADD] = "+",
                                              [OPERATION_XOR] = "^",
                                              [OPERATION_AND] = "&",
@@ -192,8 +194,10 @@ static json_t *dependence_object(const struct describer *describer,
     json_t *object = json_pack(
         "{so ss ss ss* ss* so so ss}", "variable", owned_text(carrier_name(describer, dependence)),
         "kind", kinds[dependence->kind], "role", roles[dependence->role], "operation",
-        dependence->role == ROLE_REDUCTION ? operations[dependence->operation] : NULL, "learner",
-        dependence->learner, "from", code_place(describer, dependence->earlier), "to",
+        dependence->role != ROLE_REDUCTION ? NULL
+        : dependence->stood_still          ? "min or max"
+                                           : operations[dependence->operation],
+        "learner", dependence->learner, "from", code_place(describer, dependence->earlier), "to",
         code_place(describer, dependence->later), "evidence",
         dependence->is_derived ? "derived" : "seen");
     add_distance(object, dependence);

@@ -76,7 +76,8 @@ struct relaxer {
     struct relaxed_loop *current; /* being studied, or run in rounds; or NULL */
     struct progress_in_loop visit;
     const struct task *task;
-    uint64_t now, next_look, look_interval;
+    uint64_t now;
+    uint64_t until_look, look_interval; /* counted only outside the loops that it follows */
     uint64_t checked_epoch;
 };
 
@@ -105,7 +106,7 @@ static void begin_program(struct relaxer *relaxer, struct runner *runner)
                                 .sampler = sampler_create(state, runner->engine, cycles),
                                 .loops = g_ptr_array_new_with_free_func(free_loop),
                                 .task = runner->space->loaded,
-                                .next_look = runner->options.at ? UNLIMITED : FIRST_LOOK,
+                                .until_look = runner->options.at ? UNLIMITED : FIRST_LOOK,
                                 .look_interval = SHORTEST_LOOK_INTERVAL};
     sampler_grant(relaxer->sampler, FIRST_GRANT);
     if (runner->options.at)
@@ -161,7 +162,8 @@ static void set_current(struct relaxer *relaxer, struct relaxed_loop *current)
     struct engine *engine = relaxer->runner->engine;
     for (guint i = 0; i < relaxer->loops->len; i++) {
         const struct relaxed_loop *loop = relaxer->loops->pdata[i];
-        const bool awaited = !current && !loop->is_retired && (loop->plan || is_named(relaxer));
+        const bool awaited =
+            !current && !loop->is_retired && (loop->plan || loop->strikes > 0 || is_named(relaxer));
         (awaited ? engine_probe : engine_remove_probe)(engine, loop->cycle->head);
     }
     const struct relaxed_plan *old = relaxer->current ? relaxer->current->plan : NULL;
@@ -181,6 +183,16 @@ static void begin_study(struct relaxer *relaxer, struct relaxed_loop *loop, bool
     sampler_join(relaxer->sampler, &frames, loop->cycle);
 }
 
+static bool holds_plan(const struct relaxer *relaxer, const struct cycle *cycle)
+{
+    for (guint i = 0; i < relaxer->loops->len; i++) {
+        const struct relaxed_loop *loop = relaxer->loops->pdata[i];
+        if (loop->plan && !loop->is_retired && cycle_holds(cycle, loop->cycle))
+            return true;
+    }
+    return false;
+}
+
 /* The innermost running loop whose visits are not known to be short, unless it has been studied. */
 static void look(struct relaxer *relaxer)
 {
@@ -195,12 +207,12 @@ static void look(struct relaxer *relaxer)
                                                                                              : loop;
         }
     }
-    if (found && !found->plan && !found->is_retired)
+    if (found && !found->is_retired && !holds_plan(relaxer, found->cycle))
         begin_study(relaxer, found, false);
     relaxer->look_interval = relaxer->current
                                  ? SHORTEST_LOOK_INTERVAL
                                  : MIN(2 * relaxer->look_interval, LONGEST_LOOK_INTERVAL);
-    relaxer->next_look = relaxer->now + relaxer->look_interval;
+    relaxer->until_look = relaxer->look_interval;
 }
 
 static void end_visit(struct relaxer *relaxer)
@@ -213,6 +225,7 @@ static void end_visit(struct relaxer *relaxer)
         loop->short_visits = is_short ? loop->short_visits + 1 : 0;
     }
     loop->is_retired |= loop->short_visits >= MOST_SHORT_VISITS;
+
     set_current(relaxer, NULL);
 }
 
@@ -267,7 +280,7 @@ static bool arrive(struct relaxer *relaxer, GError **error)
                     "--at: 0x%" PRIx64 " is not in a loop; `ascvm analyze` lists their addresses",
                     rip);
     struct relaxed_loop *loop = loop_for(relaxer, cycle);
-    if (!loop->plan && is_named(relaxer)) {
+    if (!loop->plan && !loop->is_retired) {
         begin_study(relaxer, loop, rip == cycle->head);
     } else if (loop->plan && rip == cycle->head) {
         relaxer->visit = (struct progress_in_loop){.from_start = true};
@@ -280,12 +293,13 @@ static bool arrive(struct relaxer *relaxer, GError **error)
 
 static struct stop seek(struct relaxer *relaxer, uint64_t horizon, GError **error)
 {
-    const uint64_t budget = relaxer->next_look - MIN(relaxer->next_look, relaxer->now);
-    const struct stop stop =
-        engine_run(relaxer->runner->engine, (struct run_limits){budget, horizon, UNLIMITED});
+
+    const struct stop stop = engine_run(
+        relaxer->runner->engine, (struct run_limits){relaxer->until_look, horizon, UNLIMITED});
+    relaxer->until_look -= MIN(relaxer->until_look, stop.instructions);
     if (stop.reason == STOP_PROBE)
         arrive(relaxer, error);
-    else if (stop.reason == STOP_BUDGET && stop.instructions >= budget)
+    else if (stop.reason == STOP_BUDGET && relaxer->until_look == 0)
         look(relaxer);
     return stop;
 }

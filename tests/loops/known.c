@@ -173,6 +173,12 @@ static void four_back(long n)
         a[i] = a[i - 4] * 0.5 + b[i];
 }
 
+static void three_back(long n)
+{
+    for (long i = 3; i < n; i++) /* three_back: pipeline words(3) */
+        words[i] = mix(words[i - 3]);
+}
+
 static void far_back(long n)
 {
     for (long i = FAR; i < n; i++) /* far_back: pipeline a(5000) */
@@ -246,12 +252,12 @@ static const struct {
     const char *name;
     void (*run)(long n);
 } loops[] = {
-    LOOP(map),          LOOP(in_place),  LOOP(read_ahead),  LOOP(odd_and_even), LOOP(two_halves),
-    LOOP(neighbours),   LOOP(calls),     LOOP(scratch_row), LOOP(multiply),     LOOP(sum),
-    LOOP(checksum),     LOOP(maximum),   LOOP(rare_count),  LOOP(histogram),    LOOP(column_sums),
-    LOOP(congruential), LOOP(xorshift),  LOOP(modular),     LOOP(four_back),    LOOP(far_back),
-    LOOP(downward),     LOOP(wavefront), LOOP(slanted),     LOOP(stages),       LOOP(hash_chain),
-    LOOP(prefix_sum),   LOOP(chase),     LOOP(horner),
+    LOOP(map),          LOOP(in_place),   LOOP(read_ahead),  LOOP(odd_and_even), LOOP(two_halves),
+    LOOP(neighbours),   LOOP(calls),      LOOP(scratch_row), LOOP(multiply),     LOOP(sum),
+    LOOP(checksum),     LOOP(maximum),    LOOP(rare_count),  LOOP(histogram),    LOOP(column_sums),
+    LOOP(congruential), LOOP(xorshift),   LOOP(modular),     LOOP(four_back),    LOOP(three_back),
+    LOOP(far_back),     LOOP(downward),   LOOP(wavefront),   LOOP(slanted),      LOOP(stages),
+    LOOP(hash_chain),   LOOP(prefix_sum), LOOP(chase),       LOOP(horner),
 };
 
 int main(int argc, char **argv)

@@ -161,15 +161,53 @@ static void merge_reached(const struct nest *nest, const struct site *site, bool
             g_hash_table_add(reached, nest->region->sites->pdata[i]);
 }
 
+/* Within one iteration, from an inner loop to a later one, whose slices may never have met. */
+static bool precedes(const struct nest_access *one, const struct nest_access *other)
+{
+    return one->is_affine && other->is_affine && one->model.depth > 1 && other->model.depth > 1 &&
+           one->model.order[0] < other->model.order[0] &&
+           (one->model.writes || other->model.writes) &&
+           affine_may_meet(&one->model, &other->model);
+}
+
+static void follow_inner_loops(const struct nest *nest, bool forward, GHashTable *reached)
+{
+    for (EACH_ITEM(const struct nest_access, from, nest->accesses))
+        for (EACH_ITEM(const struct nest_access, to, nest->accesses))
+            if ((forward ? precedes(from, to) : precedes(to, from)) &&
+                g_hash_table_contains(reached, from->site) &&
+                !g_hash_table_contains(reached, to->site))
+                merge_reached(nest, to->site, forward, reached);
+}
+
+/* A load belongs to the first store to an array that it feeds. */
+static const struct site *statement_of(const struct nest *nest, const struct site *load)
+{
+    g_autoptr(GHashTable) fed = sites_reached(nest, load, true);
+    const struct site *first = NULL;
+    for (EACH_ITEM(const struct nest_access, access, nest->accesses)) {
+        const struct site *site = access->site;
+        if (access->model.writes && !access->is_fixed && site->region == load->region &&
+            site->order >= load->order && g_hash_table_contains(fed, site) &&
+            (!first || site->order < first->order))
+            first = site;
+    }
+    return first ? first : load;
+}
+
 /* As `sites_reached`, and also by the dependences that were derived. */
 static GHashTable *ordered_with(const struct nest *nest, const struct site *start, bool forward)
 {
     GHashTable *reached = sites_reached(nest, start, forward);
     for (guint before = 0; before != g_hash_table_size(reached);) {
         before = g_hash_table_size(reached);
+        follow_inner_loops(nest, forward, reached);
         for (EACH_ITEM(const struct dependence, dependence, nest->dependences)) {
-            const struct site *to = forward ? dependence->later : dependence->earlier;
-            if (g_hash_table_contains(reached, forward ? dependence->earlier : dependence->later) &&
+            const struct site *earlier = dependence->kind == DEPENDENCE_ANTI
+                                             ? statement_of(nest, dependence->earlier)
+                                             : dependence->earlier;
+            const struct site *to = forward ? dependence->later : earlier;
+            if (g_hash_table_contains(reached, forward ? earlier : dependence->later) &&
                 !g_hash_table_contains(reached, to))
                 merge_reached(nest, to, forward, reached);
         }

@@ -35,7 +35,8 @@ struct dependence {
     struct span distance[MAX_NEST];
 
     int64_t stride;           /* of an induction */
-    enum operation operation; /* of a reduction; OPERATION_NONE for an extreme of unknown kind */
+    enum operation operation; /* of a reduction; OPERATION_NONE if it only selects */
+    bool stood_still;         /* so a minimum may really be a maximum */
     const char *learner;      /* of a predictable value */
 };
 

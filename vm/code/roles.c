@@ -66,22 +66,64 @@ static bool loads_element(const struct nest *nest, const struct site *site)
     return site->addresses[0] && !nest_access(nest, site, false)->is_fixed;
 }
 
-/* Where the value that a site copies was computed or loaded. */
-static const struct site *origin_of(const struct nest *nest, const struct site *site)
+static bool is_carried(const struct nest *nest, const struct link *link)
+{
+    return link->carries[nest->region->depth] != NULL;
+}
+
+/* Where the value that a site copies was computed or loaded, and how many iterations earlier. */
+static const struct site *trace_back(const struct nest *nest, const struct site *site,
+                                     int64_t *iterations)
 {
     for (int i = 0;
          i < LONGEST_COPY_CHAIN && is_copy(&site->instruction) && !loads_element(nest, site); i++) {
-        const struct site *source = NULL;
+        const struct link *source = NULL;
         for (guint j = 0; j < site->inputs->len; j++) {
             const struct link *link = site->inputs->pdata[j];
             if (joins(nest, link) && !(address_places(&site->instruction) & BIT(link->place)))
-                source = link->writer;
+                source = link;
         }
         if (!source)
             break;
-        site = source;
+        site = source->writer;
+        *iterations += is_carried(nest, source);
     }
     return site;
+}
+
+static const struct site *origin_of(const struct nest *nest, const struct site *site)
+{
+    int64_t iterations = 0;
+    return trace_back(nest, site, &iterations);
+}
+
+/* True if the site only copies its value on, for a later iteration. */
+static bool only_hands_on(const struct nest *nest, const struct site *site, int hops)
+{
+    if (hops == 0 || !is_copy(&site->instruction) || site->addresses[0] || site->addresses[1])
+        return false;
+    for (guint i = 0; i < site->outputs->len; i++) {
+        const struct link *link = site->outputs->pdata[i];
+        if (joins(nest, link) && !is_carried(nest, link) &&
+            !only_hands_on(nest, link->reader, hops - 1))
+            return false;
+    }
+    return true;
+}
+
+/* Compilers keep a[i - 3] in three registers that hand their values on. */
+static enum role role_of_rotation(const struct nest *nest, struct dependence *dependence)
+{
+    int64_t distance = 1;
+    const struct site *origin = trace_back(nest, dependence->earlier, &distance);
+    if (dependence->place == IN_MEMORY ||
+        (is_copy(&origin->instruction) && !loads_element(nest, origin)))
+        return ROLE_BINDING;
+    if (only_hands_on(nest, dependence->later, LONGEST_COPY_CHAIN))
+        return ROLE_NONE;
+    dependence->earlier = origin;
+    dependence->distance[0] = (struct span){distance, distance};
+    return ROLE_BINDING;
 }
 
 /* An operation whose order does not matter, with the width of its elements. */
@@ -217,7 +259,8 @@ static bool keeps_compared_value(const struct uses *uses)
             compared == kept ||
             (loads_element(uses->nest, kept) && loads_element(uses->nest, compared) &&
              same_operand(kept->instruction.memory, compared->instruction.memory));
-        if (is_same && link->place != uses->dependence->place)
+        if (is_same && link->place != uses->dependence->place &&
+            !g_hash_table_contains(uses->reached, link->writer))
             return true;
     }
     return false;
@@ -231,7 +274,7 @@ static const GArray *series_of(const struct nest *nest, const struct dependence 
 }
 
 /* False unless the values move one way only. */
-static bool find_extreme(const struct uses *uses, struct fold *fold)
+static bool find_extreme(const struct uses *uses, struct fold *fold, bool *stood_still)
 {
     const struct instruction *comparison = &uses->comparison->instruction;
     const GArray *series = series_of(uses->nest, uses->dependence);
@@ -250,8 +293,8 @@ static bool find_extreme(const struct uses *uses, struct fold *fold)
         falls |= pair[0].visit == pair[1].visit && keys[1] < keys[0];
     }
     const enum operation least = is_float ? OPERATION_FLOAT_MIN : OPERATION_MIN;
-    *fold =
-        (struct fold){rises == falls ? OPERATION_NONE : least + rises, comparison->width, false};
+    *fold = (struct fold){least + rises, comparison->width, false};
+    *stood_still = !rises && !falls;
     return !(rises && falls);
 }
 
@@ -347,7 +390,7 @@ static enum role role_of_scalar(const struct uses *uses, struct dependence *depe
         origin->instruction.operation < OPERATION_FLOAT_ADD)
         return ROLE_INDUCTION;
     dependence->learner = find_learner(series, bytes);
-    return dependence->learner ? ROLE_PREDICTABLE : ROLE_BINDING;
+    return dependence->learner ? ROLE_PREDICTABLE : role_of_rotation(uses->nest, dependence);
 }
 
 static enum role role_of(const struct nest *nest, struct dependence *dependence)
@@ -366,9 +409,10 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
     if (!uses.other && !folds && !uses.comparison && !uses.selects && !uses.updates &&
         dependence->is_scalar)
         return ROLE_NONE;
-    const bool reduces =
-        uses.comparison ? !folds && keeps_compared_value(&uses) && find_extreme(&uses, &uses.fold)
-                        : recurs && !uses.decides && (folds || uses.selects);
+    const bool reduces = uses.comparison
+                             ? !folds && keeps_compared_value(&uses) &&
+                                   find_extreme(&uses, &uses.fold, &dependence->stood_still)
+                             : recurs && !uses.decides && (folds || uses.selects);
     if (!uses.other && reduces) {
         dependence->operation = uses.fold.operation;
         dependence->bytes = uses.fold.bytes ? uses.fold.bytes : dependence->bytes;

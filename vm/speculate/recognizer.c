@@ -1,5 +1,12 @@
 #include "vm/speculate/recognizer.h"
 
+#include "vm/code/features.h"
+
+/* `make bench` builds it both ways; docs/analysis.md has the figures behind this choice. */
+#ifndef TRIES_EASY_LOOPS_FIRST
+#define TRIES_EASY_LOOPS_FIRST false
+#endif
+
 enum {
     SNAPSHOT_GAP = 16384,         /* closer arrivals are sampled again, further apart */
     FRESH_INSTRUCTIONS = 1 << 19, /* a loop that reported this recently may still be running */
@@ -17,6 +24,7 @@ struct recognizer {
     uint64_t last_skip;
     bool surveying;
     bool takes_snapshots;
+    struct cycles *cycles; /* NULL until the forest is first asked */
 };
 
 static void probe(struct recognizer *recognizer, struct loop *loop)
@@ -66,12 +74,15 @@ struct recognizer *recognizer_create(struct engine *engine, bool takes_snapshots
                                       g_ptr_array_new(),
                                       0,
                                       false,
-                                      takes_snapshots};
+                                      takes_snapshots,
+                                      NULL};
     return recognizer;
 }
 
 void recognizer_destroy(struct recognizer *recognizer)
 {
+    if (recognizer->cycles)
+        cycles_destroy(recognizer->cycles);
     g_hash_table_unref(recognizer->by_head);
     g_ptr_array_unref(recognizer->candidates);
     g_ptr_array_unref(recognizer->loops);
@@ -117,6 +128,18 @@ static void take_snapshot(const struct recognizer *recognizer, struct loop *loop
         snapshot_take(&loop->snapshots[loop->reports], state);
 }
 
+static bool looks_easy(struct recognizer *recognizer, const struct state *state, guest_addr head)
+{
+    uint32_t features[FOREST_FEATURES];
+    if (!recognizer->cycles)
+        recognizer->cycles = cycles_create(state);
+    const struct cycle *cycle = cycles_spot(recognizer->cycles, head)->cycle;
+    if (!cycle)
+        return false;
+    features_count(recognizer->cycles, cycle, features);
+    return features_ease(features) > LEAST_EASE;
+}
+
 struct loop *recognizer_report(struct recognizer *recognizer, const struct state *state,
                                uint64_t now)
 {
@@ -140,6 +163,9 @@ struct loop *recognizer_report(struct recognizer *recognizer, const struct state
         probe(recognizer, loop);
         return NULL;
     }
+    /* A worker, which takes no snapshots, cannot read the code in place. */
+    if (TRIES_EASY_LOOPS_FIRST && recognizer->takes_snapshots)
+        loop->is_easy = loop->proven || looks_easy(recognizer, state, loop->head);
     if (!g_ptr_array_find(recognizer->candidates, loop, NULL))
         g_ptr_array_add(recognizer->candidates, loop);
     return loop;
@@ -199,7 +225,8 @@ struct loop *recognizer_best(struct recognizer *recognizer, uint64_t now, uint64
             g_free(g_steal_pointer(&loop->snapshots));
             g_ptr_array_remove_index_fast(recognizer->candidates, i);
         } else if ((loop->proven || loop->gap <= largest_gap) &&
-                   (!best || loop_outranks(loop, best))) {
+                   (!best ||
+                    (loop->is_easy != best->is_easy ? loop->is_easy : loop_outranks(loop, best)))) {
             best = loop;
         }
     }

@@ -23,7 +23,8 @@ struct loop {
     struct snapshot *snapshots; /* taken at those reports, if they were far apart */
     bool uneven;                /* its two gaps differed much */
     bool probed;
-    bool proven; /* it has paid off, so one report is enough */
+    bool proven;  /* it has paid off, so one report is enough */
+    bool is_easy; /* in the view of the forest, if that is asked */
     unsigned failures;
     uint64_t retry_at;
 

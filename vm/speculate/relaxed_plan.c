@@ -83,7 +83,7 @@ static bool feeds_later_iteration(const struct nest *nest, const struct site *st
 {
     for (EACH_ITEM(const struct dependence, dependence, nest->dependences))
         if (dependence->earlier == store && dependence->kind == DEPENDENCE_FLOW &&
-            dependence->place == IN_MEMORY && dependence->role != ROLE_NONE)
+            dependence->place == IN_MEMORY && dependence->role > ROLE_REDUCTION)
             return true;
     return false;
 }
@@ -101,12 +101,11 @@ static void add_store(struct relaxed_plan *plan, const struct nest *nest,
         plan->narrowest_store = MIN(plan->narrowest_store, bytes);
     if (stride > 0)
         plan->page_spacing = MAX(plan->page_spacing, PAGE_BYTES / stride + STENCIL_REACH);
-    if (stride > 0 || !(store->is_affine || store->is_fixed) ||
-        relaxed_plan_item(plan, range.start))
+    if (stride > 0 || !(store->is_affine || store->is_fixed))
         return;
     if (feeds_later_iteration(nest, store->site))
         plan->is_promising = false;
-    else
+    else if (!relaxed_plan_item(plan, range.start))
         add_item(plan, (struct relaxed_item){ITEM_PRIVATE, range, bytes, 0, OPERATION_NONE});
 }
 
@@ -209,10 +208,10 @@ static void reduce_floats(const struct relaxed_item *item, const uint8_t *before
 {
     const double earlier = float_at(merged, item->bytes);
     const double later = float_at(after, item->bytes);
-    const double wide = item->operation == OPERATION_FLOAT_ADD
-                            ? earlier + (later - float_at(before, item->bytes))
-                        : item->operation == OPERATION_FLOAT_MIN ? MIN(earlier, later)
-                                                                 : MAX(earlier, later);
+    const double start = float_at(before, item->bytes);
+    const double wide = item->operation == OPERATION_FLOAT_ADD ? earlier + (later - start)
+                        : later < start                        ? MIN(earlier, later)
+                                                               : MAX(earlier, later);
     const float narrow = (float)wide;
     memcpy(merged, item->bytes == sizeof narrow ? (const void *)&narrow : &wide, item->bytes);
 }
@@ -226,12 +225,15 @@ static void reduce_integers(const struct relaxed_item *item, const uint8_t *befo
     memcpy(&start, before, item->bytes);
     memcpy(&later, after, item->bytes);
     memcpy(&value, merged, item->bytes);
+    /* Whether an extreme is a minimum or a maximum shows in which way it has moved. */
+    const unsigned least =
+        item->operation >= OPERATION_MIN_UNSIGNED ? OPERATION_MIN_UNSIGNED : OPERATION_MIN;
+    const unsigned extreme = least + (extreme_of(least, item->bytes, start, later) == start);
     value = item->operation == OPERATION_ADD   ? value + later - start
             : item->operation == OPERATION_XOR ? value ^ later ^ start
             : item->operation == OPERATION_AND ? value & later
-            : item->operation == OPERATION_OR
-                ? value | later
-                : extreme_of(item->operation, item->bytes, value, later);
+            : item->operation == OPERATION_OR  ? value | later
+                                               : extreme_of(extreme, item->bytes, value, later);
     memcpy(merged, &value, item->bytes);
 }
 

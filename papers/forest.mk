@@ -1,0 +1,38 @@
+# `make forest` measures the labels again, and retrains the forest that is built into ascvm.
+GENERATED_PROGRAMS := $(addprefix generated-,$(shell seq 60))
+FOREST_LABELS := papers/forest/labels.tsv
+RELAXED_PROGRAMS := $(patsubst papers/relaxed/%.c,$(BUILD)/programs/%,$(wildcard papers/relaxed/*.c))
+FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) tools/options.c papers/forest/first_hit.c)
+
+vpath %.c papers/relaxed
+
+.PHONY: forest
+forest:
+	@tools/packages.sh install build bench
+	@$(MAKE) -j$(JOBS) all programs $(BUILD)/train-forest $(addprefix $(BUILD)/programs/,$(GENERATED_PROGRAMS))
+	@echo "Measuring for about three minutes; keep the machine idle."
+	@papers/forest/measure.sh survey $(PROGRAMS) $(GENERATED_PROGRAMS) >$(BUILD)/forest-loops
+	@{ grep '^#' $(FOREST_LABELS) && papers/forest/measure.sh label <$(BUILD)/forest-loops; } >$(BUILD)/labels.tsv
+	@$(BUILD)/train-forest vm/code/trained_forest.inc <$(BUILD)/labels.tsv
+	@cp $(BUILD)/labels.tsv $(FOREST_LABELS)
+	@$(MAKE) all
+
+$(addprefix $(BUILD)/programs/,$(GENERATED_PROGRAMS)): $(BUILD)/programs/generated-%: \
+        papers/forest/generate.sh | $(BUILD)/programs
+	@$< $* | gcc -O2 -o $@ -xc - -lm
+
+$(BUILD)/train-forest: $(call objects,$(addprefix learners/,forest.c trees.c bits.c) papers/forest/train.c)
+	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+
+$(BUILD)/first-hit: $(FIRST_HIT_OBJECTS)
+	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+
+# The same with a recognizer that tries easy loops first. It depends on the usual object for the
+# sake of its headers.
+$(BUILD)/objects/easy-first.o: vm/speculate/recognizer.c $(call objects,vm/speculate/recognizer.c)
+	@$(COMPILE) -DTRIES_EASY_LOOPS_FIRST=true -c -o $@ $<
+
+$(BUILD)/first-hit-forest: $(filter-out %/recognizer.o,$(FIRST_HIT_OBJECTS)) $(BUILD)/objects/easy-first.o
+	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+
+bench-programs: $(RELAXED_PROGRAMS) $(addprefix $(BUILD)/,train-forest first-hit first-hit-forest)

@@ -1,0 +1,79 @@
+# Tables for bench.sh.
+# shellcheck shell=bash
+tables+=(analyze forest relax)
+
+native_analysis() { "$ascvm" analyze --engine native "$@" 2>/dev/null; }
+unicorn_analysis() { "$ascvm" analyze "$@" 2>/dev/null; }
+
+# analysis_row NAME PROGRAM NATIVE-ARGUMENTS UNICORN-ARGUMENTS
+analysis_row() {
+    local cells
+    # shellcheck disable=SC2086
+    measure "native_plain native_analysis" "$2" $3
+    cells=("$(time_of native_plain)" "$(ratio native_analysis native_plain)")
+    # shellcheck disable=SC2086
+    measure "unicorn_plain unicorn_analysis" "$2" $4
+    row "$1" "${cells[@]}" "$(time_of unicorn_plain)" "$(ratio unicorn_analysis unicorn_plain)"
+}
+
+table_analyze() {
+    heading "Cost of analyze" Program "Native engine, --plain s" "analyze / --plain" \
+        "Default engine, --plain s" "analyze / --plain"
+    for run in collatz:1000000:200000 gemm:700:150 jacobi-2d:600:100 floyd-warshall:700:150 k-means:10000:500; do
+        IFS=: read -r name native_size unicorn_size <<<"$run"
+        analysis_row "$name" "$programs/$name" "$native_size" "$unicorn_size"
+    done
+    gcc -O2 -g -o known "$root/tests/loops/known.c"
+    : >ratios
+    for name in $(grep -oP '/\* \K[a-z_]+(?=: )' "$root/tests/loops/known.c"); do
+        analysis_row "$name" ./known "$name" "$name" >>ratios
+    done
+    row "worst of the $(wc -l <ratios) known loops" \
+        "$(sort -t'|' -k4 -n ratios | tail -1 | cut -d'|' -f3,4 | xargs)" \
+        "$(sort -t'|' -k6 -n ratios | tail -1 | cut -d'|' -f5,6 | xargs)"
+}
+
+# middle FILE: the median of its lines.
+middle() { sort -n "$1" | sed -n "$((($(wc -l <"$1") + 1) / 2))p"; }
+
+table_forest() {
+    printf '\n### The forest\n\n'
+    "$build/train-forest" <"$root/papers/forest/labels.tsv"
+    heading "Time to first hit, native engine" Program "Usual order ms" "Easy loops first ms" "Easy first / usual"
+    for run in "${kernels[@]%:*}" primes:7000000 n-body:2100 blur:1250 neighbours:15500 alignments:210; do
+        rm -f first-hit*.times
+        for ((round = 0; round < 3 * rounds; round++)); do
+            for way in first-hit first-hit-forest; do
+                "$build/$way" --engine native "$programs/${run%:*}" "${run#*:}" | tail -1 >>$way.times
+            done
+        done
+        counted_row "${run/:/ }" "$(middle first-hit.times)" "$(middle first-hit-forest.times)" \
+            "$(calculate "$(middle first-hit-forest.times) / $(middle first-hit.times)")"
+    done
+    means 2
+}
+
+# A relaxed run's output may differ from the others', but never from its own last.
+relaxed_row() {
+    local name=$1 program=("$programs/$1" "$2") model address
+    "$ascvm" infer --engine native --json inferred.json "${program[@]}" </dev/null >/dev/null
+    read -r model address < <(jq -r '.best | "\(.model) \(.address // "")"' inferred.json)
+    measure "hardware native" "${program[@]}"
+    : >relaxed.times
+    for ((round = 0; round < rounds; round++)); do
+        echo "$(seconds "relaxed$round.out" native --relax "$model" ${address:+--at "$address"} "${program[@]}")" \
+            >>relaxed.times
+        cmp relaxed0.out "relaxed$round.out" >&2
+    done
+    median[relaxed]=$(middle relaxed.times)
+    row "$name $2" "$model" "$(jq '.best.difference' inferred.json | xargs printf %.0e)" "$(time_of hardware)" \
+        "$(ratio hardware native)" "$(ratio hardware relaxed)"
+}
+
+table_relax() {
+    heading "Relaxed runs, native engine" Program "Model that infer finds" "Relative difference" "Native s" \
+        "Exact speedup" "Relaxed speedup"
+    for run in ${RELAXED:-gauss-seidel:1800 gauss-seidel-grid:1000 k-means:80000 floyd-warshall:1300}; do
+        relaxed_row "${run%:*}" "${run#*:}"
+    done
+}

@@ -1,0 +1,94 @@
+/* Loops to relax. `breakable NAME [FILE]` runs one, and prints its result, or writes it to FILE. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { COUNT = 4096, VISITS = 12, ROUNDS = 60, BINS = 64, BACK = 16 };
+
+static uint64_t cells[COUNT + 1], bins[BINS];
+static uint64_t *pointers[COUNT + 1];
+
+static __attribute__((noinline)) uint64_t grind(uint64_t value)
+{
+    for (int round = 0; round < ROUNDS; round++)
+        value = (value ^ value >> 31) * 0x9e3779b97f4a7c15U + 1;
+    return value;
+}
+
+/* Merging gives the exact result. */
+static uint64_t reductions(long n, uint64_t seed)
+{
+    uint64_t sum = 0;
+    int64_t most = 0;
+    double halves = 0;
+    for (long i = 0; i < n; i++) {
+        const uint64_t value = grind(seed + (uint64_t)i);
+        sum += value;
+        most = (int64_t)value > most ? (int64_t)value : most;
+        halves += (double)(value & 0xff) / 2;
+        bins[value % BINS]++;
+        cells[i] = value;
+    }
+    return sum ^ (uint64_t)most ^ (uint64_t)halves ^ bins[seed % BINS] ^ cells[seed % COUNT];
+}
+
+/* Both chunks write the same variable. */
+static uint64_t chain(long n, uint64_t seed)
+{
+    for (long i = 0; i < n; i++)
+        seed = grind(seed);
+    return seed;
+}
+
+/* No conflict, but a stale read changes the result. */
+static uint64_t recurrence(long n, uint64_t seed)
+{
+    for (long i = 0; i < BACK; i++)
+        cells[i] = seed;
+    for (long i = BACK; i < n; i++)
+        cells[i] = grind(cells[i - BACK]);
+    return cells[n - 1];
+}
+
+/* A stale read is a null pointer. */
+static uint64_t links(long n, uint64_t seed)
+{
+    memset(pointers, 0, sizeof pointers);
+    for (long i = 0; i < BACK; i++)
+        pointers[i] = cells;
+    for (long i = BACK; i < n; i++)
+        pointers[i] = &cells[grind(*pointers[i - BACK] + seed + (uint64_t)i) % COUNT];
+    return (uint64_t)(pointers[n - 1] - cells);
+}
+
+/* With a stale read, what follows the loop never ends. */
+static uint64_t endless(long n, uint64_t seed)
+{
+    for (long i = 0; i < BACK; i++)
+        cells[i] = seed;
+    for (long i = BACK; i < n; i++)
+        cells[i] = cells[i - BACK] + (grind((uint64_t)i) == 0);
+    while (*(volatile uint64_t *)&cells[n - 1] != seed)
+        continue;
+    return grind(seed);
+}
+
+static const struct {
+    const char *name;
+    uint64_t (*run)(long n, uint64_t seed);
+} loops[] = {{"reductions", reductions},
+             {"chain", chain},
+             {"recurrence", recurrence},
+             {"links", links},
+             {"endless", endless}};
+
+int main(int argc, char **argv)
+{
+    uint64_t result = (uint64_t)getchar();
+    for (size_t i = 0; argc > 1 && i < sizeof loops / sizeof *loops; i++)
+        for (int visit = 0; visit < VISITS && strcmp(argv[1], loops[i].name) == 0; visit++)
+            result = loops[i].run(COUNT, result);
+    FILE *output = argc > 2 ? fopen(argv[2], "w") : stdout;
+    return !output || fprintf(output, "x%016lx\n", result) < 0 || fclose(output) != 0;
+}

@@ -16,6 +16,8 @@ enum {
     /* Stepping an instruction costs about as much as running this many. */
     NATIVE_STEP_COST = 1500,
     UNICORN_STEP_COST = 150,
+    FIRST_EFFORT = 100, /* of integer programming, which also grows with the run */
+    STEPS_PER_EFFORT = 1000,
     ENOUGH_ITERATIONS = 4,
     MOST_JOINS = 4,
 };
@@ -47,6 +49,7 @@ struct hot_loop {
     uint64_t instructions;
     unsigned nesting;
     guest_addr head;
+    const struct region *region; /* until it has been described */
     json_t *description;
 };
 
@@ -108,23 +111,27 @@ static bool warm(struct profile *profile, const struct cycle *cycle, unsigned ne
     heat->nesting = nesting;
     const struct region *region = observation_region(sampler_observation(profile->sampler), cycle);
     const bool wanted = (!region || region->observed < ENOUGH_ITERATIONS) &&
-                        2 * HOT_FRACTION * heat->instructions >= profile->now &&
+                        heat->instructions * 2 * HOT_FRACTION >= profile->now &&
                         heat->joins < MOST_JOINS && sampler_can_join(profile->sampler, cycle);
     heat->joins += wanted;
     return wanted;
+}
+
+static uint64_t step_cost(const struct runner *runner)
+{
+    return runner->options.engine.kind == ENGINE_NATIVE ? NATIVE_STEP_COST : UNICORN_STEP_COST;
 }
 
 static void look(struct profile *profile, const struct runner *runner)
 {
     const struct space *space = runner->space;
     const uint64_t interval = MAX(profile->now / LOOKS_PER_DOUBLING, SHORTEST_INTERVAL);
-    const uint64_t step_cost =
-        runner->options.engine.kind == ENGINE_NATIVE ? NATIVE_STEP_COST : UNICORN_STEP_COST;
+
     struct frames frames = {0};
     bool wanted = false;
     unsigned nesting = 0;
 
-    sampler_grant(profile->sampler, (profile->now - profile->last_look) / step_cost);
+    sampler_grant(profile->sampler, (profile->now - profile->last_look) / step_cost(runner));
     /* The dynamic linker's loops are not the program's, unless they go on for long. */
     if (interval > SHORTEST_INTERVAL ||
         !range_holds(space->interpreter, space->state.registers.rip))
@@ -181,40 +188,6 @@ static void add_forecast(json_t *description, struct cycles *cycles, const struc
                                      ease > LEAST_EASE ? "easy" : "hard", "ease", ease));
 }
 
-static void program_ends(void *context, struct vm *vm, struct runner *runner)
-{
-    struct analysis *analysis = context;
-    struct profile *profile = g_hash_table_lookup(analysis->profiles, runner);
-    if (!profile)
-        return;
-    struct describer *describer = describer_create(runner->space);
-    GHashTableIter iterator;
-    gpointer cycle = NULL;
-    gpointer value = NULL;
-    sampler_quit(profile->sampler);
-    for (g_hash_table_iter_init(&iterator, profile->heats);
-         g_hash_table_iter_next(&iterator, &cycle, &value);) {
-        const struct heat *heat = value;
-        const struct region *region =
-            observation_region(sampler_observation(profile->sampler), cycle);
-        if (HOT_FRACTION * heat->instructions < vm->kernel->instructions || !region ||
-            region->carries->len == 0)
-            continue;
-        const struct hot_loop loop = {heat->instructions, heat->nesting, region->cycle->head,
-                                      describe_loop(describer, region)};
-        add_forecast(loop.description, profile->cycles, cycle);
-        g_array_append_val(analysis->loops, loop);
-    }
-    describer_destroy(describer);
-    analysis->stepped += sampler_instructions_stepped(profile->sampler);
-    g_hash_table_remove(analysis->profiles, runner);
-}
-
-struct driver analysis_driver(struct analysis *analysis)
-{
-    return (struct driver){analysis, advance, program_ends};
-}
-
 static int compare_loops(const void *a, const void *b)
 {
     const struct hot_loop *left = a;
@@ -223,6 +196,55 @@ static int compare_loops(const void *a, const void *b)
         return left->instructions > right->instructions ? -1 : 1;
     return left->nesting != right->nesting ? (int)left->nesting - (int)right->nesting
                                            : compare_addresses(&left->head, &right->head);
+}
+
+/* Those that were seen to come round, hottest first. */
+static GArray *hot_loops(const struct profile *profile, uint64_t run_instructions)
+{
+    GArray *loops = g_array_new(false, false, sizeof(struct hot_loop));
+    GHashTableIter iterator;
+    gpointer cycle = NULL;
+    gpointer value = NULL;
+    for (g_hash_table_iter_init(&iterator, profile->heats);
+         g_hash_table_iter_next(&iterator, &cycle, &value);) {
+        const struct heat *heat = value;
+        const struct region *region =
+            observation_region(sampler_observation(profile->sampler), cycle);
+        if (HOT_FRACTION * heat->instructions < run_instructions || !region ||
+            region->carries->len == 0)
+            continue;
+        const struct hot_loop loop = {heat->instructions, heat->nesting, region->cycle->head,
+                                      region, NULL};
+        g_array_append_val(loops, loop);
+    }
+    g_array_sort(loops, compare_loops);
+    return loops;
+}
+
+static void program_ends(void *context, struct vm *vm, struct runner *runner)
+{
+    struct analysis *analysis = context;
+    struct profile *profile = g_hash_table_lookup(analysis->profiles, runner);
+    if (!profile)
+        return;
+    struct describer *describer = describer_create(runner->space);
+    g_autoptr(GArray) loops = hot_loops(profile, vm->kernel->instructions);
+    uint64_t effort = FIRST_EFFORT + profile->now / step_cost(runner) / STEPS_PER_EFFORT;
+    sampler_quit(profile->sampler);
+    for (EACH_ITEM(struct hot_loop, loop, loops)) {
+        loop->description = describe_loop(describer, loop->region, &effort);
+        add_forecast(loop->description, profile->cycles, loop->region->cycle);
+        loop->region = NULL;
+    }
+    g_array_append_vals(analysis->loops, loops->data, loops->len);
+    describer_destroy(describer);
+    analysis->stepped += sampler_instructions_stepped(profile->sampler);
+    g_hash_table_remove(analysis->profiles, runner);
+}
+
+struct driver analysis_driver(struct analysis *analysis)
+{
+    return (struct driver){analysis, advance, program_ends};
 }
 
 json_t *analysis_report(const struct analysis *analysis, const struct vm *vm)

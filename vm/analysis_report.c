@@ -293,13 +293,13 @@ static guest_addr closing_branch(const struct cycle *cycle)
     return address != 0 ? address : cycle->head;
 }
 
-json_t *describe_loop(struct describer *describer, const struct region *region)
+json_t *describe_loop(struct describer *describer, const struct region *region, uint64_t *effort)
 {
     static const char *const classes[] = {"independent", "reduction", "predictable", "pipeline",
                                           "serial"};
     static const char *const overlaps[] = {NULL, "distance", "wavefront", "stages", "output"};
     static const char *const legalities[] = {"not applicable", "not known", "illegal", "legal"};
-    struct nest *nest = nest_create(region);
+    struct nest *nest = nest_create(region, effort);
     roles_assign(nest);
     const struct judgement judgement = judgement_of(nest);
     const char *file = NULL;

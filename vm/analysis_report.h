@@ -10,6 +10,6 @@ struct describer;
 struct describer *describer_create(const struct space *space);
 void describer_destroy(struct describer *describer);
 
-json_t *describe_loop(struct describer *describer, const struct region *region);
+json_t *describe_loop(struct describer *describer, const struct region *region, uint64_t *effort);
 
 #endif

@@ -181,6 +181,8 @@ static void begin_study(struct relaxer *relaxer, struct relaxed_loop *loop, bool
     set_current(relaxer, loop);
     relaxer->visit = (struct progress_in_loop){.from_start = from_start};
     sampler_join(relaxer->sampler, &frames, loop->cycle);
+    if (!sampler_visit(relaxer->sampler))
+        set_current(relaxer, NULL);
 }
 
 static bool holds_plan(const struct relaxer *relaxer, const struct cycle *cycle)
@@ -234,16 +236,15 @@ static struct stop study(struct relaxer *relaxer, uint64_t horizon)
 {
     struct relaxed_loop *loop = relaxer->current;
     const struct visit *visit = sampler_visit(relaxer->sampler);
-    const bool is_ripe = visit && sampler_is_content(relaxer->sampler) &&
+    const bool is_ripe = sampler_is_content(relaxer->sampler) &&
                          visit->observed >= LEAST_STUDIED_ITERATIONS &&
                          visit->instructions >= shortest_visit(relaxer);
     const struct stop stop =
         is_ripe ? engine_run(relaxer->runner->engine, (struct run_limits){UNLIMITED, horizon, 0})
-        : visit ? sampler_run(relaxer->sampler, SHORTEST_ROUND, horizon)
-                : (struct stop){.reason = STOP_BUDGET};
+                : sampler_run(relaxer->sampler, SHORTEST_ROUND, horizon);
     const bool has_left =
         is_ripe && stop.reason == STOP_PROBE && cycle_exits_at(loop->cycle, stop.address);
-    relaxer->visit.iterations = visit ? (uint64_t)visit->iterations : 0;
+    relaxer->visit.iterations = (uint64_t)visit->iterations;
     relaxer->visit.instructions += stop.instructions;
     if (has_left || !sampler_visit(relaxer->sampler)) {
         sampler_quit(relaxer->sampler);

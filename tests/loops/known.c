@@ -272,8 +272,9 @@ int main(int argc, char **argv)
     for (size_t i = 0; argc > 1 && i < sizeof loops / sizeof *loops; i++) {
         if (strcmp(argv[1], loops[i].name) == 0) {
             loops[i].run(n);
-            printf("%g\n", result + a[n / 2] + grid[n % 97][n % 89] + product[1][n % 7] +
-                               (double)(words[n / 128] + (uint64_t)bins[n % BINS]));
+            const uint64_t counts = words[n / 128] + (uint64_t)bins[n % BINS];
+            printf("%g\n",
+                   result + a[n / 2] + grid[n % 97][n % 89] + product[1][n % 7] + (double)counts);
             return 0;
         }
     }

@@ -57,7 +57,7 @@ START_TEST(derived_distances_are_those_of_a_run)
                 (struct affine){ELEMENT * (int64_t)random_below(random, 16),
                                 {ELEMENT * ((int64_t)random_below(random, 12) - 3),
                                  ELEMENT * ((int64_t)random_below(random, 5) - 2)}};
-        ck_assert(affine_dependences(accesses, 2, found));
+        ck_assert(affine_dependences(accesses, 2, &(uint64_t){UINT64_MAX}, found));
         for (guint j = 0; j < found->len; j++)
             if (g_array_index(found, struct affine_dependence, j).kind == DEPENDENCE_FLOW)
                 derived = g_array_index(found, struct affine_dependence, j).distance[0];

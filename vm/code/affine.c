@@ -16,7 +16,7 @@
 #define ISL(function) LAZY("libisl.so.23", 0, isl_##function)
 
 /* isl counts its own steps, so giving up does not depend on the clock. */
-enum { MOST_ISL_STEPS = 400000, MOST_QUESTIONS = 48, MOST_WRITES = 12 };
+enum { MOST_ISL_STEPS = 400000, SMALL_QUESTION = 4, MOST_QUESTIONS = 96, MOST_WRITES = 12 };
 
 /* Unsigned, since a wrong slope may overflow before it is found out. */
 static int64_t value_at(const struct affine *function, const int64_t *indices, unsigned depth)
@@ -303,25 +303,42 @@ static bool answer_directly(const struct question *question)
                                              flows ? DEPENDENCE_FLOW : DEPENDENCE_ANTI,
                                              1,
                                              {{distance, distance}}};
-    g_array_append_val(question->answers, answer);
+    if (flows != question->forward)
+        g_array_append_val(question->answers, answer);
     return true;
 }
 
-bool affine_dependences(const struct affine_access *accesses, size_t count, GArray *dependences)
+static bool can_afford(const struct question *question, uint64_t *effort)
+{
+    uint64_t cost = 0;
+    for (size_t i = 0; i < question->write_count; i++)
+        cost += (uint64_t)question->accesses[question->writes[i]].depth *
+                question->accesses[question->asked].depth;
+    if (cost > MAX(*effort, SMALL_QUESTION))
+        return false;
+    *effort -= MIN(*effort, cost);
+    return true;
+}
+
+/* Flow dependences decide a loop's class, so they have the first claim on the effort. */
+bool affine_dependences(const struct affine_access *accesses, size_t count, uint64_t *effort,
+                        GArray *dependences)
 {
     bool complete = true;
-    for (size_t i = 0, questions = 0; i < count; i++) {
-        struct question question = {.accesses = accesses, .asked = i, .answers = dependences};
-        const size_t writes = gather_writes(&question, count);
-        if (writes == 0 || answer_directly(&question))
-            continue;
-        if (writes > MOST_WRITES || questions++ >= MOST_QUESTIONS) {
-            complete = false;
-            continue;
+    size_t questions = 0;
+    for (int kind = DEPENDENCE_FLOW; kind <= DEPENDENCE_OUTPUT; kind++) {
+        for (size_t i = 0; i < count; i++) {
+            struct question question = {.accesses = accesses,
+                                        .asked = i,
+                                        .forward = kind == DEPENDENCE_ANTI,
+                                        .answers = dependences};
+            const size_t writes = accesses[i].writes == (kind == DEPENDENCE_OUTPUT)
+                                      ? gather_writes(&question, count)
+                                      : 0;
+            if (writes > 0 && !answer_directly(&question))
+                complete &= writes <= MOST_WRITES && questions++ < MOST_QUESTIONS &&
+                            can_afford(&question, effort) && ask(&question);
         }
-        complete &= ask(&question);
-        question.forward = true;
-        complete &= accesses[i].writes || ask(&question);
     }
     return complete;
 }

@@ -62,7 +62,9 @@ struct span affine_extent(const struct affine_access *access);
 bool affine_may_meet(const struct affine_access *a, const struct affine_access *b);
 
 /* Appends the dependences that the outermost loop carries: from each access to the nearest write of
- * its bytes, before it and after it. False if some were too hard to work out. */
-bool affine_dependences(const struct affine_access *accesses, size_t count, GArray *dependences);
+ * its bytes, before it and after it. False if some were too hard to work out. Those that need
+ * integer programming draw on `*effort`: one unit for each write and each pair of loop levels. */
+bool affine_dependences(const struct affine_access *accesses, size_t count, uint64_t *effort,
+                        GArray *dependences);
 
 #endif

@@ -182,7 +182,7 @@ static void undo_vectors(struct nest *nest)
     }
 }
 
-static void derive_dependences(struct nest *nest)
+static void derive_dependences(struct nest *nest, uint64_t *effort)
 {
     g_autoptr(GArray) models = g_array_new(false, false, sizeof(struct affine_access));
     g_autoptr(GPtrArray) sites = g_ptr_array_new();
@@ -194,7 +194,7 @@ static void derive_dependences(struct nest *nest)
         }
     }
     const struct affine_access *accesses = (const struct affine_access *)(void *)models->data;
-    nest->is_complete = affine_dependences(accesses, models->len, found);
+    nest->is_complete = affine_dependences(accesses, models->len, effort, found);
     for (EACH_ITEM(const struct affine_dependence, one, found)) {
         struct dependence dependence = {
             .earlier = sites->pdata[one->earlier],
@@ -251,7 +251,7 @@ static void add_seen_dependence(struct nest *nest, const struct carry *carry)
     g_array_append_val(nest->dependences, dependence);
 }
 
-struct nest *nest_create(const struct region *region)
+struct nest *nest_create(const struct region *region, uint64_t *effort)
 {
     struct nest *nest = g_new(struct nest, 1);
     *nest = (struct nest){region,
@@ -273,7 +273,7 @@ struct nest *nest_create(const struct region *region)
         }
     }
     undo_vectors(nest);
-    derive_dependences(nest);
+    derive_dependences(nest, effort);
     for (guint i = 0; i < region->carries->len; i++)
         add_seen_dependence(nest, region->carries->pdata[i]);
     return nest;

@@ -49,8 +49,8 @@ struct nest {
     bool is_complete; /* no dependence between affine accesses was too hard to work out */
 };
 
-/* Leaves the roles of flow dependences as ROLE_BINDING. */
-struct nest *nest_create(const struct region *region);
+/* Leaves the roles of flow dependences as ROLE_BINDING. For `effort`, see `affine_dependences`. */
+struct nest *nest_create(const struct region *region, uint64_t *effort);
 void nest_destroy(struct nest *nest);
 
 /* NULL if the site makes no such access. */

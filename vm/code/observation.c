@@ -256,6 +256,21 @@ static void note_scalar(const struct observation *observation, const struct leve
     region->wanders |= add_sample(series, sample);
 }
 
+/* True if the writer's loop has run in the current iteration of `outer`, in part unseen. It may
+ * then have written the same place again. */
+static bool may_have_rewritten(const struct site *writer, const struct visit *outer)
+{
+    const GPtrArray *visits = writer->region->visits;
+    bool has_gaps = false;
+    for (const struct visit *visit = visits->pdata[visits->len - 1];
+         visit != outer && visit->parent; visit = visit->parent) {
+        has_gaps |= (int64_t)visit->observed < visit->iterations;
+        if (visit->parent == outer)
+            return has_gaps && visit->parent_iteration == outer->iterations - 1;
+    }
+    return false;
+}
+
 static void use(struct observation *observation, struct site *reader, struct definition definition,
                 unsigned place, struct range range)
 {
@@ -274,6 +289,8 @@ static void use(struct observation *observation, struct site *reader, struct def
     const struct level *level = &observation->levels[depth];
     const int64_t distance = visit->iterations - 1 - iteration;
     if (distance > 0 && place == IN_X87 && level->registers.x87.tags == 0)
+        return;
+    if (distance > 0 && may_have_rewritten(definition.site, visit))
         return;
     /* Joining an iteration late misses what it has written, which a common instruction may have. */
     if (distance > 0 && level->seen_iteration != visit->iterations - 1 &&

@@ -122,6 +122,7 @@ static enum role role_of_rotation(const struct nest *nest, struct dependence *de
     if (only_hands_on(nest, dependence->later, LONGEST_COPY_CHAIN))
         return ROLE_NONE;
     dependence->earlier = origin;
+    distance *= dependence->place >= GPR_COUNT ? nest->lanes : 1;
     dependence->distance[0] = (struct span){distance, distance};
     return ROLE_BINDING;
 }
@@ -369,6 +370,24 @@ static const char *find_learner(const GArray *series, unsigned bytes)
     return NULL;
 }
 
+/* Where a compiler enters a loop near the end of its body, that end seems to begin the next
+ * iteration. */
+static bool only_finishes_iteration(const struct uses *uses)
+{
+    const struct site *writer = uses->dependence->earlier;
+    const struct region *child = nest_child(uses->nest, writer);
+    const GPtrArray *sites = uses->nest->region->sites;
+    bool finishes = uses->dependence->place != IN_MEMORY && !uses->updates && !uses->decides &&
+                    uses->fold.operation != OPERATION_NONE;
+    for (guint i = 0; i < sites->len && finishes; i++) {
+        const struct site *site = sites->pdata[i];
+        finishes = !g_hash_table_contains(uses->reached, site) ||
+                   (site->region == uses->nest->region &&
+                    site->order < (child ? child->order : writer->order));
+    }
+    return finishes;
+}
+
 static enum role role_of_scalar(const struct uses *uses, struct dependence *dependence)
 {
     const struct site *origin = origin_of(uses->nest, dependence->earlier);
@@ -377,6 +396,8 @@ static enum role role_of_scalar(const struct uses *uses, struct dependence *depe
     const bool is_loaded = is_copy(&origin->instruction) && loads_element(uses->nest, origin);
     if (is_loaded && !recurs && nest_access(uses->nest, origin, false)->is_affine &&
         origin->count >= uses->nest->region->observed)
+        return ROLE_NONE;
+    if (only_finishes_iteration(uses))
         return ROLE_NONE;
     if (origin->instruction.width == 4)
         dependence->bytes = MIN(dependence->bytes, 4);
@@ -405,6 +426,8 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
             note_use(&uses, nest->region->sites->pdata[i]);
     const bool recurs = g_hash_table_contains(reached, dependence->earlier);
     const bool folds = uses.fold.operation != OPERATION_NONE;
+    /* The flags of a minimum may also choose what goes with it, such as its index. */
+    const bool steers = uses.decides && !operation_is_extreme(uses.fold.operation);
 
     if (!uses.other && !folds && !uses.comparison && !uses.selects && !uses.updates &&
         dependence->is_scalar)
@@ -412,7 +435,7 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
     const bool reduces = uses.comparison
                              ? !folds && keeps_compared_value(&uses) &&
                                    find_extreme(&uses, &uses.fold, &dependence->stood_still)
-                             : recurs && !uses.decides && (folds || uses.selects);
+                             : recurs && !steers && (folds || uses.selects);
     if (!uses.other && reduces) {
         dependence->operation = uses.fold.operation;
         dependence->bytes = uses.fold.bytes ? uses.fold.bytes : dependence->bytes;

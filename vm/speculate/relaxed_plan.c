@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STENCIL_REACH = 2 };
+enum { STENCIL_REACH = 2, PLANNING_EFFORT = 100 };
 
 static void add_item(struct relaxed_plan *plan, struct relaxed_item item)
 {
@@ -116,7 +116,7 @@ bool relaxed_plan_make(struct relaxed_plan *plan, const struct region *region,
     const GArray *exits = region->cycle->exits;
     if (exits->len > MAX_RELAXED_EXITS)
         return false;
-    struct nest *nest = nest_create(region);
+    struct nest *nest = nest_create(region, &(uint64_t){PLANNING_EFFORT});
     roles_assign(nest);
     *plan = (struct relaxed_plan){.head = region->cycle->head,
                                   .rsp = rsp,

@@ -36,6 +36,20 @@ scales_and_follows_its_costs() {
         fail "speedups $one, $few, $many, $slow, $unstitched"
 }
 
+long_jobs_finish() {
+    gcc -O0 -o counter "$root/docs/lessons/counter.c"
+    run_as counted --simulate 2 ./counter
+    expect counted '.simulation.speedup > 1.5 and .speculation.instructions_wasted < .run.instructions / 10'
+}
+
+learns_after_a_slow_replay() {
+    echo 'int main(void) { unsigned long x = 1;
+        for (long i = 0; i < 200000000; i++) { x ^= x << 13; x ^= x >> 7; x ^= x << 17; }
+        return x == 0; }' | gcc -O2 -o xorshift -x c -
+    run_as generated --engine native --simulate 2 ./xorshift
+    expect generated '.simulation.speedup > 1.3 and any(.speculation.loops[0].learners[]; . == "gf2")'
+}
+
 masks_matter() {
     run_as plain --engine native --plain ./collatz 2000000
     run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
@@ -46,6 +60,8 @@ masks_matter() {
 check "repeats itself (unicorn)" repeats_itself unicorn ./collatz 30000
 check "repeats itself (native)" repeats_itself native ./gemm 600
 check "scales and follows its costs" scales_and_follows_its_costs
+check "long jobs on stack variables finish" long_jobs_finish
+check "a generator is learnt when replaying it fails" learns_after_a_slow_replay
 check "masks matter" masks_matter
 check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
 check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

@@ -117,7 +117,7 @@ static bool track(struct unicorn *unicorn, struct slot *slot)
 {
     struct tracker *tracker = unicorn->engine->tracker;
     bool unreachable = slot->span->touches_private && !unicorn->hooks_memory;
-    unicorn->private_uses += unreachable;
+    unicorn->private_uses += unreachable || slot->span->loads_tags;
     if (slot->stepped || slot->span->loads_tags || unreachable)
         return false;
     if (slot->flow_after)
@@ -286,11 +286,10 @@ static bool start(struct unicorn *unicorn, GError **error)
     return true;
 }
 
+/* The spans stay: a worker that forgot which ones load tags would have to start its job again. */
 static void drop_instance(struct unicorn *unicorn)
 {
     machine_stop(&unicorn->machine);
-    g_hash_table_remove_all(unicorn->pages);
-    g_hash_table_remove_all(unicorn->spans);
     clear_slots(unicorn);
 }
 
@@ -367,7 +366,7 @@ static gboolean touches_page(gpointer key, gpointer span, gpointer page)
 static void forget_code(void *self, guest_addr page)
 {
     struct unicorn *unicorn = self;
-    if (g_hash_table_remove(unicorn->pages, GSIZE_TO_POINTER(page)))
+    if (g_hash_table_remove(unicorn->pages, GSIZE_TO_POINTER(page)) && unicorn->machine.uc)
         machine_forget_code(&unicorn->machine, page);
     if (g_hash_table_foreach_remove(unicorn->spans, touches_page, GSIZE_TO_POINTER(page)) > 0)
         clear_slots(unicorn);

@@ -23,8 +23,8 @@ struct store {
     struct exchange *exchange;
     void (*warn)(const char *message);
     XXH128_hash_t program;
-    GPtrArray *listings, *notes;
-    GHashTable *by_rip, *by_predecessor; /* -> array of listings */
+    struct catalog *catalog;
+    GPtrArray *notes;
     GThread *thread;
     atomic_bool cannot_write, cannot_read;
 
@@ -40,14 +40,11 @@ struct store {
 
 struct store *store_create(struct shelf *shelf, void (*warn)(const char *message))
 {
-    const GDestroyNotify free_array = (GDestroyNotify)g_ptr_array_unref;
     struct store *store = g_new0(struct store, 1);
     store->shelf = shelf;
     store->warn = warn;
-    store->listings = g_ptr_array_new_with_free_func(g_free);
+    store->catalog = catalog_create();
     store->notes = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
-    store->by_rip = g_hash_table_new_full(NULL, NULL, NULL, free_array);
-    store->by_predecessor = g_hash_table_new_full(hash_key, hash_keys_equal, NULL, free_array);
     return store;
 }
 
@@ -166,14 +163,6 @@ static gpointer serve(gpointer context)
     return NULL;
 }
 
-static void file_under(GHashTable *table, gpointer key, struct listing *listing)
-{
-    GPtrArray *listings = g_hash_table_lookup(table, key);
-    if (!listings)
-        g_hash_table_insert(table, key, listings = g_ptr_array_new());
-    g_ptr_array_add(listings, listing);
-}
-
 void store_begin(struct store *store, XXH128_hash_t program)
 {
     g_autoptr(GPtrArray) cards = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
@@ -182,19 +171,11 @@ void store_begin(struct store *store, XXH128_hash_t program)
     if (!store->shelf->methods->list(store->shelf, program, cards, store->notes, &failure))
         give_up_writing(store, failure);
     for (guint i = 0; i < cards->len; i++) {
-        g_autofree struct listing *listing = g_new0(struct listing, 1);
-        const struct card *card = &listing->card;
-        if (!unseal_into(cards->pdata[i], NULL, &listing->card, sizeof *card) ||
-            card->instructions == 0 || (card->instructions | card->gap) >= BIT(48) ||
-            card->rip >= GUEST_LIMIT) {
-            store->counts.entries_lost++;
-            continue;
-        }
-        file_under(store->by_rip, GSIZE_TO_POINTER(card->rip), listing);
-        file_under(store->by_predecessor, &listing->card.after, listing);
-        g_ptr_array_add(store->listings, g_steal_pointer(&listing));
+        struct card card;
+        store->counts.entries_lost += !unseal_into(cards->pdata[i], NULL, &card, sizeof card) ||
+                                      !catalog_add(store->catalog, &card);
     }
-    store->counts.entries_listed = store->listings->len;
+    store->counts.entries_listed = catalog_all(store->catalog)->len;
     store->counts.loops_listed = store->notes->len;
     store->thread = thread_start("store", serve, store);
 }
@@ -213,27 +194,15 @@ struct store_counts store_close(struct store *store)
     while (store->held.head)
         g_free(release(store, store->held.head->data));
     g_queue_clear(&store->wanted);
-    g_hash_table_unref(store->by_rip);
-    g_hash_table_unref(store->by_predecessor);
-    g_ptr_array_unref(store->listings);
+    catalog_destroy(store->catalog);
     g_ptr_array_unref(store->notes);
     g_free(store);
     return counts;
 }
 
-const GPtrArray *store_listings_at(const struct store *store, guest_addr rip)
+struct catalog *store_catalog(const struct store *store)
 {
-    return g_hash_table_lookup(store->by_rip, GSIZE_TO_POINTER(rip));
-}
-
-const GPtrArray *store_listings_after(const struct store *store, XXH128_hash_t name)
-{
-    return g_hash_table_lookup(store->by_predecessor, &name);
-}
-
-const GPtrArray *store_listings(const struct store *store)
-{
-    return store->listings;
+    return store->catalog;
 }
 
 void store_prefetch(struct store *store, struct listing *listing)
@@ -246,7 +215,7 @@ void store_prefetch(struct store *store, struct listing *listing)
             g_queue_push_tail(&store->wanted, listing);
         }
         bytes += listing->card.size_bytes;
-        const GPtrArray *next = store_listings_after(store, listing->card.name);
+        const GPtrArray *next = catalog_after(store->catalog, listing->card.name);
         listing = next ? next->pdata[next->len - 1] : NULL;
     }
     if (store->wanted.length > 0)

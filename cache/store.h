@@ -7,18 +7,8 @@
 #ifndef ASCVM_CACHE_STORE_H
 #define ASCVM_CACHE_STORE_H
 
-#include "cache/portable.h"
+#include "cache/catalog.h"
 #include "cache/shelf.h"
-
-/* A card that an earlier run left. */
-struct listing {
-    struct card card;
-    unsigned refusals; /* how often its entry did not hold after all */
-    /* The store's own. */
-    enum { LISTING_SHELVED, LISTING_WANTED, LISTING_FETCHED, LISTING_LOST } status;
-    struct entry *entry;
-    GList held;
-};
 
 struct store_counts {
     uint64_t entries_listed, loops_listed;
@@ -38,10 +28,8 @@ void store_begin(struct store *store, XXH128_hash_t program);
 /* Writes what is left first. */
 struct store_counts store_close(struct store *store);
 
-/* Arrays of listings, oldest first, or NULL. They last as long as the store. */
-const GPtrArray *store_listings_at(const struct store *store, guest_addr rip);
-const GPtrArray *store_listings_after(const struct store *store, XXH128_hash_t name);
-const GPtrArray *store_listings(const struct store *store);
+/* It lasts as long as the store, and is for the main run's thread. */
+struct catalog *store_catalog(const struct store *store);
 
 /* Starts to fetch this entry and those that followed it. */
 void store_prefetch(struct store *store, struct listing *listing);

@@ -155,14 +155,16 @@ START_TEST(a_file_gives_entries_back_to_their_program_alone)
     ck_assert_uint_eq(store_close(store).entries_written, 2);
 
     store = open_store(path, 2);
-    ck_assert_uint_eq(store_listings(store)->len + store_notes(store)->len, 0);
+    ck_assert_uint_eq(catalog_all(store_catalog(store))->len + store_notes(store)->len, 0);
     store_close(store);
 
     store = open_store(path, 1);
-    ck_assert_uint_eq(store_listings_at(store, HEAD)->len, 2);
+    ck_assert_uint_eq(catalog_matches(store_catalog(store), &state)->len, 0);
+    state.registers.gpr[RBX] = 1;
+    ck_assert_uint_eq(catalog_matches(store_catalog(store), &state)->len, 1);
     ck_assert_uint_eq(store_notes(store)->len, 1);
     g_autofree struct entry *second =
-        store_take(store, store_listings_after(store, cards[0].name)->pdata[0]);
+        store_take(store, catalog_after(store_catalog(store), cards[0].name)->pdata[0]);
     ck_assert(XXH128_isEqual(XXH3_128bits(second, cards[1].size_bytes), cards[1].name));
     store_close(store);
     memory_destroy(state.memory);

@@ -32,7 +32,7 @@ struct appointment {
 /* Expects the entries that followed `name`, which ends at `end`. */
 static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_t end)
 {
-    const GPtrArray *next = store_listings_after(keeper->store, name);
+    const GPtrArray *next = catalog_after(store_catalog(keeper->store), name);
     for (guint i = next ? next->len : 0; i-- > 0 && keeper->appointments->len < MAX_APPOINTMENTS;) {
         struct listing *listing = next->pdata[i];
         const struct appointment appointment = {end + listing->card.gap, listing};
@@ -53,7 +53,7 @@ static void probe_heads(struct keeper *keeper)
 
 static void start_seeking(struct keeper *keeper)
 {
-    const GPtrArray *listings = store_listings(keeper->store);
+    const GPtrArray *listings = catalog_all(store_catalog(keeper->store));
     for (guint i = 0; i < listings->len; i++) {
         const struct card *card = &((const struct listing *)listings->pdata[i])->card;
         gpointer head = GSIZE_TO_POINTER(card->rip);
@@ -179,12 +179,12 @@ static bool can_afford_refusal(const struct keeper *keeper)
 static bool recall_one(struct keeper *keeper, uint64_t horizon)
 {
     const struct state *state = keeper->scheduler->state;
-    const GPtrArray *listings = store_listings_at(keeper->store, state->registers.rip);
+    const GPtrArray *listings = catalog_matches(store_catalog(keeper->store), state);
     const struct card *passed = NULL;
     unsigned tries = 0;
-    for (guint i = listings ? listings->len : 0; i-- > 0 && tries < MAX_TRIES;) {
+    for (guint i = listings->len; i-- > 0 && tries < MAX_TRIES;) {
         struct listing *listing = listings->pdata[i];
-        if (listing->refusals >= MAX_REFUSALS || !card_matches(&listing->card, state))
+        if (listing->refusals >= MAX_REFUSALS)
             continue;
         if (!can_afford_refusal(keeper))
             return false;

@@ -3,7 +3,6 @@
 #include "cache/stitch.h"
 #include "vm/speculate/messages.h"
 #include "vm/speculate/pool.h"
-#include "vm/speculate/worker.h"
 
 #include <string.h>
 
@@ -107,10 +106,13 @@ static bool collect(struct remote_worker *worker, unsigned index, struct task *t
     task->answer.answer = ANSWER_DONE;
     task->answer.result = *result;
     task->answer.elapsed = result->finished_at - task->posted_at;
-    if (result->segment.outcome != SEGMENT_COMPLETE)
+    if (task->answer.result.segment.outcome != SEGMENT_COMPLETE)
         return true;
-    const struct entry *entry = pool_entry(worker->pool, index);
-    if (entry_checked_size(entry, MIN(ENTRY_CAPACITY, LARGEST_SEALED / 2)) == 0) {
+    /* The process that ran the job could still change the original. */
+    const struct entry *original = pool_entry(worker->pool, index);
+    const size_t size = MIN(entry_size(original), LARGEST_SEALED / 2);
+    g_autofree struct entry *entry = g_memdup2(original, size);
+    if (entry_checked_size(entry, size) == 0) {
         task->answer.result.segment.outcome = SEGMENT_REFUSED;
         return true;
     }

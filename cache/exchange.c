@@ -326,6 +326,6 @@ void exchange_credit(struct exchange *exchange, const char *worker, const char *
     if (!json_object_get(credits, worker) && json_object_size(credits) < MAX_CREDITED)
         json_object_set_new(credits, worker, json_object());
     json_t *figures = json_object_get(credits, worker);
-    const uint64_t before = (uint64_t)json_integer_value(json_object_get(figures, figure));
-    json_object_set_new(figures, figure, json_integer((json_int_t)(before + amount)));
+    const uint64_t sum = (uint64_t)json_integer_value(json_object_get(figures, figure)) + amount;
+    json_object_set_new(figures, figure, json_integer((json_int_t)sum));
 }

@@ -6,9 +6,11 @@
  */
 #include "vm/engine/native/translator.h"
 
+#include "vm/code/stream.h"
+
 #include <string.h>
 
-enum { MAX_PIECES = 16 };
+enum { MAX_PIECES = 16, RANGE_BYTES = 192 };
 #define UNTOUCHED_WORD UINT64_C(0x0101010101010101)
 
 /* A part of an access that one comparison covers. */
@@ -109,10 +111,21 @@ static void require_untouched(struct check *check, unsigned offset, unsigned siz
     fail_if(check, IF_DIFFERENT);
 }
 
-static void emit_first_read(struct check *check, const struct piece *piece)
+/* Adds bytes from the address in rcx to the log of reads. */
+static void emit_log_read(struct check *check, unsigned offset, unsigned size)
 {
     struct assembler *cold = &check->translator->translations->cold;
     struct memory_operand log = at_host(&check->translator->translations->context->read_log);
+    emit_memory(cold, OP_LOAD, RAX, log, 0);
+    emit_memory(cold, OP_STORE, RCX, at_register(RAX, 0), 0);
+    emit_set(cold, at_register(RAX, 6), 2, size << 8 | offset);
+    emit_memory(cold, OP_LEA, RAX, at_register(RAX, sizeof(uint64_t)), 0);
+    emit_memory(cold, OP_STORE, RAX, log, 0);
+}
+
+static void emit_first_read(struct check *check, const struct piece *piece)
+{
+    struct assembler *cold = &check->translator->translations->cold;
     struct memory_operand shadow = shadow_of(at_register(RCX, 0), piece->offset);
     uint8_t *already = NULL;
 
@@ -126,13 +139,73 @@ static void emit_first_read(struct check *check, const struct piece *piece)
     }
     require_untouched(check, piece->offset, piece->size);
     emit_set(cold, shadow, piece->size, UINT32_MAX);
-    emit_memory(cold, OP_LOAD, RAX, log, 0);
-    emit_memory(cold, OP_STORE, RCX, at_register(RAX, 0), 0);
-    emit_set(cold, at_register(RAX, 6), 2, piece->size << 8 | piece->offset);
-    emit_memory(cold, OP_LEA, RAX, at_register(RAX, sizeof(uint64_t)), 0);
-    emit_memory(cold, OP_STORE, RAX, log, 0);
+    emit_log_read(check, piece->offset, piece->size);
     if (already)
         retarget_jump(already, cold->at);
+}
+
+/* Does `opcode rax, gpr` with the guest's value of the register, wherever that is now. */
+static void emit_with_guest(struct check *check, unsigned opcode, unsigned gpr)
+{
+    struct assembler *cold = &check->translator->translations->cold;
+    struct context *context = check->translator->translations->context;
+    const uint64_t *saved = gpr == check->translator->place.counter ? &context->lent[gpr]
+                            : gpr == RAX                            ? &context->check_rax
+                            : gpr == RCX                            ? &context->check_rcx
+                                                                    : NULL;
+    if (saved)
+        emit_memory(cold, opcode, RAX, at_host(saved), 0);
+    else
+        emit_registers(cold, opcode, RAX, gpr, 0);
+}
+
+/* A loop that streams through untouched memory has a range of it checked and logged at once, and
+ * its next accesses then pass. Near the loop's end, or if any of the range has been touched, this
+ * falls through to the single access. Too large a read set could only cost hits. Returns the jump
+ * that is taken on success, or NULL if the access is no stream. */
+static uint8_t *emit_range_read(struct check *check)
+{
+    const struct translator *translator = check->translator;
+    const struct block *block = translator->version->block;
+    struct assembler *cold = &translator->translations->cold;
+    uint8_t *declined[RANGE_BYTES / sizeof(uint64_t) + 1];
+    size_t count = 0;
+    struct stream stream;
+    if (translator->scratch != 0 || any_tags(translator->loaded) ||
+        block->range.start == translator->engine->watch ||
+        !stream_find(block, &check->operand, check->size, &stream))
+        return NULL;
+
+    const unsigned wide = stream.width == 8 ? WIDE : 0;
+    if (stream.bound.kind == OPERAND_GPR)
+        emit_with_guest(check, wide | OP_LOAD32, stream.bound.number);
+    else
+        emit_constant(cold, RAX, (uint64_t)stream.limit);
+    emit_with_guest(check, wide | 0x2b /* sub */, stream.counter);
+    emit_registers(cold, wide | IMMEDIATE_32 | 0x81, FIELD_COMPARE, RAX,
+                   stream.step * (RANGE_BYTES / check->size + 1));
+    declined[count++] = emit_jump(cold, IF_LESS, NULL);
+    emit_constant(cold, RAX, UNTOUCHED_WORD);
+    for (unsigned offset = 0; offset < RANGE_BYTES; offset += sizeof(uint64_t)) {
+        emit_memory(cold, WIDE | 0x39 /* cmp */, RAX, shadow_of(at_register(RCX, 0), offset), 0);
+        declined[count++] = emit_jump(cold, IF_DIFFERENT, NULL);
+    }
+    for (unsigned offset = 0; offset < RANGE_BYTES; offset += sizeof(uint64_t))
+        emit_set(cold, shadow_of(at_register(RCX, 0), offset), sizeof(uint64_t), UINT32_MAX);
+    emit_log_read(check, 0, RANGE_BYTES);
+    uint8_t *done = emit_jump(cold, ALWAYS, NULL);
+    while (count > 0)
+        retarget_jump(declined[--count], cold->at);
+    return done;
+}
+
+static void emit_first_reads(struct check *check)
+{
+    uint8_t *done = emit_range_read(check);
+    for (unsigned i = 0; i < check->piece_count; i++)
+        emit_first_read(check, &check->pieces[i]);
+    if (done)
+        retarget_jump(done, check->translator->translations->cold.at);
 }
 
 /* A store needs only that its pages are open. */
@@ -194,8 +267,7 @@ static void emit_cold_path(struct check *check)
     else if (check->access == ACCESS_COUNT)
         emit_first_count(check);
     else
-        for (unsigned i = 0; i < check->piece_count; i++)
-            emit_first_read(check, &check->pieces[i]);
+        emit_first_reads(check);
     emit_restore(check);
     emit_jump(cold, ALWAYS, translations->hot.at);
 

@@ -117,6 +117,30 @@ static bool warm(struct profile *profile, const struct cycle *cycle, unsigned ne
     return wanted;
 }
 
+/* Calls that never return look like loops, so nests in real programs seem deep. One that is too
+ * deep to follow whole is joined a few levels above the loop that is wanted. */
+static void warm_and_join(struct profile *profile, const struct frames *frames)
+{
+    g_autoptr(GPtrArray) nest = g_ptr_array_new();
+    unsigned wanted = 0; /* how many loops lie around the innermost such, and itself */
+    for (unsigned i = 0; i < frames->count; i++)
+        for (const struct cycle *cycle = frames->at[i].spot->cycle; cycle; cycle = cycle->parent)
+            g_ptr_array_insert(nest, 0, (gpointer)cycle);
+    for (guint i = 0; i < nest->len; i++)
+        wanted = warm(profile, nest->pdata[i], i) ? i + 1 : wanted;
+    if (wanted == 0)
+        return;
+    const struct visit *followed = sampler_visit(profile->sampler);
+    guint root = 0;
+    if (followed && !g_ptr_array_find(nest, followed->region->cycle, &root))
+        sampler_quit(profile->sampler);
+    if (wanted <= root || wanted - root > MAX_NEST) {
+        sampler_quit(profile->sampler);
+        root = wanted - MIN(wanted, MAX_NEST / 2);
+    }
+    sampler_join(profile->sampler, frames, nest->pdata[root]);
+}
+
 static uint64_t step_cost(const struct runner *runner)
 {
     return runner->options.engine.kind == ENGINE_NATIVE ? NATIVE_STEP_COST : UNICORN_STEP_COST;
@@ -128,22 +152,13 @@ static void look(struct profile *profile, const struct runner *runner)
     const uint64_t interval = MAX(profile->now / LOOKS_PER_DOUBLING, SHORTEST_INTERVAL);
 
     struct frames frames = {0};
-    bool wanted = false;
-    unsigned nesting = 0;
 
     sampler_grant(profile->sampler, (profile->now - profile->last_look) / step_cost(runner));
     /* The dynamic linker's loops are not the program's, unless they go on for long. */
     if (interval > SHORTEST_INTERVAL ||
         !range_holds(space->interpreter, space->state.registers.rip))
         unwind(profile->unwinder, &frames);
-    for (unsigned i = frames.count; i-- > 0;) {
-        const struct cycle *innermost = frames.at[i].spot->cycle;
-        for (const struct cycle *cycle = innermost; cycle; cycle = cycle->parent)
-            wanted |= warm(profile, cycle, nesting + cycle->depth);
-        nesting += innermost ? innermost->depth + 1 : 0;
-    }
-    if (wanted)
-        sampler_join(profile->sampler, &frames, NULL);
+    warm_and_join(profile, &frames);
     profile->last_look = profile->now;
     /* Even intervals could keep time with a loop. */
     profile->next_look =

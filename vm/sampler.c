@@ -10,6 +10,7 @@ enum {
     /* In stepped instructions. */
     LONG_SLICE_COST = 50000,
     SKIP_COST = 200,
+    JOINING_COST = 20000, /* less would not see a loop come round */
 
     RARE_PATH_SIGHTINGS = 3,
     MOST_RARE_PATHS = 8,
@@ -220,7 +221,8 @@ bool sampler_can_join(const struct sampler *sampler, const struct cycle *cycle)
     for (unsigned i = 0; i < sampler->depth; i++)
         if (cycle_of(&sampler->levels[i]) == cycle)
             return false;
-    return has_credit(sampler) && (sampler->depth == 0 || sampler->skipping);
+    return sampler->spent + JOINING_COST <= sampler->granted &&
+           (sampler->depth == 0 || sampler->skipping);
 }
 
 void sampler_join(struct sampler *sampler, const struct frames *frames,

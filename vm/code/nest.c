@@ -106,13 +106,11 @@ static struct nest_access model_access(const struct nest *nest, const struct sit
                                        bool writes)
 {
     g_autoptr(GArray) points = g_array_new(false, false, sizeof(struct point));
-    struct nest_access access = {site,
-                                 true,
-                                 false,
-                                 {.depth = site->region->depth - nest->region->depth + 1,
-                                  .writes = writes,
-                                  .bytes = site->bytes[writes]},
-                                 0};
+    struct nest_access access = {.site = site,
+                                 .is_fixed = true,
+                                 .model = {.depth = site->region->depth - nest->region->depth + 1,
+                                           .writes = writes,
+                                           .bytes = site->bytes[writes]}};
     const struct visit *last_visit = NULL;
     int64_t last_iteration = -1;
     uint64_t iterations = 0;
@@ -128,7 +126,7 @@ static struct nest_access model_access(const struct nest *nest, const struct sit
         last_iteration = point.indices[0];
         g_array_append_val(points, point);
     }
-    access.points = points->len;
+
     access.is_affine = iterations >= CLAMP(nest->visit->observed, 2, LEAST_FITTED_ITERATIONS) &&
                        fit(points, access.model.depth, &access.model.address) &&
                        fit_domain(nest, site, &access.model);
@@ -182,13 +180,42 @@ static void undo_vectors(struct nest *nest)
     }
 }
 
+/* A store without a function may come between the ones that have. */
+static void distrust_shared_ranges(struct nest *nest)
+{
+    for (EACH_ITEM(const struct nest_access, store, nest->accesses)) {
+        struct span seen = {0, 0};
+        if (!store->model.writes || store->is_affine)
+            continue;
+        for (EACH_ITEM(const struct sample, sample, store->site->addresses[1]))
+            span_widen(&seen, (int64_t)sample->value, seen.most == 0);
+        for (EACH_ITEM(struct nest_access, load, nest->accesses)) {
+            const struct span span =
+                load->is_affine ? affine_extent(&load->model) : (struct span){0, 0};
+            load->may_be_overwritten |= span.least <= seen.most && seen.least <= span.most;
+        }
+    }
+}
+
+/* A store to a fixed place is a scalar's, unless that place lies in an array that is written. */
+static bool takes_part(const struct nest *nest, const struct nest_access *access)
+{
+    if (!access->is_affine || !access->is_fixed || !access->model.writes)
+        return access->is_affine;
+    for (EACH_ITEM(const struct nest_access, other, nest->accesses))
+        if (other->is_affine && !other->is_fixed && other->model.writes &&
+            affine_may_meet(&access->model, &other->model))
+            return true;
+    return false;
+}
+
 static void derive_dependences(struct nest *nest, uint64_t *effort)
 {
     g_autoptr(GArray) models = g_array_new(false, false, sizeof(struct affine_access));
     g_autoptr(GPtrArray) sites = g_ptr_array_new();
     g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct affine_dependence));
     for (EACH_ITEM(const struct nest_access, access, nest->accesses)) {
-        if (access->is_affine && !(access->is_fixed && access->model.writes)) {
+        if (takes_part(nest, access)) {
             g_array_append_val(models, access->model);
             g_ptr_array_add(sites, (gpointer)access->site);
         }
@@ -208,16 +235,22 @@ static void derive_dependences(struct nest *nest, uint64_t *effort)
             .depth = one->depth,
         };
         memcpy(dependence.distance, one->distance, sizeof dependence.distance);
-        g_array_append_val(nest->dependences, dependence);
+        const bool is_left_to_sight =
+            one->kind == DEPENDENCE_FLOW &&
+            (nest_access(nest, dependence.earlier, true)->is_fixed ||
+             nest_access(nest, dependence.later, false)->may_be_overwritten);
+        if (!is_left_to_sight)
+            g_array_append_val(nest->dependences, dependence);
     }
 }
 
 static bool is_derived(const struct nest *nest, const struct link *link)
 {
     const struct nest_access *store = nest_access(nest, link->writer, true);
+    const struct nest_access *load = nest_access(nest, link->reader, false);
     /* The functions also cover the writes that were not seen, which may lie in between. */
-    if (nest->is_complete && store->is_affine && !store->is_fixed &&
-        nest_access(nest, link->reader, false)->is_affine)
+    if (nest->is_complete && store->is_affine && !store->is_fixed && load->is_affine &&
+        !load->may_be_overwritten)
         return true;
     for (EACH_ITEM(const struct dependence, dependence, nest->dependences))
         if (dependence->is_derived && dependence->kind == DEPENDENCE_FLOW &&
@@ -273,6 +306,7 @@ struct nest *nest_create(const struct region *region, uint64_t *effort)
         }
     }
     undo_vectors(nest);
+    distrust_shared_ranges(nest);
     derive_dependences(nest, effort);
     for (guint i = 0; i < region->carries->len; i++)
         add_seen_dependence(nest, region->carries->pdata[i]);

@@ -9,7 +9,7 @@ struct nest_access {
     bool is_fixed; /* its address never changes within a visit */
     bool is_affine;
     struct affine_access model; /* `writes` holds either way */
-    size_t points;              /* that the model agrees with */
+    bool may_be_overwritten;    /* in its range, by a store that is not affine */
 };
 
 /* From the harmless to the binding. */

@@ -12,6 +12,12 @@ struct definition {
     int64_t iteration;
 };
 
+/* A push keeps the register's own definition, so that saving and restoring it defines nothing. */
+struct stored {
+    struct definition definition;
+    struct definition saved;
+};
+
 /* A line of memory: for each byte, the index of its definition, and who has read it since. */
 struct shadow {
     uint32_t definitions[LINE_BYTES];
@@ -89,8 +95,7 @@ struct observation *observation_create(const struct state *state)
     observation->regions = g_ptr_array_new_with_free_func(free_region);
     observation->sites = g_hash_table_new_full(hash_site, same_site, free_site, NULL);
     observation->shadows = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    observation->definitions =
-        g_array_set_size(g_array_new(false, true, sizeof(struct definition)), 1);
+    observation->definitions = g_array_set_size(g_array_new(false, true, sizeof(struct stored)), 1);
     return observation;
 }
 
@@ -343,7 +348,7 @@ static void load(struct observation *observation, struct site *site, struct rang
         const uint32_t index = shadow->definitions[byte % LINE_BYTES];
         if (index != last)
             use(observation, site,
-                g_array_index(observation->definitions, struct definition, index), IN_MEMORY,
+                g_array_index(observation->definitions, struct stored, index).definition, IN_MEMORY,
                 range);
         last = index;
         shadow->readers[byte % LINE_BYTES] = site;
@@ -364,7 +369,10 @@ static void store(struct observation *observation, struct definition definition,
         shadow->definitions[byte % LINE_BYTES] = observation->definitions->len;
         shadow->readers[byte % LINE_BYTES] = NULL;
     }
-    g_array_append_val(observation->definitions, definition);
+    struct stored stored = {.definition = definition};
+    if (site->instruction.kind == KIND_PUSH && site->instruction.right.kind == OPERAND_GPR)
+        stored.saved = observation->registers[site->instruction.right.number];
+    g_array_append_val(observation->definitions, stored);
 }
 
 static void note_address(struct definition here, bool writing, struct range range)
@@ -388,6 +396,18 @@ static uint64_t places_in(struct lanes lanes)
 static struct range shortened(struct range range)
 {
     return (struct range){range.start, MIN(range.end, range.start + LONGEST_ACCESS)};
+}
+
+static void restore(struct observation *observation, unsigned gpr, guest_addr from)
+{
+    const struct stored *stored =
+        &g_array_index(observation->definitions, struct stored,
+                       shadow_of(observation, from)->definitions[from % LINE_BYTES]);
+    const struct instruction *push =
+        stored->definition.site ? &stored->definition.site->instruction : NULL;
+    if (push && push->kind == KIND_PUSH && push->right.kind == OPERAND_GPR &&
+        push->right.number == gpr)
+        observation->registers[gpr] = stored->saved;
 }
 
 void observation_add(struct observation *observation, const struct execution *execution,
@@ -415,6 +435,8 @@ void observation_add(struct observation *observation, const struct execution *ex
     }
     FOR_EACH_BIT(place, places_in(lanes->written) | kept)
         observation->registers[place] = here;
+    if (site->instruction.kind == KIND_POP || site->instruction.kind == KIND_LEAVE)
+        restore(observation, site->instruction.target.number, execution->loaded.start);
     if (execution->stored.start < execution->stored.end) {
         store(observation, here, shortened(execution->stored));
         note_address(here, true, execution->stored);

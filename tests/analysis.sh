@@ -69,6 +69,7 @@ check "analyze: a missing program" refuses 127 "not found" analyze no-such-progr
 gcc -g -O2 -o breakable "$root/tests/loops/breakable.c"
 gcc -O0 -o breakable-O0 "$root/tests/loops/breakable.c"
 gcc -O2 -o grid "$root/papers/relaxed/gauss-seidel-grid.c"
+gcc -O2 -o clusters "$root/papers/relaxed/k-means-sums.c"
 gcc -O2 -o paths "$root/papers/numeric/floyd-warshall.c"
 
 # keeps_output ENGINE MODEL PROGRAM...
@@ -87,6 +88,12 @@ check "relax: reductions in memory" keeps_output native stale-reads ./breakable-
 check "relax: reductions, default engine" keeps_output unicorn stale-reads ./breakable reductions
 check "relax: Floyd-Warshall" keeps_output native stale-reads ./paths 250
 check "relax: Floyd-Warshall, default engine" keeps_output unicorn stale-reads ./paths 100
+
+merges_arrays() {
+    "$ascvm" infer --engine native --tolerance 1e-12 --json clusters.json ./clusters </dev/null >/dev/null
+    expect clusters '.best | .commits > 10 and .conflicts == 0'
+}
+check "relax: neighbouring arrays of counts and sums" merges_arrays
 
 # repeats MODEL PROGRAM...: whatever the cores, and unlike the exact run.
 repeats() {

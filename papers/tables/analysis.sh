@@ -73,7 +73,7 @@ relaxed_row() {
 table_relax() {
     heading "Relaxed runs, native engine" Program "Model that infer finds" "Relative difference" "Native s" \
         "Exact speedup" "Relaxed speedup"
-    for run in ${RELAXED:-gauss-seidel:1800 gauss-seidel-grid:1000 k-means:80000 floyd-warshall:1300}; do
+    for run in ${RELAXED:-gauss-seidel:1800 gauss-seidel-grid:1000 k-means:80000 k-means-sums:150000 floyd-warshall:1300}; do
         relaxed_row "${run%:*}" "${run#*:}"
     done
 }

@@ -17,7 +17,7 @@ static void add_item(struct relaxed_plan *plan, struct relaxed_item item)
         plan->items[plan->item_count++] = item;
 }
 
-/* All that an affine store covers. One that is not may go on as far again as it was seen to. */
+/* All that an affine store covers. Of another, what was seen. */
 static struct range range_of(const struct nest_access *store)
 {
     struct range seen = {UINT64_MAX, 0};
@@ -28,8 +28,7 @@ static struct range range_of(const struct nest_access *store)
     for (EACH_ITEM(const struct sample, sample, store->site->addresses[1]))
         seen = (struct range){MIN(seen.start, sample->value),
                               MAX(seen.end, sample->value + store->site->bytes[1])};
-    const uint64_t margin = store->is_fixed ? 0 : MAX(seen.end - seen.start, PAGE_BYTES);
-    return (struct range){seen.start - MIN(seen.start, margin), seen.end + margin};
+    return seen;
 }
 
 static bool can_merge(enum operation operation)
@@ -43,8 +42,8 @@ static void add_reduction(struct relaxed_plan *plan, const struct nest *nest,
                           const struct dependence *dependence)
 {
     g_autoptr(GHashTable) reached = sites_reached(nest, dependence->later, true);
-    struct relaxed_item item = {
-        ITEM_REDUCTION, {0, 0}, MIN(dependence->bytes, 8), 0, dependence->operation};
+    struct relaxed_item item = {ITEM_REDUCTION,        {0, 0}, MIN(dependence->bytes, 8), 0,
+                                dependence->operation, 0};
     if (dependence->place != IN_MEMORY) {
         const uint64_t size = dependence->place < GPR_COUNT ? item.bytes : VECTOR_BYTES;
         item.range = (struct range){dependence->address, dependence->address + size};
@@ -54,6 +53,9 @@ static void add_reduction(struct relaxed_plan *plan, const struct nest *nest,
         if (access->model.writes &&
             (access->site == dependence->earlier || g_hash_table_contains(reached, access->site))) {
             item.range = range_of(access);
+            item.margin = access->is_affine || access->is_fixed
+                              ? 0
+                              : MAX(item.range.end - item.range.start, PAGE_BYTES);
             if (!range_holds(plan->dead_stack, item.range.start))
                 add_item(plan, item);
         }
@@ -70,7 +72,8 @@ static void add_dependence(struct relaxed_plan *plan, const struct nest *nest,
                                              {dependence->address, dependence->address + bytes},
                                              bytes,
                                              dependence->stride,
-                                             OPERATION_NONE});
+                                             OPERATION_NONE,
+                                             0});
     } else if (dependence->role == ROLE_REDUCTION && can_merge(dependence->operation)) {
         add_reduction(plan, nest, dependence);
     } else if (dependence->role != ROLE_NONE && dependence->is_scalar) {
@@ -86,6 +89,12 @@ static bool feeds_later_iteration(const struct nest *nest, const struct site *st
             dependence->place == IN_MEMORY && dependence->role > ROLE_REDUCTION)
             return true;
     return false;
+}
+
+static bool is_planned(const struct relaxed_plan *plan, struct range range)
+{
+    const struct relaxed_item *item = relaxed_plan_item(plan, range.start);
+    return item && range_holds(item->range, range.start);
 }
 
 static void add_store(struct relaxed_plan *plan, const struct nest *nest,
@@ -105,8 +114,8 @@ static void add_store(struct relaxed_plan *plan, const struct nest *nest,
         return;
     if (feeds_later_iteration(nest, store->site))
         plan->is_promising = false;
-    else if (!relaxed_plan_item(plan, range.start))
-        add_item(plan, (struct relaxed_item){ITEM_PRIVATE, range, bytes, 0, OPERATION_NONE});
+    else if (!is_planned(plan, range))
+        add_item(plan, (struct relaxed_item){ITEM_PRIVATE, range, bytes, 0, OPERATION_NONE, 0});
 }
 
 bool relaxed_plan_make(struct relaxed_plan *plan, const struct region *region,
@@ -180,19 +189,42 @@ static uint64_t width_of(struct range range)
     return range.end - range.start;
 }
 
-/* The narrowest, since the range of a scattered reduction is a guess. */
-const struct relaxed_item *relaxed_plan_item(const struct relaxed_plan *plan, guest_addr address)
+/* In a margin, where neighbouring arrays may both reach, the kind of value decides, and then the
+ * distance. Within a range, the narrowest wins. */
+static const struct relaxed_item *find_item(const struct relaxed_plan *plan, guest_addr address,
+                                            bool is_float)
 {
     static const struct relaxed_item dead = {.kind = ITEM_PRIVATE, .bytes = 1};
     const struct relaxed_item *best = NULL;
+    uint64_t best_rank = UINT64_MAX;
     if (range_holds(plan->dead_stack, address))
         return &dead;
     for (const struct relaxed_item *item = plan->items; item < plan->items + plan->item_count;
-         item++)
-        if (range_holds(item->range, address) &&
-            (!best || width_of(item->range) < width_of(best->range)))
+         item++) {
+        const struct range range = item->range;
+        const uint64_t distance =
+            address < range.start ? range.start - address : address - MIN(address, range.end - 1);
+        const bool misfits = (item->operation >= OPERATION_FLOAT_ADD) != is_float;
+        const uint64_t rank =
+            distance == 0 ? width_of(range) : (GUEST_LIMIT << 2 * (1 + misfits)) + distance;
+        if (distance <= item->margin && rank < best_rank) {
             best = item;
+            best_rank = rank;
+        }
+    }
     return best;
+}
+
+const struct relaxed_item *relaxed_plan_item(const struct relaxed_plan *plan, guest_addr address)
+{
+    return find_item(plan, address, false);
+}
+
+/* By the exponent in its last byte, which no count or small sum has. */
+static bool looks_like_float(const uint8_t *word)
+{
+    const unsigned top = word[sizeof(uint64_t) - 1] & 0x7fU;
+    return top >= 0x30 && top < 0x60;
 }
 
 static double float_at(const uint8_t *bytes, unsigned size)
@@ -243,7 +275,7 @@ static bool merge_word(const struct relaxed_plan *plan, guest_addr address, cons
                        const uint8_t *after, uint8_t *merged)
 {
     for (size_t at = 0, size = 0; at < sizeof(uint64_t); at += size) {
-        const struct relaxed_item *item = relaxed_plan_item(plan, address + at);
+        const struct relaxed_item *item = find_item(plan, address + at, looks_like_float(after));
         size = item ? item->bytes : plan->narrowest_store;
         size = at % size == 0 ? size : 1;
         if (memcmp(before + at, after + at, size) == 0)

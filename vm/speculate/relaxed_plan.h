@@ -19,6 +19,7 @@ struct relaxed_item {
     unsigned bytes;     /* of one element */
     int64_t stride;
     enum operation operation;
+    uint64_t margin; /* how far beyond the range it may go on, unseen */
 };
 
 /* Without pointers, since it goes to other processes. */

@@ -24,6 +24,7 @@ enum {
     LARGEST_LOSS = 1 << 29,
 
     LEAST_STUDIED_ITERATIONS = 3,
+    SECOND_STUDY_ITERATIONS = 128,
     LEAST_ROUND_ITERATIONS = 4,
     MOST_PARTS = 8,
     FEW_STORED_BYTES = 1 << 16,
@@ -236,7 +237,10 @@ static struct stop study(struct relaxer *relaxer, uint64_t horizon)
 {
     struct relaxed_loop *loop = relaxer->current;
     const struct visit *visit = sampler_visit(relaxer->sampler);
-    const bool is_ripe = sampler_is_content(relaxer->sampler) &&
+    /* A second study waits for a later slice, unless the loop has proved too short for one. */
+    const bool is_second = loop->rounds[STRETCH_CONFLICT] > 0 && loop->strikes == 0;
+    const bool is_ripe = (!is_second || visit->iterations > SECOND_STUDY_ITERATIONS) &&
+                         sampler_is_content(relaxer->sampler) &&
                          visit->observed >= LEAST_STUDIED_ITERATIONS &&
                          visit->instructions >= shortest_visit(relaxer);
     const struct stop stop =
@@ -264,6 +268,7 @@ static struct stop study(struct relaxer *relaxer, uint64_t horizon)
             !relaxed_plan_make(&plan, visit->region, relaxer->cycles,
                                relaxer->state->registers.gpr[RSP], relaxer->runner->space->stack) ||
             (!plan.is_promising && !is_named(relaxer));
+        loop->strikes = 0;
         loop->plan = loop->is_retired ? NULL : g_memdup2(&plan, sizeof plan);
         loop->iteration_cost = relaxer->visit.instructions / relaxer->visit.iterations + 1;
         set_current(relaxer, loop->plan ? loop : NULL);
@@ -381,6 +386,13 @@ static void note_failure(struct relaxer *relaxer, const struct stretch *stretch,
     loop->rounds[result->end]++;
     relaxer->visit.alone_until = relaxer->visit.iterations + stretch->iterations;
     back_off(loop);
+    /* The first study may have seen iterations that were not typical, and missed a reduction. */
+    if (result->end == STRETCH_CONFLICT && loop->rounds[STRETCH_CONFLICT] == 1 &&
+        sampler_can_join(relaxer->sampler, loop->cycle)) {
+        set_current(relaxer, NULL);
+        g_free(g_steal_pointer(&loop->plan));
+        begin_study(relaxer, loop, relaxer->visit.from_start && relaxer->visit.iterations == 0);
+    }
 }
 
 static void note_commit(struct relaxer *relaxer, const struct stretch_result *result)
@@ -487,7 +499,7 @@ static void program_ends(void *context, struct vm *vm, struct runner *runner)
         struct relaxed_loop *loop = relaxer->loops->pdata[i];
         const uint64_t *rounds = loop->rounds;
         loop->is_retired = true;
-        if (loop->plan)
+        if (loop->plan || rounds[STRETCH_CONFLICT] > 0)
             json_array_append_new(relaxer->reports,
                                   json_pack("{so sI sI sI sI sI sI sI}", "address",
                                             json_sprintf("0x%" PRIx64, loop->cycle->head),

@@ -5,6 +5,7 @@ enum {
     LATER_SLICE = 3,
     WANDERING_SLICE = 224, /* the learner of GF(2)-linear values needs 140 */
     SCATTERING_SLICE = 2048,
+    WELL_OBSERVED = 32, /* until then, any slice may be a long one */
     SLICE_SPACING = 16,
     CLOSELY_SEEN_VISITS = 2,
     /* In stepped instructions. */
@@ -258,7 +259,7 @@ static bool wants_iteration(const struct sampler *sampler, const struct level *l
         return false;
     if (seen < (level->slice_is_first ? FIRST_SLICE : LATER_SLICE))
         return true;
-    if (level->slice_is_first && cost < LONG_SLICE_COST &&
+    if ((level->slice_is_first || region->observed < WELL_OBSERVED) && cost < LONG_SLICE_COST &&
         seen < (region->scatters  ? SCATTERING_SLICE
                 : region->wanders ? WANDERING_SLICE
                                   : 0))

@@ -5,32 +5,26 @@ tables+=(analyze forest relax)
 native_analysis() { "$ascvm" analyze --engine native "$@" 2>/dev/null; }
 unicorn_analysis() { "$ascvm" analyze "$@" 2>/dev/null; }
 
-# analysis_row NAME PROGRAM NATIVE-ARGUMENTS UNICORN-ARGUMENTS
-analysis_row() {
-    local cells
-    # shellcheck disable=SC2086
-    measure "native_plain native_analysis" "$2" $3
-    cells=("$(time_of native_plain)" "$(ratio native_analysis native_plain)")
-    # shellcheck disable=SC2086
-    measure "unicorn_plain unicorn_analysis" "$2" $4
-    row "$1" "${cells[@]}" "$(time_of unicorn_plain)" "$(ratio unicorn_analysis unicorn_plain)"
-}
-
 table_analyze() {
+    local cells
     heading "Cost of analyze" Program "Native engine, --plain s" "analyze / --plain" \
         "Default engine, --plain s" "analyze / --plain"
-    for run in collatz:1000000:200000 gemm:700:150 jacobi-2d:600:100 floyd-warshall:700:150 k-means:10000:500; do
+    for run in collatz:1000000:200000 gemm:700:150 jacobi-2d:600:100 floyd-warshall:700:150 k-means:10000:500 \
+        doitgen:40:40; do
         IFS=: read -r name native_size unicorn_size <<<"$run"
-        analysis_row "$name" "$programs/$name" "$native_size" "$unicorn_size"
+        measure "native_plain native_analysis" "$programs/$name" "$native_size"
+        cells=("$(time_of native_plain)" "$(ratio native_analysis native_plain)")
+        measure "unicorn_plain unicorn_analysis" "$programs/$name" "$unicorn_size"
+        row "$name $native_size / $unicorn_size" "${cells[@]}" "$(time_of unicorn_plain)" \
+            "$(ratio unicorn_analysis unicorn_plain)"
     done
     gcc -O2 -g -o known "$root/tests/loops/known.c"
-    : >ratios
     for name in $(grep -oP '/\* \K[a-z_]+(?=: )' "$root/tests/loops/known.c"); do
-        analysis_row "$name" ./known "$name" "$name" >>ratios
-    done
-    row "worst of the $(wc -l <ratios) known loops" \
-        "$(sort -t'|' -k4 -n ratios | tail -1 | cut -d'|' -f3,4 | xargs)" \
-        "$(sort -t'|' -k6 -n ratios | tail -1 | cut -d'|' -f5,6 | xargs)"
+        measure "native_plain native_analysis" ./known "$name"
+        echo "$(time_of native_plain) $(ratio native_analysis native_plain)"
+    done >ratios
+    # shellcheck disable=SC2046
+    row "worst of the $(wc -l <ratios) known loops" $(sort -k2 -n ratios | tail -1) "" ""
 }
 
 # middle FILE: the median of its lines.

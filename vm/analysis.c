@@ -16,7 +16,7 @@ enum {
     /* Stepping an instruction costs about as much as running this many. */
     NATIVE_STEP_COST = 1500,
     UNICORN_STEP_COST = 150,
-    FIRST_EFFORT = 100, /* of integer programming, which also grows with the run */
+    FIRST_EFFORT = 64, /* of integer programming, which also grows with the run */
     STEPS_PER_EFFORT = 1000,
     ENOUGH_ITERATIONS = 4,
     MOST_JOINS = 4,

@@ -182,12 +182,13 @@ static void probe_rare_paths(struct sampler *sampler, const struct cycle *cycle)
     }
 }
 
-static void start_skipping(struct sampler *sampler)
+static void start_skipping(struct sampler *sampler, bool at_head)
 {
     struct level *level = innermost(sampler);
     const struct cycle *cycle = cycle_of(level);
     const bool closely = level->visit->region->visits->len <= CLOSELY_SEEN_VISITS;
     level->next_slice = closely ? SLICE_SPACING * (level->visit->iterations + 1) : INT64_MAX;
+    observation_skip(sampler->observation, at_head);
     sampler->skipping = true;
     sampler->spent += SKIP_COST;
     sampler->false_exits = 0;
@@ -306,7 +307,7 @@ static void place(struct sampler *sampler)
     level = innermost(sampler);
     const bool at_head = level->call_depth == call_depth && cycle_of(level)->head == registers->rip;
     if (at_head ? !wants_iteration(sampler, level) : !has_credit(sampler))
-        start_skipping(sampler);
+        start_skipping(sampler, at_head);
     else if (at_head)
         observation_iterate(sampler->observation);
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LONGEST_ACCESS = 1024, MOST_SAMPLES = 1024 };
+enum { LONGEST_ACCESS = 1024, MOST_SAMPLES = 1024, NEARBY_BYTES = 16384 };
 
 struct definition {
     struct site *site; /* NULL for none */
@@ -186,6 +186,25 @@ void observation_iterate(struct observation *observation)
     level->registers = observation->state->registers;
 }
 
+void observation_skip(struct observation *observation, bool at_head)
+{
+    const uint32_t kept_by_calls = BIT(RBX) | BIT(RBP) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15);
+    const struct visit *visit = innermost(observation)->visit;
+    const GPtrArray *body = visit->region->cycle->body;
+    uint64_t written = BIT(IN_FLAGS);
+    /* An iteration that was seen whole stands for those that follow. */
+    if (at_head && visit->observed > 0)
+        return;
+    for (guint i = 0; i < body->len; i++) {
+        const struct instruction *instruction = &((const struct spot *)body->pdata[i])->instruction;
+        written |=
+            registers_in(instruction->use.written) | registers_in(instruction->use.maybe_written);
+        written |= instruction->kind == KIND_CALL ? ~kept_by_calls : 0;
+    }
+    FOR_EACH_BIT(place, written)
+        observation->registers[place] = (struct definition){0};
+}
+
 static struct site *site_for(struct observation *observation, const struct instruction *instruction,
                              uint64_t context)
 {
@@ -261,10 +280,14 @@ static void note_scalar(const struct observation *observation, const struct leve
     region->wanders |= add_sample(series, sample);
 }
 
-/* True if the writer's loop has run in the current iteration of `outer`, in part unseen. It may
- * then have written the same place again. */
-static bool may_have_rewritten(const struct site *writer, const struct visit *outer)
+/* True if the writer's loop has run in the current iteration of `outer`, in part unseen and near
+ * `address`. It may then have written the same place again. */
+static bool may_have_rewritten(const struct site *writer, const struct visit *outer,
+                               guest_addr address)
 {
+    if (latest(writer->addresses[1], 0)->value - address + NEARBY_BYTES >
+        2 * (uint64_t)NEARBY_BYTES)
+        return false;
     const GPtrArray *visits = writer->region->visits;
     bool has_gaps = false;
     for (const struct visit *visit = visits->pdata[visits->len - 1];
@@ -295,7 +318,8 @@ static void use(struct observation *observation, struct site *reader, struct def
     const int64_t distance = visit->iterations - 1 - iteration;
     if (distance > 0 && place == IN_X87 && level->registers.x87.tags == 0)
         return;
-    if (distance > 0 && may_have_rewritten(definition.site, visit))
+    if (distance > 0 && place == IN_MEMORY &&
+        may_have_rewritten(definition.site, visit, range.start))
         return;
     /* Joining an iteration late misses what it has written, which a common instruction may have. */
     if (distance > 0 && level->seen_iteration != visit->iterations - 1 &&

@@ -93,6 +93,9 @@ struct visit *observation_enter(struct observation *observation, const struct cy
 void observation_leave(struct observation *observation);
 /* The innermost visit begins an iteration that will be seen. */
 void observation_iterate(struct observation *observation);
+/* Iterations of the innermost visit are about to be left out. Forgets the definitions of registers
+ * that they would make wrong. */
+void observation_skip(struct observation *observation, bool at_head);
 void observation_add(struct observation *observation, const struct execution *execution,
                      uint64_t context);
 

@@ -427,12 +427,14 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
     const bool recurs = g_hash_table_contains(reached, dependence->earlier);
     const bool folds = uses.fold.operation != OPERATION_NONE;
     /* The flags of a minimum may also choose what goes with it, such as its index. */
-    const bool steers = uses.decides && !operation_is_extreme(uses.fold.operation);
+    const bool is_extreme =
+        operation_is_extreme(uses.fold.operation) || uses.fold.operation >= OPERATION_FLOAT_MIN;
+    const bool steers = uses.decides && !is_extreme;
 
     if (!uses.other && !folds && !uses.comparison && !uses.selects && !uses.updates &&
         dependence->is_scalar)
         return ROLE_NONE;
-    const bool reduces = uses.comparison
+    const bool reduces = uses.comparison && !is_extreme
                              ? !folds && keeps_compared_value(&uses) &&
                                    find_extreme(&uses, &uses.fold, &dependence->stood_still)
                              : recurs && !steers && (folds || uses.selects);

@@ -96,6 +96,14 @@ the_world_follows_the_seed() {
     SECRET=1 "$ascvm" --inherit-env ./world | grep -q SECRET
 }
 
+files_keep_their_dates() {
+    for _ in {1..20}; do
+        echo >input
+        [[ $("$ascvm" stat -c %Y input) == "$(stat -c %Y input)" ]] || fail "a new input looks written by the run"
+    done
+    [[ $("$ascvm" sh -c 'echo >output; stat -c %Y output') == 1704067200 ]]
+}
+
 cpu_models() {
     echo 'int main(void) { return !!__builtin_cpu_supports("avx2"); }' | gcc -O2 -o features -x c -
     run_as low ./features
@@ -165,6 +173,7 @@ no_worker_outlives_the_run() {
 }
 
 for name in help_and_version options_end_at_the_program overrides the_world_follows_the_seed cpu_models \
+    files_keep_their_dates \
     logs_system_calls pipes_read_alike a_closed_pipe_ends_the_run no_worker_outlives_the_run; do
     check "${name//_/ }" $name
 done

@@ -14,23 +14,17 @@ suite() {
     "$@" || echo "FAILED  $* ended with status $?"
 }
 
-{
-    suite run_check unit
-    suite run_check engine
-    suite "$root/tests/command_line.sh"
-    suite "$root/tests/programs.sh"
-    suite "$root/tests/traces.sh"
-    suite "$root/tests/recordings.sh"
-    suite "$root/tests/simulation.sh"
-    suite "$root/tests/machine.sh"
-    suite "$root/tests/installed.sh"
-    suite "$root/tests/kernels.sh"
-} | tee first.log &
-{
-    suite "$root/tests/guests.sh"
-    suite "$root/tests/real_programs.sh"
-    suite "$root/tests/views.sh"
-} | tee second.log
+# Each of two lanes takes the next suite that nobody has, longest first.
+lane() {
+    for name in guests kernels real_programs views caches analysis traces engine command_line programs unit manual \
+        simulation recordings machine pairs installed; do
+        mkdir "$name.taken" 2>/dev/null || continue
+        if [[ -e $root/tests/$name.sh ]]; then suite "$root/tests/$name.sh"; else suite run_check $name; fi
+    done
+}
+
+lane | tee first.log &
+lane | tee second.log
 wait
 
 failed=$(cat ./*.log | grep -c '^FAILED')

@@ -25,8 +25,9 @@ soak_once() {
     local plain=$guest.$engine.$((RANDOM % 3))
     ln -f "$guest.program" guest
     [[ -e $plain.json ]] || run_as "$plain" --engine "$engine" --seed "${plain##*.}" --plain ./guest
-    # The leak checker cannot load Unicorn, and a run in lockstep waits long for a stopped worker.
-    [[ $engine != native || $((RANDOM % 4)) != 0 ]] || preload=$leak_checker
+    # The leak checker cannot load Unicorn, and waits for ever if a fault hits its own child process.
+    [[ $engine != native || -n $fault || $((RANDOM % 2)) != 0 ]] || preload=$leak_checker
+    # A run in lockstep waits long for a stopped worker.
     [[ $fault != STOP || $manner != --lockstep* ]] || fault=KILL
     rm -f soaked.json
     # shellcheck disable=SC2086

@@ -148,6 +148,32 @@ static void note_answer(struct host *host, struct question_to_host asked, int64_
         XXH3_128bits_update(host->inputs, answer.bytes, answer.size);
 }
 
+static bool may_date_a_file(uint64_t number, const uint64_t *arguments)
+{
+    static const uint64_t harmless[] = {
+        SYS_read,          SYS_pread64,   SYS_fstat,     SYS_newfstatat, SYS_fstatfs,
+        SYS_readlinkat,    SYS_access,    SYS_close,     SYS_fcntl,      SYS_ioctl,
+        SYS_clock_gettime, SYS_getrlimit, SYS_setrlimit, SYS_geteuid,    SYS_getegid};
+    for (size_t i = 0; i < G_N_ELEMENTS(harmless); i++)
+        if (number == harmless[i])
+            return false;
+    return number != SYS_openat || (arguments[2] & (O_ACCMODE | O_CREAT | O_TRUNC));
+}
+
+/* Linux dates files by a clock that lags by up to a tick. Once that has passed the run's start,
+ * what the run writes can be told from what was there before. */
+static void await_file_clock(struct host *host)
+{
+    const int longest_tick_in_naps = 100;
+    struct timespec now;
+    for (int naps = 0;
+         naps < longest_tick_in_naps && clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0 &&
+         !host_is_after_start(host, now);
+         naps++)
+        g_usleep(100);
+    host->file_clock_has_ticked = true;
+}
+
 static int64_t call(struct host *host, uint64_t number, const uint64_t arguments[6])
 {
     struct question_to_host asked = {*host->instructions, number, 0};
@@ -163,6 +189,8 @@ static int64_t call(struct host *host, uint64_t number, const uint64_t arguments
             result = diverge(host, asked,
                              "it diverged from the recording, which has more bytes written");
     } else {
+        if (!host->file_clock_has_ticked && may_date_a_file(number, arguments))
+            await_file_clock(host);
         result = ask_kernel(host, number, arguments);
         answer.size = result < 0 ? 0 : counted ? (size_t)result : answer.size;
     }

@@ -16,8 +16,16 @@ struct host {
     struct log_reader *replay;
     XXH3_state_t *inputs;  /* hashes what is read from files and streams */
     GHashTable *stand_ins; /* inode of a shared file -> the replay's copy of it, or -1 */
-    GError *divergence;    /* once set, a replay's calls all fail */
+    struct timespec start;
+    bool file_clock_has_ticked;
+    GError *divergence; /* once set, a replay's calls all fail */
 };
+
+static inline bool host_is_after_start(const struct host *host, struct timespec time)
+{
+    return time.tv_sec > host->start.tv_sec ||
+           (time.tv_sec == host->start.tv_sec && time.tv_nsec > host->start.tv_nsec);
+}
 
 void host_close(struct host *host);
 

@@ -26,8 +26,7 @@ struct kernel *kernel_create(struct kernel_options options)
         XXH3_128bits_reset(kernel->host.inputs);
     kernel->host_owners[0] = (uint32_t)HOST(kernel, geteuid, 0);
     kernel->host_owners[1] = (uint32_t)HOST(kernel, getegid, 0);
-    HOST(kernel, clock_gettime, options.host_clock ? CLOCK_REALTIME : CLOCK_REALTIME_COARSE,
-         WORD(&kernel->host_start));
+    HOST(kernel, clock_gettime, CLOCK_REALTIME, WORD(&kernel->host.start));
     kernel->host_uptime_at_start = kernel_nanoseconds(kernel);
     kernel->depends_on_timing = options.host_clock;
     return kernel;

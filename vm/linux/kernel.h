@@ -116,7 +116,6 @@ struct kernel {
     bool outside_is_idle;
 
     uint64_t slept_nanoseconds;
-    struct timespec host_start;
     uint64_t host_uptime_at_start;
     GPtrArray *timers;
 };

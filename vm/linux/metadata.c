@@ -39,11 +39,9 @@ uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
 
 static struct timespec guest_time(struct kernel *kernel, struct timespec time, bool is_stream)
 {
-    struct timespec start = kernel->host_start;
     if (kernel->options.host_clock)
         return time;
-    bool since_start = time.tv_sec > start.tv_sec ||
-                       (time.tv_sec == start.tv_sec && time.tv_nsec >= start.tv_nsec);
+    bool since_start = host_is_after_start(&kernel->host, time);
     /* A time in the future was set on purpose. */
     struct timespec now = {0};
     if (since_start && !is_stream)

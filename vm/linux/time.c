@@ -40,7 +40,7 @@ uint64_t read_clock(const struct call *call, int clock)
     case CLOCK_REALTIME_COARSE:
     case CLOCK_TAI:
         if (kernel->options.host_clock)
-            timespec_to_nanoseconds(kernel->host_start, &start);
+            timespec_to_nanoseconds(kernel->host.start, &start);
         return start + kernel_nanoseconds(kernel);
     case CLOCK_MONOTONIC:
     case CLOCK_MONOTONIC_RAW:

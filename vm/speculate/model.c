@@ -239,6 +239,17 @@ void model_escalate(struct model *model, struct watched *word)
         word->treatment = TREAT_RUN_IN;
 }
 
+void model_be_patient(struct model *model)
+{
+    model->patient = true;
+}
+
+static bool deserves_patience(const struct model *model, const struct watched *word)
+{
+    return model->patient && word->treatment == TREAT_PREDICT_AGAIN &&
+           model->units_since_news < PATIENT_UNITS && model_untrusted_cells(model, word) != 0;
+}
+
 enum readiness model_readiness(struct model *model, bool units_are_short)
 {
     bool learning = model->first_count < FIRST_SNAPSHOTS;
@@ -251,7 +262,8 @@ enum readiness model_readiness(struct model *model, bool units_are_short)
         if (word->address == 0)
             continue;
         moves |= moves_predictably(model, i);
-        if (!predictor_has_verdict(model->predictor, i)) {
+        if (!predictor_has_verdict(model->predictor, i) ||
+            (units_are_short && deserves_patience(model, word))) {
             learning = true;
         } else if (model_untrusted_cells(model, word) != 0) {
             if (word->treatment == TREAT_PREDICT ? model->settled || can_be_carried(word->address)

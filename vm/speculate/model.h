@@ -21,6 +21,9 @@ struct model *model_create(struct learner_set learners, enum effort effort,
                            struct learner_scores *scores);
 /* For a new model: takes its words and their predictors, so that one observation is enough. */
 void model_preset(struct model *model, const struct preset *preset);
+/* Has the slow learners finish with a word before it is replayed, which may cost more than it
+ * gains. */
+void model_be_patient(struct model *model);
 bool model_is_preset(const struct model *model);
 void model_destroy(struct model *model);
 

@@ -52,7 +52,7 @@ static uint64_t arrivals_before_horizon(const struct scheduler *scheduler)
 {
     double arrivals = (double)(scheduler->horizon - scheduler->skipped) /
                       scheduler->trial.pace.instructions_per_arrival;
-    return (uint64_t)MIN(arrivals * 31 / 32, (double)BIT(48));
+    return (uint64_t)MIN(arrivals * 7 / 8, (double)BIT(48));
 }
 
 /* The main run's stint and each worker's, in units. False if the visit is too near its end. */
@@ -220,7 +220,9 @@ bool rounds_dispatch(struct scheduler *scheduler)
             continue;
         bool last = scheduler->round.count + 1 == width || i + 1 == scheduler->options.workers ||
                     (!trial->loop->recursive && (unit + length) * period - trial->position > left);
-        bool open_ended = last && !lockstep;
+        /* One that yields in mid-iteration leaves the rest to the main run, while the others idle.
+         */
+        bool open_ended = last && !lockstep && width < MANY_WORKERS;
         assign(scheduler, i, job, unit, MIN(open_ended ? OPEN_END * (lead + 2) : length, room),
                open_ended ? deadline : 0);
         unit += length;

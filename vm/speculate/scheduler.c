@@ -6,6 +6,7 @@
 
 enum {
     MAX_FALSE_EXITS = 3,
+    UNITS_NEAR_HORIZON = 16,
     FIRST_WIDTH = 4,
     WIDTH_FACTOR = 8,
     MAX_TINY_UNITS = 32, /* in a row */
@@ -127,6 +128,8 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     if (!loop->model) {
         loop->model =
             model_create(scheduler->options.learners, effort_for(loop, tally), &scheduler->scores);
+        if (loop->failures > 0)
+            model_be_patient(loop->model);
         loop->period = scheduler->options.period ? scheduler->options.period
                        : loop->recursive         ? 1
                                                  : period_for(loop->gap);
@@ -479,8 +482,10 @@ static void plan_ahead(struct scheduler *scheduler)
         return;
     if (rounds_dispatch(scheduler))
         trial->instructions_without_job = 0;
-    else
-        trial->needs_every_unit = false;
+    else /* Past a near horizon there is room for a round again. */
+        trial->needs_every_unit =
+            (double)(scheduler->horizon - scheduler->skipped) <
+            UNITS_NEAR_HORIZON * MAX(unit_instructions(trial), UNIT_INSTRUCTIONS);
 }
 
 static bool is_at_unit(const struct scheduler *scheduler)

@@ -14,6 +14,7 @@ enum {
     LONGEST_SURVEY_INTERVAL = 1 << 28,
     TIME_PER_CREDIT = 128, /* a stop costs more than the clock shows: it disturbs the caches */
     TIME_PER_OVERDRAFT = 200,
+    TIME_PER_AMNESTY = 48,
     GAPS_BEFORE_A_GAMBLE = 64,
     GAMBLE_PENALTY = 16,
     PRODUCTIVE_YIELD = 55,
@@ -284,7 +285,9 @@ static void grant_amnesty(struct speculator *speculator)
     if (elapsed < speculator->next_amnesty)
         return;
     speculator->next_amnesty = MAX(elapsed + elapsed / 2, FIRST_AMNESTY);
-    speculator->credit = MAX(speculator->credit, -(int64_t)(FIRST_ALLOWANCE / 2));
+    const int64_t forgiven = MIN(speculator->credit + (int64_t)(elapsed / TIME_PER_AMNESTY),
+                                 -(int64_t)(FIRST_ALLOWANCE / 2));
+    speculator->credit = MAX(speculator->credit, forgiven);
 }
 
 static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_t spent,

@@ -44,6 +44,7 @@ struct model {
     GArray *kept_lines;
     GArray *restless; /* the addresses of the first kind */
     bool preset;
+    bool patient;
     bool restarting;
     bool settled; /* an entry has shown which words are needed */
     bool fold_counters;

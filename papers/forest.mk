@@ -1,10 +1,7 @@
 # `make forest` measures the labels again, and retrains the forest that is built into ascvm.
 GENERATED_PROGRAMS := $(addprefix generated-,$(shell seq 60))
 FOREST_LABELS := papers/forest/labels.tsv
-RELAXED_PROGRAMS := $(patsubst papers/relaxed/%.c,$(BUILD)/programs/%,$(wildcard papers/relaxed/*.c))
 FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) tools/options.c papers/forest/first_hit.c)
-
-vpath %.c papers/relaxed
 
 .PHONY: forest
 forest:
@@ -35,4 +32,4 @@ $(BUILD)/objects/easy-first.o: vm/speculate/recognizer.c $(call objects,vm/specu
 $(BUILD)/first-hit-forest: $(filter-out %/recognizer.o,$(FIRST_HIT_OBJECTS)) $(BUILD)/objects/easy-first.o
 	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
 
-bench-programs: $(RELAXED_PROGRAMS) $(addprefix $(BUILD)/,train-forest first-hit first-hit-forest)
+bench-programs: $(addprefix $(BUILD)/,train-forest first-hit first-hit-forest)

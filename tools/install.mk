@@ -11,7 +11,8 @@ installed: $(BUILD)/ascvm $(BUILD)/$(SONAME) $(BUILD)/ascvm.1
 # Bound at once, since a worker's signal handler cannot call the dynamic linker.
 $(BUILD)/$(SONAME): $(call objects,$(LIBRARY_SOURCES) $(filter-out tools/main.c,$(TOOL_SOURCES)) $(wildcard tools/library/*.c))
 	@echo "link $@"
-	@$(CC) -shared -Wl,-soname,$(SONAME),-z,now,-z,defs $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LINK_LIBRARIES)
+	@$(CC) -shared -Wl,-soname,$(SONAME),-z,now,-z,defs,--version-script=tools/library/exports.map \
+	    $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 $(BUILD)/ascvm.1: docs/ascvm.1.in $(BUILD)/ascvm
 	@$(BUILD)/ascvm --help | sed -nE 's/^  (--[a-z-]+)( [^ ]+)? +(.*)/.TP\n\\fB\1\\fI\2\\fR\n\3/p' | sed 's/-/\\-/g' | \

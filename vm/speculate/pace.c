@@ -12,6 +12,9 @@
 /* On average half a stint is lost when a loop ends, so a stint is a small part of its life. */
 enum { STINTS_PER_LIFE = 16, STINTS_PER_VISIT = 8 };
 
+/* A worker's first jobs go mostly on translating and on finding its pages. */
+enum { HITS_TO_TRUST = 6 };
+
 struct pace pace_start(uint64_t gap, double main_speed)
 {
     return (struct pace){.instructions_per_arrival = (double)MAX(gap, 1),
@@ -60,6 +63,7 @@ void pace_worker_progress(struct pace *pace, bool got_going)
 void pace_after_hit(struct pace *pace, uint64_t time_in_loop, uint64_t visit_time)
 {
     uint64_t longest = MIN(pace->longest_stint, time_in_loop / STINTS_PER_LIFE);
+    pace->hits++;
     if (visit_time != 0)
         longest = MIN(longest, visit_time / STINTS_PER_VISIT);
     pace->stint = MAX(MIN(2 * pace->stint, longest), pace->shortest_stint);
@@ -89,4 +93,9 @@ uint64_t pace_main_arrivals(const struct pace *pace)
 double pace_efficiency(const struct pace *pace)
 {
     return pace->worker_speed == 0 ? 0.75 : pace->worker_speed / pace->main_speed;
+}
+
+bool pace_is_known_below(const struct pace *pace, double efficiency)
+{
+    return pace->hits >= HITS_TO_TRUST && pace_efficiency(pace) < efficiency;
 }

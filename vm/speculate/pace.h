@@ -12,7 +12,8 @@ struct pace {
     double instructions_per_arrival;
     double main_speed;   /* instructions per nanosecond */
     double worker_speed; /* 0 until a job has been done */
-    uint64_t stint;      /* nanoseconds */
+    uint64_t hits;
+    uint64_t stint; /* nanoseconds */
     uint64_t shortest_stint;
     uint64_t longest_stint;
     uint64_t travel_stint; /* distant workers need this much, whatever else is known */
@@ -41,5 +42,6 @@ uint64_t pace_stint(const struct pace *pace);
 uint64_t pace_main_arrivals(const struct pace *pace);
 /* A worker's speed over the main run's. */
 double pace_efficiency(const struct pace *pace);
+bool pace_is_known_below(const struct pace *pace, double efficiency);
 
 #endif

@@ -432,6 +432,10 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
     bool time_matters = !options->lockstep && !options->verify &&
                         !model_is_preset(trial->loop->model) &&
                         options->learners.members == learner_set_default().members;
+    /* Trying the learners may use up the balance, and a slice is then still worth a study. */
+    bool awaits_study = readiness == MODEL_NEEDS_STUDY || readiness == MODEL_STUCK ||
+                        (readiness == MODEL_LEARNING && trial->failed_rounds > 0 &&
+                         !model_uses_slice(trial->loop->model));
     /* A loop that gains a little may be keeping the workers from one that would gain much. */
     if (trial->rounds >= trial->review.rounds + ROUNDS_PER_REVIEW) {
         trial->failed |=
@@ -441,14 +445,14 @@ static void judge(struct scheduler *scheduler, enum readiness readiness)
         trial->review =
             (struct review){trial->rounds, trial->instructions, trial->instructions_skipped};
     }
-    trial->failed |= time_matters && trial->rounds >= ROUNDS_PER_REVIEW / 2 && trial->frozen &&
-                     pace_efficiency(&trial->pace) * options->workers * MEAGRE_SHARE < 1;
+    trial->failed |= time_matters && trial->frozen &&
+                     pace_is_known_below(&trial->pace, 1.0 / MEAGRE_SHARE / options->workers);
     trial->failed |= readiness == MODEL_HOPELESS ||
                      trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
                      trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
                      (readiness != MODEL_READY && readiness != MODEL_NEEDS_STUDY &&
                       trial->instructions_without_job > learning_limit(scheduler)) ||
-                     (trial->balance < 0 && time_matters && readiness != MODEL_NEEDS_STUDY);
+                     (trial->balance < 0 && time_matters && !awaits_study);
 }
 
 static void plan_ahead(struct scheduler *scheduler)

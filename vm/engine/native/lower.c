@@ -12,6 +12,8 @@
 /* Room for the offsets that checks add. */
 enum { DISPLACEMENT_MARGIN = 256 };
 
+enum { LOCK_PREFIX = 0xf0, IDLE_PREFIX = 0x3e /* ds, which 64-bit code ignores */ };
+
 static struct assembler *hot_of(const struct translator *translator)
 {
     return &translator->translations->hot;
@@ -107,6 +109,39 @@ static enum access access_of(const struct translator *translator)
                                        : ACCESS_STORE;
 }
 
+static struct memory_operand checked_operand(struct translator *translator)
+{
+    return check_access(translator, lower_operand(translator),
+                        translator->instruction->access_bytes, access_of(translator));
+}
+
+static bool has_removable_lock(const struct instruction *instruction)
+{
+    return instruction->mnemonic == ZYDIS_MNEMONIC_XCHG
+               ? instruction->access_bytes >= 4 && instruction->left.kind == OPERAND_GPR
+               : instruction->locked;
+}
+
+/* A tracked run has its memory to itself, so it need not pay for atomic operations. */
+static void lower_without_lock(struct translator *translator)
+{
+    struct instruction unlocked = *translator->instruction;
+    struct assembler *hot = hot_of(translator);
+    if (unlocked.mnemonic != ZYDIS_MNEMONIC_XCHG) {
+        for (unsigned i = 0; i < unlocked.prefix_count; i++)
+            if (unlocked.bytes[i] == LOCK_PREFIX)
+                unlocked.bytes[i] = IDLE_PREFIX;
+        emit_relocated(hot, &unlocked, checked_operand(translator));
+        return;
+    }
+    const unsigned wide = unlocked.access_bytes == 8 ? WIDE : 0;
+    const unsigned old = lower_borrow(translator);
+    const struct memory_operand place = checked_operand(translator);
+    emit_memory(hot, OP_LOAD32 | wide, old, place, 0);
+    emit_memory(hot, OP_STORE32 | wide, unlocked.left.number, place, 0);
+    emit_registers(hot, OP_LOAD32 | wide, unlocked.left.number, old, 0);
+}
+
 static void lower_plain(struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
@@ -118,10 +153,10 @@ static void lower_plain(struct translator *translator)
              (!translator->engine->tracker && !instruction->rip_relative &&
               !instruction->memory.segment))
         emit_bytes(hot_of(translator), instruction->bytes, instruction->length);
+    else if (translator->engine->tracker && has_removable_lock(instruction))
+        lower_without_lock(translator);
     else
-        emit_relocated(hot_of(translator), instruction,
-                       check_access(translator, lower_operand(translator),
-                                    instruction->access_bytes, access_of(translator)));
+        emit_relocated(hot_of(translator), instruction, checked_operand(translator));
 }
 
 static void move_stack(struct translator *translator, unsigned from, int64_t distance)

@@ -250,6 +250,12 @@ static bool deserves_patience(const struct model *model, const struct watched *w
            model->units_since_news < PATIENT_UNITS && model_untrusted_cells(model, word) != 0;
 }
 
+static bool may_escalate(const struct model *model, const struct watched *word)
+{
+    return word->treatment == TREAT_PREDICT ? model->settled || can_be_carried(word->address)
+                                            : word->treatment == TREAT_PREDICT_AGAIN;
+}
+
 enum readiness model_readiness(struct model *model, bool units_are_short)
 {
     bool learning = model->first_count < FIRST_SNAPSHOTS;
@@ -266,8 +272,7 @@ enum readiness model_readiness(struct model *model, bool units_are_short)
             (units_are_short && deserves_patience(model, word))) {
             learning = true;
         } else if (model_untrusted_cells(model, word) != 0) {
-            if (word->treatment == TREAT_PREDICT ? model->settled || can_be_carried(word->address)
-                                                 : word->treatment == TREAT_PREDICT_AGAIN)
+            if (may_escalate(model, word))
                 model_escalate(model, word);
             stuck += word->treatment == TREAT_NOTHING_LEFT;
             defiant += word->treatment > TREAT_FOLD;

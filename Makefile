@@ -42,7 +42,7 @@ demo:
 
 test:
 	@tools/packages.sh install build test
-	@$(MAKE) -j$(JOBS) all installed programs $(BUILD)/tests/unit $(BUILD)/tests/engine
+	@$(MAKE) -j$(JOBS) all installed programs lessons $(BUILD)/tests/unit $(BUILD)/tests/engine
 	@tests/run.sh
 
 # `make bench ONLY="native numeric"` runs some of the tables.

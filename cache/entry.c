@@ -75,6 +75,12 @@ struct entry *entry_create(const struct entry_parts *parts)
     return entry;
 }
 
+struct entry *entry_copy(const struct entry *entry)
+{
+    const struct entry_parts parts = entry_parts(entry);
+    return entry_create(&parts);
+}
+
 struct entry *entry_ref(struct entry *entry)
 {
     return g_atomic_rc_box_acquire(entry);

@@ -87,6 +87,7 @@ uint64_t entry_weight(const struct entry *entry);
 
 /* Entries on the heap are counted references. */
 struct entry *entry_create(const struct entry_parts *parts);
+struct entry *entry_copy(const struct entry *entry);
 struct entry *entry_ref(struct entry *entry);
 /* Accepts NULL. */
 void entry_unref(struct entry *entry);

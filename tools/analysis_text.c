@@ -1,20 +1,10 @@
 #include "tools/analysis_text.h"
 
+#include "tools/json_fields.h"
 #include "tools/message.h"
 
 #include <stdbool.h>
 #include <string.h>
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static json_int_t integer_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
 
 char *analysis_loop_place(const json_t *loop)
 {

@@ -1,15 +1,11 @@
 /* tools/summary.c - the statistics, for people. */
+#include "tools/json_fields.h"
 #include "tools/message.h"
 #include "tools/stats.h"
 
 #include <string.h>
 
 enum { MAX_SUMMARIZED_LOOPS = 5 };
-
-static long long integer_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
 
 static const char *string_at(const json_t *object, const char *key)
 {

@@ -2,6 +2,7 @@
 #include "state/failure.h"
 #include "state/progress.h"
 #include "tools/commands.h"
+#include "tools/json_fields.h"
 #include "tools/message.h"
 #include "traces/names.h"
 #include "traces/playback.h"
@@ -10,15 +11,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 static uint64_t count_at(const json_t *object, const char *key)
 {
-    return (uint64_t)json_integer_value(json_object_get(object, key));
+    return (uint64_t)integer_at(object, key);
 }
 
 /* The same for a whole trace and a truncated one, as far as that is known. */

@@ -116,8 +116,7 @@ static bool collect(struct remote_worker *worker, unsigned index, struct task *t
         task->answer.result.segment.outcome = SEGMENT_REFUSED;
         return true;
     }
-    const struct entry_parts parts = entry_parts(entry);
-    task->entry = entry_create(&parts);
+    task->entry = entry_copy(entry);
     return true;
 }
 

@@ -90,12 +90,6 @@ static void measure(struct scheduler *scheduler, const struct assignment *assign
         clock_measure(clock, COST_TRACKED_LINE, entry_weight(assignment->entry), beyond_execution);
 }
 
-static struct entry *copy_of(const struct entry *entry)
-{
-    struct entry_parts parts = entry_parts(entry);
-    return entry_create(&parts);
-}
-
 static void receive(struct scheduler *scheduler, struct assignment *assignment, uint64_t timeout)
 {
     struct round *round = &scheduler->round;
@@ -108,7 +102,7 @@ static void receive(struct scheduler *scheduler, struct assignment *assignment, 
     const struct entry *entry = assignment->entry = pool_entry(scheduler->pool, assignment->worker);
     measure(scheduler, assignment);
     if (round->tree && entry->step_count == 0 && entry_size(entry) <= LARGEST_STITCHED_ENTRY) {
-        struct entry *copy = copy_of(entry);
+        struct entry *copy = entry_copy(entry);
         stitch_tree_add(round->tree, (unsigned)(assignment - round->assignments), copy,
                         assignment->result->finished_at);
         entry_unref(copy);
@@ -129,7 +123,7 @@ static void keep(struct scheduler *scheduler, const struct entry *entry)
     if (entry->step_count > 0 || entry->header.instructions < SHORTEST_KEPT_ENTRY ||
         entry_size(entry) > LARGEST_KEPT_ENTRY)
         return;
-    struct entry *copy = copy_of(entry);
+    struct entry *copy = entry_copy(entry);
     cache_insert(scheduler->cache, copy, cells,
                  model_key_cells(scheduler->trial.loop->model, cells));
     entry_unref(copy);

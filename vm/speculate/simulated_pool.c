@@ -102,10 +102,8 @@ static void submit(struct pool *base, unsigned index)
     *core = (struct core){
         .result = result ? *result : (struct job_result){.segment.outcome = SEGMENT_REFUSED},
         .is_warm = result != NULL};
-    if (core->result.segment.outcome == SEGMENT_COMPLETE) {
-        struct entry_parts parts = entry_parts(pool_entry(pool->real, real));
-        core->entry = entry_create(&parts);
-    }
+    if (core->result.segment.outcome == SEGMENT_COMPLETE)
+        core->entry = entry_copy(pool_entry(pool->real, real));
     if (job->kind == JOB_STUDY)
         pool->slice = result ? *pool_slice(pool->real, real) : (struct slice){0};
     core->result.cut_short &= !limited || core->result.instructions < job->budget;

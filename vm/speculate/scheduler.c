@@ -5,17 +5,13 @@
 #include "vm/speculate/keeper.h"
 
 enum {
-    MAX_FALSE_EXITS = 3,
     UNITS_NEAR_HORIZON = 16,
-    FIRST_WIDTH = 4,
-    WIDTH_FACTOR = 8,
     MAX_TINY_UNITS = 32, /* in a row */
     ROUNDS_PER_REVIEW = 16,
     MEAGRE_SHARE = 10,   /* one instruction in this many skipped */
     LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
     MAX_FAILED_ROUNDS = 20,
     MAX_BARREN_ROUNDS = 5,
-    BARREN_ROUNDS_FOR_RUN_IN = 3,
     TOLERATED_LOSS = 32, /* a loop may cost one part in this of its own time */
     LEAST_LEARNING_UNITS = 10,
     MOST_LEARNING_UNITS = 1024,
@@ -23,10 +19,6 @@ enum {
 };
 
 #define FIRST_BALANCE MILLISECONDS(3)
-/* A commit also leaves the main run with cold caches, which no clock here sees. */
-#define SAVING_DISCOUNT 0.75
-#define LESSON_WORTH MICROSECONDS(100)
-#define LARGEST_BALANCE MILLISECONDS(50)
 
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine)
@@ -104,22 +96,6 @@ static enum effort effort_for(const struct loop *loop, const struct tally *tally
                                                                               : EFFORT_ALGEBRA;
 }
 
-/* The likely length of a visit whose end cannot be foreseen, or 0. */
-static uint64_t blind_visit_time(const struct trial *trial)
-{
-    const struct loop *loop = trial->loop;
-    bool foreseen = loop->exit != 0 && loop->visit_arrivals[0] != 0;
-    return foreseen || loop->visit_time == 0
-               ? 0
-               : MAX(loop->visit_time, loop->time_spent - trial->visit_start);
-}
-
-static void set_floor(struct scheduler *scheduler, guest_addr floor)
-{
-    scheduler->trial.floor = floor;
-    engine_set_floor(scheduler->committer.engine, floor, scheduler->trial.loop->exit);
-}
-
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
 {
     const struct tally *tally = &scheduler->tally;
@@ -156,7 +132,7 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     scheduler->trial.width = MIN(scheduler->trial.width, scheduler->trial.width_limit);
     if (loop->proven) {
         model_restart(loop->model);
-        pace_resume(&scheduler->trial.pace, loop->time_spent, blind_visit_time(&scheduler->trial));
+        pace_resume(&scheduler->trial.pace, loop->time_spent, visits_blind_time(&scheduler->trial));
     }
     if (loop->exit != 0 && !loop->recursive)
         engine_probe(scheduler->committer.engine, loop->exit);
@@ -164,69 +140,9 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     if (scheduler->keeper)
         stand_in_offer_anchor(scheduler->keeper, loop, true);
     engine_watch(scheduler->committer.engine, loop->head);
-    set_floor(scheduler, loop->recursive ? loop->stack : 0);
+    visits_set_floor(scheduler, loop->recursive ? loop->stack : 0);
     scheduler_tell(scheduler,
                    (struct event){.kind = EVENT_ADOPTED, .position = scheduler->trial.position});
-}
-
-static void end_visit(struct trial *trial)
-{
-    /* The first visit was joined in the middle. */
-    if (trial->visits++ > 0 || trial->loop->proven)
-        trial->loop->visit_time = trial->loop->time_spent - trial->visit_start;
-    trial->visit_start = trial->loop->time_spent;
-}
-
-/* The next arrival begins a visit, and a unit. */
-static void start_over(struct scheduler *scheduler)
-{
-    struct trial *trial = &scheduler->trial;
-    const uint64_t period = trial->loop->period;
-    rounds_drop(scheduler, UNLIMITED);
-    end_visit(trial);
-    model_restart(trial->loop->model);
-    trial->position = trial->visit_position = (trial->position / period + 2) * period;
-    trial->observed_position = UNLIMITED;
-}
-
-static void leave_by_exit(struct scheduler *scheduler)
-{
-    struct trial *trial = &scheduler->trial;
-    struct loop *loop = trial->loop;
-    uint64_t arrivals =
-        trial->visit_position == UNLIMITED ? 0 : trial->position - trial->visit_position;
-    /* Visits this short are no use, so it may be no exit at all. */
-    bool brief = trial->visit_position != UNLIMITED && arrivals < FIRST_SNAPSHOTS * loop->period;
-    loop->false_exits = brief ? loop->false_exits + 1 : 0;
-    if (loop->false_exits == MAX_FALSE_EXITS)
-        loop->exit = 0;
-    else
-        engine_probe(scheduler->committer.engine, loop->exit);
-    loop->visit_arrivals[1] = loop->visit_arrivals[0];
-    loop->visit_arrivals[0] = arrivals;
-    start_over(scheduler);
-}
-
-/* Each caller's iterations are longer than the last, and what was learnt holds for them too. */
-static void climb(struct scheduler *scheduler)
-{
-    struct trial *trial = &scheduler->trial;
-    struct loop *loop = trial->loop;
-    const struct registers *registers = &scheduler->state->registers;
-    const guest_addr rsp = registers->gpr[RSP];
-    if (rsp < trial->floor)
-        return;
-    if (registers->rip == loop->exit) {
-        rounds_drop(scheduler, UNLIMITED);
-        trial->between_frames = true;
-        set_floor(scheduler, rsp + 1);
-    } else if (registers->rip == loop->head && (rsp != loop->frame || rsp != trial->floor)) {
-        start_over(scheduler);
-        model_move_frame(loop->model, rsp - loop->frame);
-        trial->between_frames = false;
-        loop->frame = loop->stack = rsp;
-        set_floor(scheduler, rsp);
-    }
 }
 
 void scheduler_release(struct scheduler *scheduler)
@@ -241,7 +157,7 @@ void scheduler_release(struct scheduler *scheduler)
     if (trial->studying)
         pool_request(scheduler->pool, 0, JOB_CANCEL);
     if (trial->position != trial->visit_position)
-        end_visit(trial);
+        visits_end(trial);
     trial->loop->next_unit = trial->position / trial->loop->period + 2;
     trial->loop->gap = (uint64_t)trial->pace.instructions_per_arrival;
     trial->loop->proven = trial->instructions_skipped > trial->instructions / 8;
@@ -249,7 +165,7 @@ void scheduler_release(struct scheduler *scheduler)
     if (trial->failed && trial->frozen &&
         scheduler->tally.instructions_skipped < scheduler->tally.main_instructions / MEAGRE_SHARE)
         memory_thaw_data(scheduler->state->memory);
-    set_floor(scheduler, 0);
+    visits_set_floor(scheduler, 0);
     trial->loop = NULL;
     engine_watch(scheduler->committer.engine, 0);
 }
@@ -294,124 +210,9 @@ static void observe(struct scheduler *scheduler)
     if (model_observe(trial->loop->model, trial->position / trial->loop->period, &snapshot,
                       scheduler->state)) {
         rounds_drop(scheduler, UNLIMITED);
-        end_visit(trial);
+        visits_end(trial);
         trial->visit_position = UNLIMITED;
     }
-}
-
-static void note_hit(struct scheduler *scheduler, const struct entry *entry)
-{
-    const struct entry_header *header = &entry->header;
-    struct trial *trial = &scheduler->trial;
-    struct loop *loop = trial->loop;
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT,
-                                             .instructions = header->instructions,
-                                             .position = trial->position,
-                                             .entry = entry});
-    scheduler->skipped += header->instructions;
-    loop->hits++;
-    loop->preset_hits += model_is_preset(loop->model);
-    loop->instructions_skipped += header->instructions;
-    trial->position += header->arrivals;
-    trial->instructions += header->instructions;
-    trial->instructions_skipped += header->instructions;
-    trial->balance = MIN(trial->balance + (int64_t)(SAVING_DISCOUNT * (double)header->instructions /
-                                                    trial->pace.main_speed),
-                         (int64_t)LARGEST_BALANCE);
-    if (header->arrivals > 1 || header->instructions >= UNIT_INSTRUCTIONS / 2)
-        trial->failed_rounds = trial->barren_rounds = 0;
-    model_note_hit(loop->model);
-    pace_after_hit(&trial->pace, loop->time_spent, blind_visit_time(trial));
-}
-
-static enum miss_cause cause_of(const struct assignment *assignment, enum verdict verdict)
-{
-    static const enum miss_cause of_verdict[] = {[VERDICT_VALID] = MISS_REPLAY_REFUSED,
-                                                 [VERDICT_PAST_HORIZON] = MISS_PAST_HORIZON,
-                                                 [VERDICT_VALUE_DIFFERS] = MISS_MISPREDICTED,
-                                                 [VERDICT_PAGE_CHANGED] = MISS_PAGE_CHANGED,
-                                                 [VERDICT_NO_ACCESS] = MISS_NO_ACCESS};
-    return assignment->entry                                       ? of_verdict[verdict]
-           : assignment->result->segment.outcome == SEGMENT_RUINED ? MISS_CARRIED_VALUE_USED
-                                                                   : MISS_NO_ENTRY;
-}
-
-static void note_miss(struct scheduler *scheduler, const struct assignment *assignment,
-                      enum verdict verdict, bool learnt)
-{
-    struct trial *trial = &scheduler->trial;
-    if (verdict == VERDICT_VALUE_DIFFERS)
-        learnt |= model_learn_from_miss(trial->loop->model, assignment->entry,
-                                        scheduler->round.has_run_in, scheduler->state);
-    if (verdict == VERDICT_VALUE_DIFFERS && !learnt &&
-        trial->barren_rounds + 1 >= BARREN_ROUNDS_FOR_RUN_IN)
-        learnt = model_insist_on_run_in(trial->loop->model);
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_MISS,
-                                             .cause = cause_of(assignment, verdict),
-                                             .worker = assignment->worker,
-                                             .position = assignment->start,
-                                             .entry = assignment->entry});
-    trial->loop->misses++;
-    trial->loop->preset_misses += model_is_preset(trial->loop->model);
-    trial->page_misses += verdict == VERDICT_PAGE_CHANGED;
-    trial->failed_rounds++;
-    trial->barren_rounds = learnt ? 0 : trial->barren_rounds + 1;
-    trial->balance += learnt ? (int64_t)LESSON_WORTH : 0;
-    pace_after_miss(&trial->pace);
-    /* The later jobs were made with the same mistake. */
-    if (learnt || trial->failed_rounds > 1) {
-        rounds_drop(scheduler, UNLIMITED);
-        trial->width = MIN(MAX(trial->width / WIDTH_FACTOR, FIRST_WIDTH), trial->width);
-    }
-}
-
-bool scheduler_commit(struct scheduler *scheduler, const struct entry *entry)
-{
-    uint64_t start = clock_now(&scheduler->clock);
-    struct keeper *keeper = scheduler->keeper;
-    struct card card;
-    g_autofree struct entry *portable = keeper ? keeper_prepare(keeper, entry, &card) : NULL;
-    bool committed = commit(&scheduler->committer, entry);
-    if (keeper && committed)
-        keeper_note_commit(keeper, entry, &card, g_steal_pointer(&portable));
-    clock_charge(&scheduler->clock, COST_COMMIT_LINE, entry_weight(entry), start);
-    return committed;
-}
-
-/* Takes the best entry for this state. True if there was one. */
-static bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
-{
-    struct trial *trial = &scheduler->trial;
-    const struct assignment *assignment = rounds_reach(scheduler);
-    const struct entry *entry =
-        assignment ? rounds_best_stitched(scheduler, assignment, horizon) : NULL;
-    bool learnt =
-        assignment && model_learn_from_result(trial->loop->model, &scheduler->round.plan,
-                                              assignment->result->segment, assignment->entry);
-    enum verdict verdict = VERDICT_VALID;
-
-    entry = entry ? entry : cache_lookup(scheduler->cache, scheduler->state, horizon);
-    if (assignment && assignment->entry &&
-        (!entry || entry->header.instructions < assignment->entry->header.instructions)) {
-        verdict = entry_check(assignment->entry, scheduler->state, horizon, &(guest_addr){0});
-        entry = verdict == VERDICT_VALID ? assignment->entry : entry;
-    }
-    /* A shorter entry from the cache must not hide what the job has to teach. */
-    bool missed = entry && verdict == VERDICT_VALUE_DIFFERS;
-    if (missed)
-        note_miss(scheduler, assignment, verdict, learnt);
-    bool hit = entry && scheduler_commit(scheduler, entry);
-    if (hit) {
-        if (scheduler->has_cluster && assignment && assignment->entry && verdict == VERDICT_VALID)
-            cluster_note_hit(scheduler->pool, assignment->worker);
-        note_hit(scheduler, entry);
-        rounds_pass(scheduler, trial->position);
-    } else if (assignment && !missed) {
-        note_miss(scheduler, assignment, verdict, learnt);
-    }
-    if (hit && assignment && rounds_next_start(scheduler) == UNLIMITED)
-        trial->width = MIN(trial->width * WIDTH_FACTOR, trial->width_limit);
-    return hit;
 }
 
 static uint64_t learning_limit(const struct scheduler *scheduler)
@@ -543,15 +344,6 @@ static void correct_survey(struct scheduler *scheduler, const struct stop *stop)
         adopt_anew(scheduler, gap, true);
 }
 
-static void follow_visits(struct scheduler *scheduler, bool may_be_at_exit)
-{
-    const struct loop *loop = scheduler->trial.loop;
-    if (loop->recursive)
-        climb(scheduler);
-    else if (may_be_at_exit && scheduler->state->registers.rip == loop->exit)
-        leave_by_exit(scheduler);
-}
-
 /* True if it skipped to another unit. */
 static bool serve_unit(struct scheduler *scheduler, uint64_t horizon)
 {
@@ -563,7 +355,7 @@ static bool serve_unit(struct scheduler *scheduler, uint64_t horizon)
     rounds_drop(scheduler, scheduler->trial.position);
     rounds_collect(scheduler);
     bool hit = fast_forward(scheduler, horizon - scheduler->skipped);
-    follow_visits(scheduler, hit);
+    visits_follow(scheduler, hit);
     return hit && !scheduler->committer.failure && is_at_unit(scheduler);
 }
 
@@ -585,7 +377,7 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
     scheduler->horizon = horizon;
     scheduler_count_workers(scheduler);
     correct_survey(scheduler, stop);
-    follow_visits(scheduler, stop->reason == STOP_PROBE);
+    visits_follow(scheduler, stop->reason == STOP_PROBE);
     if (!is_at_unit(scheduler))
         return 0;
     while (serve_unit(scheduler, horizon)) {

@@ -19,6 +19,8 @@
 /* A loop that is found at this many depths of the stack counts as recursive. */
 enum { DEPTHS_OF_RECURSION = 3 };
 
+enum { FIRST_WIDTH = 4 }; /* jobs in a round */
+
 /* A worker's part in the current round. */
 struct assignment {
     unsigned worker;
@@ -139,6 +141,19 @@ enum progress scheduler_progress(const struct scheduler *scheduler);
 bool rounds_dispatch(struct scheduler *scheduler);
 /* Has a worker study the loop, or takes its slice. True once the model has that. */
 bool rounds_study(struct scheduler *scheduler);
+
+/* visits.c */
+
+/* The likely length of a visit whose end cannot be foreseen, or 0. */
+uint64_t visits_blind_time(const struct trial *trial);
+void visits_set_floor(struct scheduler *scheduler, guest_addr floor);
+void visits_end(struct trial *trial);
+void visits_follow(struct scheduler *scheduler, bool may_be_at_exit);
+
+/* fast_forward.c */
+
+/* Takes the best entry for this state. True if there was one. */
+bool fast_forward(struct scheduler *scheduler, uint64_t horizon);
 
 /* results.c */
 

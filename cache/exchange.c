@@ -1,8 +1,8 @@
 #include "cache/exchange.h"
 
 #include "cache/exchange_keys.h"
-#include "cache/threads.h"
 #include "state/page_hashes.h"
+#include "state/threads.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "cache/stitch_tree.h"
 
 #include "cache/stitch.h"
-#include "cache/threads.h"
+#include "state/threads.h"
 
 #include <stdatomic.h>
 

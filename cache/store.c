@@ -1,6 +1,6 @@
 #include "cache/store.h"
 
-#include "cache/threads.h"
+#include "state/threads.h"
 
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
-/* cache/threads.h - threads that work beside the main run. */
-#ifndef ASCVM_CACHE_THREADS_H
-#define ASCVM_CACHE_THREADS_H
+/* state/threads.h - threads that work beside the main run. */
+#ifndef ASCVM_STATE_THREADS_H
+#define ASCVM_STATE_THREADS_H
 
 #include <glib.h>
 #include <signal.h>

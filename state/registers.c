@@ -23,8 +23,8 @@ void lane_use_append(struct lane_use *use, const struct lane_use *next)
 uint16_t lanes_registers(uint64_t lanes)
 {
     uint64_t registers = 0;
-    for (unsigned i = 0; lanes != 0; i++, lanes >>= 4)
-        registers |= (lanes & 0xf) != 0 ? BIT(i) : 0;
+    FOR_EACH_BIT(lane, first_lanes(lanes))
+        registers |= BIT(lane / LANES_PER_REGISTER);
     return (uint16_t)registers;
 }
 
@@ -103,21 +103,6 @@ void registers_set_rflags(struct registers *registers, uint64_t rflags)
         registers->flags[flag] = rflags >> rflags_bit[flag] & 1;
     registers->direction = rflags >> RFLAGS_DF & 1;
     registers->inert_flags = rflags >> RFLAGS_AC & AC_AND_ID;
-}
-
-uint16_t registers_packed_flags(const struct registers *registers)
-{
-    unsigned packed = registers->flags[FLAG_OF];
-    for (int flag = 0; flag < FLAG_OF; flag++)
-        packed |= (unsigned)registers->flags[flag] << (rflags_bit[flag] + 8);
-    return (uint16_t)packed;
-}
-
-void registers_unpack_flags(struct registers *registers, uint16_t packed)
-{
-    registers->flags[FLAG_OF] = packed & 1;
-    for (int flag = 0; flag < FLAG_OF; flag++)
-        registers->flags[flag] = packed >> (rflags_bit[flag] + 8) & 1;
 }
 
 char *registers_name(size_t offset)

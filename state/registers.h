@@ -4,10 +4,12 @@
 
 #include "state/address.h"
 
+#include <string.h>
+
 /* Numbered as instructions encode them. */
 enum gpr { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15, NO_GPR };
 enum flag { FLAG_CF, FLAG_PF, FLAG_AF, FLAG_ZF, FLAG_SF, FLAG_OF, FLAG_COUNT };
-enum { GPR_COUNT = 16, VECTOR_COUNT = 16, VECTOR_BYTES = 32 };
+enum { GPR_COUNT = 16, VECTOR_COUNT = 16, VECTOR_BYTES = 32, LANES_PER_REGISTER = 4 };
 
 /* A Linux program has neither. */
 enum privilege { IN_RING_0 = 1, WITH_PAGING = 2 };
@@ -72,6 +74,13 @@ struct lane_use {
 /* Extends `use` by instructions that run after it. */
 void lane_use_append(struct lane_use *use, const struct lane_use *next);
 
+/* The first lane of each register with a lane in `lanes`. */
+static inline uint64_t first_lanes(uint64_t lanes)
+{
+    lanes |= lanes >> 1;
+    return (lanes | lanes >> 2) & UINT64_C(0x1111111111111111);
+}
+
 /* One bit for each register with a lane in `lanes`. */
 uint16_t lanes_registers(uint64_t lanes);
 
@@ -91,8 +100,22 @@ uint64_t registers_rflags(const struct registers *registers);
 void registers_set_rflags(struct registers *registers, uint64_t rflags);
 
 /* The flags as `lahf; seto al` leaves them in ax. */
-uint16_t registers_packed_flags(const struct registers *registers);
-void registers_unpack_flags(struct registers *registers, uint16_t packed);
+static inline uint16_t registers_packed_flags(const struct registers *registers)
+{
+    const uint8_t *flags = registers->flags;
+    return (uint16_t)(flags[FLAG_OF] | flags[FLAG_CF] << 8 | flags[FLAG_PF] << 10 |
+                      flags[FLAG_AF] << 12 | flags[FLAG_ZF] << 14 | flags[FLAG_SF] << 15);
+}
+
+/* It stores one word, since a tracer's load of that word would stall on single bytes. */
+static inline void registers_unpack_flags(struct registers *registers, uint16_t packed)
+{
+    const uint64_t bits = packed;
+    const uint64_t bytes = (bits >> 8 & 1) << 8 * FLAG_CF | (bits >> 10 & 1) << 8 * FLAG_PF |
+                           (bits >> 12 & 1) << 8 * FLAG_AF | (bits >> 14 & 1) << 8 * FLAG_ZF |
+                           (bits >> 15) << 8 * FLAG_SF | (bits & 1) << 8 * FLAG_OF;
+    memcpy((uint8_t *)registers + offsetof(struct registers, flags), &bytes, sizeof bytes);
+}
 
 /* Names the register that holds byte `offset`, such as "rbx" or "xmm3". The caller frees it. */
 char *registers_name(size_t offset);

@@ -17,6 +17,11 @@ static inline bool is_register_address(guest_addr address)
     return address >= REGISTER_PAGE;
 }
 
+static inline bool state_is_paged(const struct state *state)
+{
+    return state->registers.privilege & WITH_PAGING;
+}
+
 /* The bytes at `address`, in a register or in pages that have all of `flags`; else NULL. */
 const uint8_t *state_bytes(const struct state *state, guest_addr address, uint64_t size,
                            unsigned flags);

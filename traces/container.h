@@ -36,11 +36,13 @@ struct container_writer;
 
 struct container_writer *container_create(const char *path, enum container_kind kind,
                                           const json_t *manifest, GError **error);
-/* After a failure these do nothing, and `container_failure` says why. */
+/* From now on a thread compresses and writes the chunks. For a caller with a core to spare. */
+void container_use_thread(struct container_writer *writer);
+/* After a failure these do nothing, and `container_finish` says why. */
 void container_add(struct container_writer *writer, struct chunk chunk, const void *bytes,
                    size_t size);
 void container_add_json(struct container_writer *writer, struct chunk chunk, const json_t *json);
-const GError *container_failure(const struct container_writer *writer);
+bool container_has_failed(const struct container_writer *writer);
 /* Each frees the writer. A new file that failed keeps its complete chunks, unless it is abandoned.
  */
 bool container_finish(struct container_writer *writer, struct chunk last, const json_t *summary,

@@ -1,5 +1,6 @@
 /* traces/container_writer.c - writes a container from start to end, without seeking. */
 #include "state/failure.h"
+#include "state/threads.h"
 #include "traces/framing.h"
 #include "traces/output.h"
 
@@ -7,7 +8,13 @@
 #include <string.h>
 #include <zstd.h>
 
-enum { COMPRESSION_LEVEL = 1 };
+enum { COMPRESSION_LEVEL = 1, PARCELS = 4 };
+
+/* A chunk on its way to the thread. One without bytes ends the thread. */
+struct parcel {
+    struct chunk chunk;
+    GByteArray *bytes;
+};
 
 struct container_writer {
     struct output *output;
@@ -16,12 +23,20 @@ struct container_writer {
     GArray *chunks;
     uint64_t offset;
     GError *failure;
+    _Atomic bool has_failed;
+
+    /* While there is a thread, the members above are its own, except `has_failed`. */
+    GThread *thread;
+    GAsyncQueue *full;
+    GAsyncQueue *empty;
+    struct parcel parcels[PARCELS];
 };
 
 static void put(struct container_writer *writer, const void *bytes, size_t size)
 {
     if (!writer->failure)
         output_write(writer->output, bytes, size, &writer->failure);
+    writer->has_failed = writer->failure != NULL;
     writer->offset += size;
 }
 
@@ -32,12 +47,10 @@ struct container_writer *container_create(const char *path, enum container_kind 
     if (!output)
         return NULL;
     struct container_writer *writer = g_new(struct container_writer, 1);
-    *writer = (struct container_writer){output,
-                                        ZSTD_createCCtx(),
-                                        g_byte_array_new(),
-                                        g_array_new(false, false, sizeof(struct chunk)),
-                                        0,
-                                        NULL};
+    *writer = (struct container_writer){.output = output,
+                                        .compressor = ZSTD_createCCtx(),
+                                        .packed = g_byte_array_new(),
+                                        .chunks = g_array_new(false, false, sizeof(struct chunk))};
     put(writer, &(struct file_header){CONTAINER_MAGIC, CONTAINER_VERSION, kind},
         sizeof(struct file_header));
     container_add_json(writer, (struct chunk){.type = CHUNK_MANIFEST}, manifest);
@@ -48,12 +61,13 @@ struct container_writer *container_create(const char *path, enum container_kind 
     return NULL;
 }
 
-void container_add(struct container_writer *writer, struct chunk chunk, const void *bytes,
-                   size_t size)
+static void write_chunk(struct container_writer *writer, struct chunk chunk, const void *bytes,
+                        size_t size)
 {
     if (!writer->failure && size > LARGEST_CHUNK_BYTES)
         fail(&writer->failure, STATUS_FAILED,
              "cannot write %s: one part of it exceeds 64 MiB; write less", writer->output->name);
+    writer->has_failed = writer->failure != NULL;
     if (writer->failure)
         return;
     g_byte_array_set_size(writer->packed, (guint)ZSTD_compressBound(size));
@@ -69,6 +83,55 @@ void container_add(struct container_writer *writer, struct chunk chunk, const vo
     g_array_append_val(writer->chunks, chunk);
 }
 
+static gpointer write_parcels(gpointer context)
+{
+    struct container_writer *writer = context;
+    for (struct parcel *parcel = NULL; (parcel = g_async_queue_pop(writer->full))->bytes;) {
+        write_chunk(writer, parcel->chunk, parcel->bytes->data, parcel->bytes->len);
+        g_async_queue_push(writer->empty, parcel);
+    }
+    return NULL;
+}
+
+void container_use_thread(struct container_writer *writer)
+{
+    writer->full = g_async_queue_new();
+    writer->empty = g_async_queue_new();
+    for (size_t i = 0; i < PARCELS; i++) {
+        writer->parcels[i].bytes = g_byte_array_new();
+        g_async_queue_push(writer->empty, &writer->parcels[i]);
+    }
+    writer->thread = thread_start("container", write_parcels, writer);
+}
+
+static void end_thread(struct container_writer *writer)
+{
+    struct parcel last = {0};
+    if (!writer->thread)
+        return;
+    g_async_queue_push(writer->full, &last);
+    g_thread_join(g_steal_pointer(&writer->thread));
+    for (size_t i = 0; i < PARCELS; i++)
+        g_byte_array_unref(writer->parcels[i].bytes);
+    g_async_queue_unref(writer->full);
+    g_async_queue_unref(writer->empty);
+}
+
+void container_add(struct container_writer *writer, struct chunk chunk, const void *bytes,
+                   size_t size)
+{
+    if (!writer->thread) {
+        write_chunk(writer, chunk, bytes, size);
+        return;
+    }
+    struct parcel *parcel = g_async_queue_pop(writer->empty);
+    parcel->chunk = chunk;
+    /* One byte too many is enough to have it refused. */
+    g_byte_array_append(g_byte_array_set_size(parcel->bytes, 0), bytes,
+                        (guint)MIN(size, LARGEST_CHUNK_BYTES + 1));
+    g_async_queue_push(writer->full, parcel);
+}
+
 void container_add_json(struct container_writer *writer, struct chunk chunk, const json_t *json)
 {
     char *text = json_dumps(json, JSON_COMPACT);
@@ -76,14 +139,15 @@ void container_add_json(struct container_writer *writer, struct chunk chunk, con
     free(text);
 }
 
-const GError *container_failure(const struct container_writer *writer)
+bool container_has_failed(const struct container_writer *writer)
 {
-    return writer->failure;
+    return writer->has_failed;
 }
 
 bool container_finish(struct container_writer *writer, struct chunk last, const json_t *summary,
                       GError **error)
 {
+    end_thread(writer);
     last.type = CHUNK_SUMMARY;
     container_add_json(writer, last, summary);
     struct file_trailer trailer = {writer->offset, CONTAINER_MAGIC};
@@ -102,6 +166,7 @@ bool container_finish(struct container_writer *writer, struct chunk last, const 
 
 void container_abandon(struct container_writer *writer)
 {
+    end_thread(writer);
     output_abandon(writer->output);
     ZSTD_freeCCtx(writer->compressor);
     g_byte_array_unref(writer->packed);

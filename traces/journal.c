@@ -203,15 +203,17 @@ static void put_masks(struct journal *journal, const struct registers *registers
     g_array_set_size(journal->pages, 0);
 }
 
-void journal_end_record(struct journal *journal, const struct record_end *end)
+bool journal_end_record(struct journal *journal, const struct record_end *end)
 {
     if (journal->masks)
         put_masks(journal, end->registers);
-    put_changes(journal);
-    trace_end_record(journal->writer, end);
-    if (journal->line_count > MOST_UNINDEXED_LINES)
-        g_hash_table_remove_all(journal->index);
-    journal->line_count = 0;
+    if (journal->line_count > 0) {
+        put_changes(journal);
+        if (journal->line_count > MOST_UNINDEXED_LINES)
+            g_hash_table_remove_all(journal->index);
+        journal->line_count = 0;
+    }
+    return trace_end_record(journal->writer, end);
 }
 
 bool journal_has_news(const struct journal *journal)

@@ -17,7 +17,8 @@ void journal_note_read(struct journal *journal, guest_addr line, uint64_t mask);
 void journal_note_lanes(struct journal *journal, const struct lane_use *use);
 void journal_note_pages(struct journal *journal, struct range pages);
 
-void journal_end_record(struct journal *journal, const struct record_end *end);
+/* False once the file has failed. */
+bool journal_end_record(struct journal *journal, const struct record_end *end);
 /* True if the state differs from what the records say. */
 bool journal_has_news(const struct journal *journal);
 

@@ -5,15 +5,22 @@
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
-#include <xxhash.h>
 
-enum { CODE_SLOTS = 4096, WORDS_PER_LINE = LINE_BYTES / sizeof(uint64_t) };
+enum { CODE_SLOTS = 4096, WORDS_PER_VECTOR = VECTOR_BYTES / sizeof(uint64_t) };
+
+#define WORD_OF(field) (offsetof(struct registers, field) / sizeof(uint64_t))
 
 struct loop_total {
     guest_addr head;
     uint64_t period;
     uint64_t units;
     uint64_t instructions;
+};
+
+struct written_code {
+    guest_addr address;
+    uint32_t offset; /* in the buffer */
+    uint32_t size;
 };
 
 struct trace_writer {
@@ -24,8 +31,9 @@ struct trace_writer {
     struct registers registers;
     guest_addr last_address;
     GArray *loops;
+    bool has_failed;
     uint8_t *at;
-    uint64_t code_hashes[CODE_SLOTS]; /* of the code that this chunk holds already */
+    struct written_code code[CODE_SLOTS]; /* what this chunk holds already, by address */
     uint8_t buffer[USUAL_CHUNK_BYTES + (size_t)4 * LONGEST_ITEM_BYTES];
 };
 
@@ -34,13 +42,14 @@ static void begin_chunk(struct trace_writer *writer, enum chunk_type type)
     writer->chunk = (struct chunk){type, writer->records, writer->instruction, 0};
     writer->at = mempcpy(writer->buffer, &writer->registers, sizeof writer->registers);
     writer->last_address = 0;
-    memset(writer->code_hashes, 0, sizeof writer->code_hashes);
+    memset(writer->code, 0, sizeof writer->code);
 }
 
 static void end_chunk(struct trace_writer *writer)
 {
     container_add(writer->container, writer->chunk, writer->buffer,
                   (size_t)(writer->at - writer->buffer));
+    writer->has_failed = container_has_failed(writer->container);
 }
 
 static void make_room(struct trace_writer *writer)
@@ -122,32 +131,59 @@ struct trace_writer *trace_writer_create(struct container_writer *container,
     return writer;
 }
 
+/* For an instruction's few bytes, a call to memcmp would take a tenth of the whole time. */
+static bool same_bytes(const uint8_t *a, const uint8_t *b, size_t size)
+{
+    size_t same = 0;
+    while (same < size && a[same] == b[same])
+        same++;
+    return same == size;
+}
+
 static void put_code(struct trace_writer *writer, const uint8_t *code, size_t size)
 {
     const guest_addr rip = writer->registers.rip;
-    uint64_t hash = XXH3_64bits_withSeed(code, size, rip);
-    if (writer->code_hashes[rip % CODE_SLOTS] == hash)
+    struct written_code *slot = &writer->code[rip % CODE_SLOTS];
+    if (slot->address == rip && slot->size == size &&
+        same_bytes(writer->buffer + slot->offset, code, size))
         return;
-    writer->code_hashes[rip % CODE_SLOTS] = hash;
     begin_item(writer, ITEM_CODE, rip, size);
+    *slot = (struct written_code){rip, (uint32_t)(writer->at - writer->buffer), (uint32_t)size};
     writer->at = mempcpy(writer->at, code, size);
+}
+
+static inline uint8_t *put_word(uint8_t *at, struct registers *known, const struct registers *now,
+                                size_t word)
+{
+    uint64_t *old = (uint64_t *)known + word;
+    uint64_t value = 0;
+    memcpy(&value, (const uint64_t *)now + word, sizeof value);
+    if (value == *old)
+        return at;
+    *at = (uint8_t)word;
+    at = varint_put(at + 1, value ^ *old);
+    *old = value;
+    return at;
 }
 
 static void put_registers(struct trace_writer *writer, const struct record_end *end)
 {
-    uint64_t *known = (uint64_t *)&writer->registers;
+    const struct lanes written =
+        end->written ? *end->written : (struct lanes){UINT64_MAX, UINT64_MAX, LANE_X87};
+    struct registers *known = &writer->registers;
     uint8_t *at = writer->at;
-    FOR_EACH_BIT(line, end->changed_lines & low_bits(REGISTER_LINES)) {
-        for (size_t word = line * WORDS_PER_LINE; word < (line + 1) * WORDS_PER_LINE; word++) {
-            uint64_t now = 0;
-            memcpy(&now, (const uint64_t *)end->registers + word, sizeof now);
-            if (now == known[word])
-                continue;
-            *at = (uint8_t)word;
-            at = varint_put(at + 1, now ^ known[word]);
-            known[word] = now;
-        }
-    }
+    FOR_EACH_BIT(lane, first_lanes(written.gpr))
+        at = put_word(at, known, end->registers, lane / LANES_PER_REGISTER);
+#pragma GCC unroll 8
+    for (size_t word = WORD_OF(rip); word <= WORD_OF(flags); word++)
+        at = put_word(at, known, end->registers, word);
+    FOR_EACH_BIT(lane, first_lanes(written.vector))
+#pragma GCC unroll 4
+        for (size_t word = 0; word < WORDS_PER_VECTOR; word++)
+            at = put_word(at, known, end->registers,
+                          WORD_OF(vector) + lane / LANES_PER_REGISTER * WORDS_PER_VECTOR + word);
+    for (size_t word = WORD_OF(x87); word < REGISTER_WORDS && (written.other & LANE_X87); word++)
+        at = put_word(at, known, end->registers, word);
     writer->at = at;
 }
 
@@ -170,7 +206,7 @@ static void count_unit(struct trace_writer *writer, const struct record_end *end
 }
 
 /* No chunk ends from here on, so that each begins with registers from between two records. */
-void trace_end_record(struct trace_writer *writer, const struct record_end *end)
+bool trace_end_record(struct trace_writer *writer, const struct record_end *end)
 {
     make_room(writer);
     if (end->code)
@@ -188,11 +224,7 @@ void trace_end_record(struct trace_writer *writer, const struct record_end *end)
     }
     writer->records++;
     writer->instruction += end->instructions;
-}
-
-uint64_t trace_record_count(const struct trace_writer *writer)
-{
-    return writer->records;
+    return !writer->has_failed;
 }
 
 const struct registers *trace_registers(const struct trace_writer *writer)

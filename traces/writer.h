@@ -27,16 +27,17 @@ void trace_put_range(struct trace_writer *writer, enum item_tag tag, struct rang
 /* How a record ends. */
 struct record_end {
     const struct registers *registers;
-    uint64_t changed_lines; /* a mask of the lines of the registers that may have changed */
+    /* The lanes that may have changed, besides the registers that have none; NULL for all. */
+    const struct lanes *written;
     uint64_t instructions;
     uint64_t arrivals;   /* 0 unless it is a unit */
     const uint8_t *code; /* at the rip that it began with; may be NULL */
     size_t code_size;
 };
 
-void trace_end_record(struct trace_writer *writer, const struct record_end *end);
+/* False once the file has failed. */
+bool trace_end_record(struct trace_writer *writer, const struct record_end *end);
 
-uint64_t trace_record_count(const struct trace_writer *writer);
 /* The registers as the last record left them. */
 const struct registers *trace_registers(const struct trace_writer *writer);
 

@@ -24,9 +24,11 @@ struct tracer {
     struct tracked_run *tracked; /* at loop level */
     size_t tables_written;
 
-    /* At the other levels, the record so far. */
+    bool any_may_differ; /* registers have changed in ways that no lanes describe */
+
+    /* At block level, the record so far. */
     uint64_t instructions;
-    uint64_t changed_lines;
+    struct lanes written;
     size_t code_size;
     uint8_t code[LONGEST_BLOCK_BYTES + MAX_INSTRUCTION_BYTES];
 };
@@ -64,42 +66,52 @@ static void close_trace(struct tracer *tracer)
                         tracer->failure ? NULL : &tracer->failure);
 }
 
-static bool end_record(void *context, uint64_t instructions, uint64_t arrivals)
+/* Returns false once the trace has ended. */
+static bool write_record(struct tracer *tracer, struct record_end *end)
 {
-    struct tracer *tracer = context;
-    journal_end_record(tracer->journal,
-                       &(struct record_end){&tracer->space->state.registers, tracer->changed_lines,
-                                            instructions, arrivals,
-                                            tracer->code_size > 0 ? tracer->code : NULL,
-                                            tracer->code_size});
-    tracer->instructions = tracer->code_size = 0;
-    tracer->changed_lines = tracer->tracked ? UINT64_MAX : 0;
-    if (trace_record_count(tracer->writer) == tracer->options.most_records ||
-        container_failure(tracer->container))
+    end->registers = &tracer->space->state.registers;
+    if (tracer->any_may_differ)
+        end->written = NULL;
+    tracer->any_may_differ = false;
+    if (!journal_end_record(tracer->journal, end) || --tracer->options.most_records == 0)
         close_trace(tracer);
     return tracer->status == TRACING;
 }
 
-/* The lines of `struct registers` that an instruction may change. */
-static uint64_t lines_changed_by(const struct instruction *instruction)
+static bool end_record(void *context, uint64_t instructions, uint64_t arrivals)
 {
-    const uint64_t scalar_lines = offsetof(struct registers, vector) / LINE_BYTES;
-    uint64_t lines = low_bits(scalar_lines);
-    if (instruction->kind == KIND_EMULATED || instruction_uses_x87(instruction))
-        return UINT64_MAX;
-    FOR_EACH_BIT(vector, instruction->vectors)
-        lines |= BIT(scalar_lines + vector * VECTOR_BYTES / LINE_BYTES);
-    return lines;
+    struct tracer *tracer = context;
+    const struct lanes written = tracer->written;
+    struct record_end end = {.written = tracer->tracked ? NULL : &written,
+                             .instructions = instructions,
+                             .arrivals = arrivals,
+                             .code = tracer->code_size > 0 ? tracer->code : NULL,
+                             .code_size = tracer->code_size};
+    tracer->instructions = tracer->code_size = 0;
+    tracer->written = (struct lanes){0};
+    return write_record(tracer, &end);
 }
 
 static void add_instruction(struct tracer *tracer, const struct instruction *instruction)
 {
+    const struct lane_use *use = &instruction->use;
+    const struct lanes written = {use->written.gpr | use->maybe_written.gpr,
+                                  use->written.vector | use->maybe_written.vector, 0};
+    if (instruction->kind == KIND_EMULATED || instruction_uses_x87(instruction))
+        tracer->any_may_differ = true;
+    if (tracer->options.level == TRACE_INSTRUCTION) {
+        write_record(tracer, &(struct record_end){.written = &written,
+                                                  .instructions = 1,
+                                                  .code = instruction->bytes,
+                                                  .code_size = instruction->length});
+        return;
+    }
     memcpy(tracer->code + tracer->code_size, instruction->bytes, sizeof instruction->bytes);
     tracer->code_size += instruction->length;
-    tracer->changed_lines |= lines_changed_by(instruction);
+    tracer->written.gpr |= written.gpr;
+    tracer->written.vector |= written.vector;
     tracer->instructions++;
-    if (tracer->options.level == TRACE_INSTRUCTION || instruction_ends_block(instruction) ||
-        tracer->code_size > LONGEST_BLOCK_BYTES)
+    if (instruction_ends_block(instruction) || tracer->code_size > LONGEST_BLOCK_BYTES)
         end_record(tracer, tracer->instructions, 0);
 }
 
@@ -115,8 +127,11 @@ static void begin(struct tracer *tracer)
     struct state *state = &tracer->space->state;
     struct tracked_listener listener = {0};
     tracer->status = TRACING;
-    tracer->changed_lines = UINT64_MAX;
+    tracer->any_may_differ = true;
     if (tracer->container) {
+        /* At loop level, the other core is tracking. */
+        if (tracer->options.level != TRACE_LOOP)
+            container_use_thread(tracer->container);
         tracer->writer = trace_writer_create(tracer->container, state, tracer->space->instructions);
         tracer->journal =
             journal_create(tracer->writer, state, tracer->options.level == TRACE_LOOP);
@@ -178,7 +193,7 @@ struct stop tracer_run(struct tracer *tracer, uint64_t limit)
     if (tracer->tracked)
         return tracked_run_advance(tracer->tracked, limit, &tracer->failure);
     /* The kernel may have entered a handler, or switched to another thread. */
-    tracer->changed_lines = UINT64_MAX;
+    tracer->any_may_differ = true;
     if (tracer->instructions == 0 && journal_has_news(tracer->journal) && !end_record(tracer, 0, 0))
         return (struct stop){.reason = STOP_BUDGET};
     engine_observe(tracer->engine, on_step, tracer);
@@ -196,7 +211,7 @@ void tracer_note_system(struct tracer *tracer, const struct instruction *instruc
     if (tracer->status != TRACING || !tracer->writer)
         return;
     put_new_symbols(tracer);
-    tracer->changed_lines = UINT64_MAX;
+    tracer->any_may_differ = true;
     if (!tracer->tracked) {
         add_instruction(tracer, instruction);
         return;
@@ -219,7 +234,7 @@ bool tracer_finish(struct tracer *tracer, GError **error)
     if (tracer->status == TRACING && tracer->writer) {
         uint64_t instructions =
             tracer->tracked ? tracked_run_pending(tracer->tracked) : tracer->instructions;
-        tracer->changed_lines = UINT64_MAX;
+        tracer->any_may_differ = true;
         if ((instructions == 0 && !journal_has_news(tracer->journal)) ||
             end_record(tracer, instructions, 0))
             close_trace(tracer);

@@ -193,8 +193,7 @@ static struct stop run_piece(struct tracked_run *run, uint64_t now, uint64_t lim
 {
     bool for_worker = limit > NEAR_THE_LIMIT &&
                       current_block(run)->instructions[0].kind < KIND_SYSTEM &&
-                      !(run->space->state.registers.privilege & WITH_PAGING) &&
-                      !engine_is_interrupted(run->engine);
+                      !state_is_paged(&run->space->state) && !engine_is_interrupted(run->engine);
     bool submitted = for_worker && submit(run, now, limit);
     write_due_record(run);
     const struct job_result *result = submitted ? pool_result(run->pool, 0, PATIENCE) : NULL;

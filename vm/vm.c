@@ -215,8 +215,7 @@ static struct tracer *tracer_of(const struct vm *vm, const struct runner *runner
 
 struct stop vm_advance(struct vm *vm, struct runner *runner, uint64_t horizon, bool plain)
 {
-    if (!plain && !vm->tracer && !vm->options.plain &&
-        !(runner->space->state.registers.privilege & WITH_PAGING)) {
+    if (!plain && !vm->tracer && !vm->options.plain && !state_is_paged(&runner->space->state)) {
         const bool skips_timing =
             runner->close_calls >= CLOSE_CALLS_IN_A_ROW && !runner->options.simulates;
         const struct stop stop =

@@ -15,11 +15,6 @@ enum { WARM_UP_INSTRUCTIONS = 400000, MAX_BLOCKS_WITH_LOST_FLAGS = 64 };
 /* Beyond this, a log no longer fits the caches on its way to the main run. */
 enum { FULL_LOG_BYTES = 4 << 20 };
 
-static bool is_paged(const struct engine *engine)
-{
-    return engine->state->registers.privilege & WITH_PAGING;
-}
-
 static const uint8_t *fetch(void *context, guest_addr page)
 {
     struct engine *engine = context;
@@ -29,9 +24,9 @@ static const uint8_t *fetch(void *context, guest_addr page)
     if (engine->tracker)
         return view_fetch(engine->tracker->view, page);
     const struct paging *paging = &engine->stepper.paging;
-    if (is_paged(engine) ? !paging->translate(paging->context, page, 0, &page) ||
-                               !memory_page_flags(memory, page)
-                         : !(memory_page_flags(memory, page) & PAGE_EXECUTE))
+    if (state_is_paged(engine->state) ? !paging->translate(paging->context, page, 0, &page) ||
+                                            !memory_page_flags(memory, page)
+                                      : !(memory_page_flags(memory, page) & PAGE_EXECUTE))
         return NULL;
     memory_mark_code(memory, page);
     return memory_host(memory, page);
@@ -162,7 +157,7 @@ static void follow_changes(struct engine *engine)
 {
     struct change change;
     while (memory_next_change(engine->state->memory, &engine->epoch, &change)) {
-        if (change.remapped && is_paged(engine))
+        if (change.remapped && state_is_paged(engine->state))
             engine_forget_code(engine);
         else if (change.remapped || engine->tracker)
             forget_code(engine, change.range);
@@ -217,7 +212,8 @@ void engine_remove_probe(struct engine *engine, guest_addr address)
 
 bool engine_has_probe(const struct engine *engine, guest_addr address)
 {
-    return g_hash_table_contains(engine->probes, GSIZE_TO_POINTER(address));
+    return g_hash_table_size(engine->probes) > 0 &&
+           g_hash_table_contains(engine->probes, GSIZE_TO_POINTER(address));
 }
 
 void engine_report_branches(struct engine *engine,
@@ -331,7 +327,7 @@ void engine_step(struct engine *engine, uint32_t most)
 static bool must_step(const struct engine *engine)
 {
     return engine->step_next || engine->leaving_probe || engine->warm_up > 0 || engine->observe ||
-           is_paged(engine);
+           state_is_paged(engine->state);
 }
 
 /* Does one piece of a run. `exact_left` instructions may still run. */
@@ -443,7 +439,8 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
         view_reset(tracker->view);
         tracker->hopeful = engine->backend->loses_flags && !start->keeps_flags;
     }
-    engine->segment_failed = !tracker_begin(tracker, registers, start) || is_paged(engine);
+    engine->segment_failed =
+        !tracker_begin(tracker, registers, start) || state_is_paged(engine->state);
     engine->backend->begin_segment(engine->self, plan_changed, engine->forget_habits);
     engine->forget_habits = false;
     return !engine->segment_failed;

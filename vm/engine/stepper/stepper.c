@@ -12,16 +12,21 @@ bool step_fault(struct stepper *stepper, int signal, guest_addr address)
 }
 
 /* Runs once for each instruction: after its load, before its store. */
-static void advance_flow(struct stepper *stepper)
+static void step_flow(struct stepper *stepper)
 {
     struct tracker *tracker = stepper->tracker;
-    if (!tracker || stepper->flow_advanced || (tracker->plan.word_count == 0 && !tracker->hopeful))
-        return;
     stepper->flow_advanced = true;
     stepper->effect = flow_step(&tracker->flow, stepper->instruction, stepper->loaded);
     tracker->escaped |= stepper->effect.escaped;
     if (tracker->hopeful)
         flow_lose_flags(&tracker->flow, stepper->instruction);
+}
+
+static inline void advance_flow(struct stepper *stepper)
+{
+    const struct tracker *tracker = stepper->tracker;
+    if (tracker && !stepper->flow_advanced && (tracker->plan.word_count != 0 || tracker->hopeful))
+        step_flow(stepper);
 }
 
 static bool memory_fault(struct stepper *stepper, guest_addr address, size_t size, unsigned need)
@@ -36,11 +41,6 @@ static void widen(struct range *range, guest_addr address, size_t size)
     bool near = range->start < range->end && address - range->start + PAGE_BYTES < 3 * PAGE_BYTES;
     *range = (struct range){near ? MIN(range->start, address) : address,
                             near ? MAX(range->end, address + size) : address + size};
-}
-
-static bool is_paged(const struct stepper *stepper)
-{
-    return stepper->state->registers.privilege & WITH_PAGING;
 }
 
 /* An access lies in at most two pages. With no bytes, it is only checked. */
@@ -66,7 +66,7 @@ static bool access_paged(struct stepper *stepper, guest_addr address, void *byte
 
 bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t size)
 {
-    if (is_paged(stepper))
+    if (state_is_paged(stepper->state))
         return access_paged(stepper, address, bytes, size, PAGE_READ);
     widen(&stepper->loads, address, size);
     const struct instruction *instruction = stepper->instruction;
@@ -79,7 +79,7 @@ bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t 
 
 bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, size_t size)
 {
-    if (is_paged(stepper))
+    if (state_is_paged(stepper->state))
         return access_paged(stepper, address, (void *)bytes, size, PAGE_WRITE);
     widen(&stepper->stores, address, size);
     advance_flow(stepper);
@@ -92,7 +92,7 @@ bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, 
 /* Before an instruction changes registers, its store must be known to succeed. */
 static bool prepare_store(struct stepper *stepper, guest_addr address, size_t size)
 {
-    if (is_paged(stepper))
+    if (state_is_paged(stepper->state))
         return access_paged(stepper, address, NULL, size, PAGE_WRITE);
     bool writable = stepper->tracker
                         ? view_open_for_writing(stepper->tracker->view, address)
@@ -120,7 +120,8 @@ bool step_on_host(struct stepper *stepper)
     struct registers *registers = &stepper->state->registers;
     const uint32_t unnoticed = stepper->like_unicorn ? MXCSR_DENORMAL & ~registers->mxcsr : 0;
     int signal = thunks_run(stepper->thunks, stepper->instruction, registers);
-    registers->mxcsr &= ~unnoticed;
+    if (registers->mxcsr & unnoticed)
+        registers->mxcsr &= ~unnoticed;
     return signal == 0 || step_fault(stepper, signal, stepper->instruction->address);
 }
 
@@ -203,8 +204,9 @@ static bool step_plain(struct stepper *stepper, bool counter)
     if (stepper->effect.guarded)
         note_comparison(stepper);
     bool ran = stepper->effect.deferred ? defer(stepper)
-               : stepper->like_unicorn  ? step_with_unicorn_nans(stepper)
-                                        : step_on_host(stepper);
+               : stepper->like_unicorn && instruction->vectors != 0
+                   ? step_with_unicorn_nans(stepper)
+                   : step_on_host(stepper);
     return ran && (!instruction->writes_memory || step_store(stepper, address, operand, size));
 }
 
@@ -330,8 +332,9 @@ bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index)
     stepper->effect = (struct flow_effect){0};
     stepper->loads = stepper->stores = (struct range){0, 0};
     stepper->flow_advanced = false;
-    if ((is_paged(stepper) && !access_paged(stepper, instruction->address, NULL,
-                                            MAX(instruction->length, 1), PAGE_EXECUTE)) ||
+    if ((state_is_paged(stepper->state) &&
+         !access_paged(stepper, instruction->address, NULL, MAX(instruction->length, 1),
+                       PAGE_EXECUTE)) ||
         !execute(stepper, tracker && stepper_folds_counter(stepper, &tracker->flow, block, index),
                  &next))
         return false;

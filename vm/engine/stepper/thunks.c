@@ -3,6 +3,7 @@
 #include "state/memory.h"
 #include "vm/code/assembler.h"
 
+#include <Zydis/MetaInfo.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -87,7 +88,7 @@ static struct instruction for_the_host(const struct instruction *original)
     return instruction;
 }
 
-static bool build(struct thunks *thunks, struct instruction *instruction)
+G_GNUC_NO_INLINE static bool build(struct thunks *thunks, struct instruction *instruction)
 {
     struct assembler *assembler = &thunks->assembler;
     if (assembler->at + MAX_THUNK_BYTES > thunks->code + AREA_BYTES) {
@@ -143,11 +144,12 @@ void x87_save(struct x87 *x87)
     memset(x87->unused, 0, sizeof x87->unused);
 }
 
-/* Changing MXCSR is slow, and C code does not mind its flags, so they are left as they fall. */
-static void set_mxcsr(uint32_t wanted, uint32_t bits_that_matter)
+/* Reading MXCSR is slow, so it is left alone where it cannot matter. */
+static bool may_use_mxcsr(const struct instruction *instruction)
 {
-    if ((_mm_getcsr() ^ wanted) & bits_that_matter)
-        _mm_setcsr(wanted);
+    return instruction->passage != PASSAGE_MOVE && instruction->extension != ZYDIS_ISA_EXT_BASE &&
+           instruction->extension != ZYDIS_ISA_EXT_LONGMODE &&
+           (instruction->vectors != 0 || instruction->access_bytes != 0);
 }
 
 int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers)
@@ -155,12 +157,12 @@ int thunks_run(struct thunks *thunks, struct instruction *instruction, struct re
     if (instruction->thunk >> AREA_BITS != thunks->generation && !build(thunks, instruction))
         return SIGILL;
     bool x87 = instruction_uses_x87(instruction);
-    bool sse = instruction->vectors != 0 || instruction->access_bytes != 0 || x87;
+    bool sse = x87 || may_use_mxcsr(instruction);
     bool flags = uses_flags(&instruction->use);
     thunk_function *thunk = (thunk_function *)(thunks->code + instruction->thunk % AREA_BYTES);
 
-    if (sse)
-        set_mxcsr(registers->mxcsr, ~0U);
+    if (sse && _mm_getcsr() != registers->mxcsr)
+        _mm_setcsr(registers->mxcsr);
     if (x87)
         x87_load(&registers->x87);
     thunks->signal = 0;
@@ -170,10 +172,12 @@ int thunks_run(struct thunks *thunks, struct instruction *instruction, struct re
         x87_save(completed ? &registers->x87 : &(struct x87){0});
     if (flags && completed)
         registers_unpack_flags(registers, packed);
-    if (sse && completed)
-        registers->mxcsr = _mm_getcsr();
-    if (sse)
-        set_mxcsr(MXCSR_DEFAULT, ~MXCSR_STICKY);
+    const uint32_t mxcsr = sse ? _mm_getcsr() : MXCSR_DEFAULT;
+    if (sse && completed && mxcsr != registers->mxcsr)
+        registers->mxcsr = mxcsr;
+    /* Changing MXCSR is slow, and C code does not mind its flags, so they are left as they fall. */
+    if ((mxcsr & ~MXCSR_STICKY) != MXCSR_DEFAULT)
+        _mm_setcsr(MXCSR_DEFAULT);
     return thunks->signal;
 }
 

@@ -1,7 +1,7 @@
 # `make forest` measures the labels again, and retrains the forest that is built into ascvm.
 GENERATED_PROGRAMS := $(addprefix generated-,$(shell seq 60))
 FOREST_LABELS := papers/forest/labels.tsv
-FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) tools/options.c papers/forest/first_hit.c)
+FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) $(wildcard tools/option*.c) papers/forest/first_hit.c)
 
 .PHONY: forest
 forest:

@@ -32,6 +32,12 @@ check "refuses a missing interpreter" refuses 126 "/no/such/ld.so" ./orphan
 check "refuses no program" refuses 125 "no program"
 check "refuses an unknown option" refuses 125 "no option --fast" --fast ./collatz
 check "refuses a missing value" refuses 125 "needs a value" --workers
+check "refuses an option as a value" refuses 125 "needs a value" --stats --summary ./collatz
+check "refuses an empty value" refuses 125 "needs a value" --report= ./collatz
+check "refuses - as a file" refuses 125 "/dev/stdout" --stats - ./collatz
+check "suggests the option that was meant" refuses 125 "try --workers" -worker 2 ./collatz
+check "suggests --env" refuses 127 "write --env A=b" A=b ./collatz
+check "refuses a stack too small to start" refuses 125 "64K to 1G" --stack-size 64 ./collatz
 check "refuses a bad number" refuses 125 "whole number" --workers -1 ./collatz
 check "refuses a bad size" refuses 125 "not a size" --memory-limit 99999999999T ./collatz
 check "refuses a bad engine" refuses 125 "unicorn or native" --engine qemu ./collatz
@@ -39,11 +45,13 @@ check "refuses a bad learner" refuses 125 "no learner" --learner oracle ./collat
 check "refuses a bad symbol" refuses 125 "no symbol" --at nowhere ./collatz
 check "refuses an unwritable --stats file" refuses 125 "cannot write" --stats no/such/file ./collatz
 check "refuses to write --stats over a program" refuses 125 "is a program" --stats ./collatz 100
+check "refuses to write it over a script" refuses 125 "value of --stats" --stats ./script input
 check "escapes control characters" refuses 127 '\\x1b\[2J\\x0a' $'./\e[2J\n'
 check "stops at --memory-limit" refuses 124 "memory-limit" --memory-limit 20M sort -S 100M /dev/zero
 
 help_and_version() {
-    "$ascvm" --help | grep -q -- --max-instructions && "$ascvm" --version | grep -qE '^ascvm [0-9]'
+    "$ascvm" --help | grep -q -- --max-instructions && "$ascvm" --version | grep -qE '^ascvm [0-9]' &&
+        ! "$ascvm" --help >/dev/full
 }
 
 options_end_at_the_program() {

@@ -33,6 +33,29 @@ runs_a_guest() {
     same_run plain library
 }
 
+suits_its_host() {
+    # shellcheck disable=SC2046
+    gcc -o host -x c - $(pkg-config --cflags --libs ascvm) <<'SOURCE' || exit 1
+#include <ascvm.h>
+#include <assert.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+static bool fit(void *model, const uint64_t *values, size_t count, unsigned bits) { return false; }
+static uint64_t predict(const void *model, uint64_t latest, uint64_t distance) { return 0; }
+int main(void) {
+    const char *line[] = {"--inherit-env", "--stats=own.json", "sh", "-c", "exit 7$ASCVM_REDIS_USER", NULL};
+    char *stats;
+    assert(getenv("ASCVM_REDIS_USER"));
+    assert(!ascvm_add_learner(&(struct ascvm_learner){"stride", 8, 2, fit, predict}));
+    assert(!ascvm_add_learner(&(struct ascvm_learner){"a,b", 8, 2, fit, predict}));
+    signal(SIGCHLD, SIG_IGN);
+    assert(ascvm_run(line, &stats) == 7 && strstr(stats, "state_hash"));
+}
+SOURCE
+    ASCVM_REDIS_USER=1 TMPDIR=missing ./host && expect own '.run.exit_status == 7'
+}
+
 reads_a_trace() {
     "$ascvm" --engine native --trace collatz.trace ./collatz 20000
     example read_trace collatz.trace | grep "^$(jq .run.instructions plain.json) instructions, with 0x" &&
@@ -64,6 +87,7 @@ uninstalls() {
     [[ -z $(find "$prefix" -not -type d) ]]
 }
 
-for name in installs the_manual_page_has_every_option runs_a_guest reads_a_trace adds_a_learner packages_itself uninstalls; do
+for name in installs the_manual_page_has_every_option runs_a_guest suits_its_host reads_a_trace adds_a_learner \
+    packages_itself uninstalls; do
     check "${name//_/ }" $name
 done

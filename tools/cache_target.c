@@ -7,23 +7,11 @@
 /* Made by tools/cache.mk. */
 extern const char ascvm_source_hash[];
 
-static char *user;
-static char *password;
-
-/* With --inherit-env a guest would carry the password into entries, traces and recordings. It is
- * taken from every run, so that `--plain` gives the same one. */
-__attribute__((constructor)) static void take_credentials(void)
-{
-    const char *given = getenv(PASSWORD_VARIABLE);
-    password = given && *given ? g_strdup(given) : NULL;
-    user = g_strdup(getenv(USER_VARIABLE));
-    unsetenv(PASSWORD_VARIABLE);
-    unsetenv(USER_VARIABLE);
-}
-
 bool cache_target_server(const char *url, struct server *server, GError **error)
 {
-    *server = (struct server){.user = user, .password = password};
+    const char *password = getenv(PASSWORD_VARIABLE);
+    *server = (struct server){.user = getenv(USER_VARIABLE),
+                              .password = password && *password ? password : NULL};
     return server_parse(server, url, error);
 }
 

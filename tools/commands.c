@@ -17,6 +17,17 @@ void ignore_write_signals(void)
     sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
 }
 
+void end_on_closed_pipe(void)
+{
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+}
+
+bool flush_output(GError **error)
+{
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           fail(error, STATUS_FAILED, "cannot write the output: %s", g_strerror(errno));
+}
+
 int report_error(const GError *error)
 {
     say("%s", error->message);
@@ -32,8 +43,7 @@ bool command_line_parse(const struct command_line *line, int *argc, char ***argv
     g_option_context_set_summary(context, line->summary);
     if (line->options)
         g_option_context_add_main_entries(context, line->options, NULL);
-    /* Like any filter, these end quietly when their reader has had enough. */
-    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    end_on_closed_pipe();
     if (!g_option_context_parse(context, argc, argv, &cause))
         return fail(error, STATUS_FAILED, "%s; see `%s --help`", cause->message, name);
     if (*argc > 1 && strcmp((*argv)[1], "--") == 0) {
@@ -48,8 +58,7 @@ int finish_reading(struct trace_reader *reader, GError *error)
 {
     g_autoptr(GError) failure = error;
     const struct container *container = reader->container;
-    if ((fflush(stdout) != 0 || ferror(stdout)) && !failure)
-        fail(&failure, STATUS_FAILED, "cannot write the output: %s", g_strerror(errno));
+    flush_output(failure ? NULL : &failure);
     if (!container->summary && !failure && !reader->failure) {
         trace_seek(reader, UINT64_MAX, NULL, NULL);
         say("%s is truncated: its complete chunks end at byte %" PRIu64 " of %" PRIu64

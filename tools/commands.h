@@ -12,8 +12,21 @@ int diff_command(int argc, char **argv);
 int export_command(int argc, char **argv);
 int train_command(int argc, char **argv);
 
+struct run_result {
+    int status;
+    int own_signal; /* sent to ascvm, and the end of the program; or 0 */
+    json_t *stats;  /* the caller's; NULL if the arguments were refused, or nothing wants them */
+};
+
+/* `run_command`, except that it returns even if a signal ended the run. */
+struct run_result run_command_line(int argc, char **argv, bool wants_stats);
+
 /* Failed writes then come back as errors, and a guest's kernel raises the signal itself. */
 void ignore_write_signals(void);
+/* Like any filter, a command that only prints ends quietly when its reader has had enough. */
+void end_on_closed_pipe(void);
+/* False if anything printed on stdout was lost. */
+bool flush_output(GError **error);
 
 /* Prints the error, and returns its status. */
 int report_error(const GError *error);

@@ -15,15 +15,18 @@ struct options {
     enum relaxation { RELAX_NOTHING, RELAX_STALE_READS, RELAX_OUT_OF_ORDER } relax;
     bool summary;
     bool inherit_environment;
-    uint64_t given;      /* a bit for each option */
-    GPtrArray *settings; /* the --env arguments, borrowed from argv */
-    GString *costs;      /* the --costs arguments, joined */
-    char **arguments;    /* the program and its own, or the recording; within argv */
+    uint64_t given;                    /* a bit for each option */
+    const char *last_name, *last_path; /* of the last option, if that takes a path; else NULL */
+    GPtrArray *settings;               /* the --env arguments, borrowed from argv */
+    GString *costs;                    /* the --costs arguments, joined */
+    char **arguments;                  /* the program and its own, or the recording; within argv */
 };
 
 /* `options_free` is due whether or not this succeeds. */
 bool options_parse(struct options *options, int argc, char **argv, GError **error);
 void options_free(struct options *options);
+/* The last step of `options_parse`. */
+bool options_check(const struct options *options, GError **error);
 
 /* Each fills in what is run. A replay keeps the engine and the limit, if they were given. */
 bool options_find_program(struct options *options, GError **error);
@@ -32,7 +35,5 @@ bool options_take_recording(struct options *options, const struct container *rec
 
 /* Once the engine is known. */
 void options_settle_costs(struct options *options);
-
-void options_print_help(void);
 
 #endif

@@ -3,7 +3,7 @@
 #include "tools/commands.h"
 #include "tools/extension.h"
 #include "tools/message.h"
-#include "tools/options.h"
+#include "tools/option_table.h"
 #include "tools/stats.h"
 #include "traces/output.h"
 #include "vm/speculate/clock.h"
@@ -83,12 +83,10 @@ static struct vm *start(struct options *options, struct container **recording, v
                      ? *recording && options_take_recording(options, *recording, error)
                      : options_find_program(options, error);
     options_settle_costs(options);
-    options->vm.kernel.hashes_inputs = options->stats_path != NULL;
-    options->vm.lists_loops = options->stats_path || options->summary;
     return known ? create_extended(options, objects, error) : NULL;
 }
 
-static int run(struct options *options)
+static struct run_result run(struct options *options, bool wants_stats)
 {
     uint64_t start_time = host_nanoseconds();
     g_autoptr(GError) error = NULL;
@@ -97,8 +95,10 @@ static int run(struct options *options)
     struct output *stats_file =
         options->stats_path ? output_open(options->stats_path, &error) : NULL;
     if (error)
-        return report_error(error);
+        return (struct run_result){.status = report_error(error)};
 
+    options->vm.kernel.hashes_inputs = wants_stats || stats_file;
+    options->vm.lists_loops = wants_stats || stats_file || options->summary;
     void *objects[MAX_EXTENSIONS] = {NULL};
     struct vm *vm = start(options, &recording, objects, &error);
     running_vm = vm;
@@ -107,10 +107,10 @@ static int run(struct options *options)
         vm ? vm_run(vm) : (struct vm_outcome){VM_FAILED, error->code, g_strdup(error->message), 0};
     running_vm = NULL;
     g_clear_error(&error);
-    g_autoptr(json_t) stats = options->vm.lists_loops
-                                  ? stats_create(&options->vm, vm, &outcome,
-                                                 (double)(host_nanoseconds() - start_time) / 1e9)
-                                  : NULL;
+    json_t *stats = options->vm.lists_loops
+                        ? stats_create(&options->vm, vm, &outcome,
+                                       (double)(host_nanoseconds() - start_time) / 1e9)
+                        : NULL;
     close_extensions(objects, vm, stats, &error);
     if (outcome.message)
         say("%s", outcome.message);
@@ -118,41 +118,57 @@ static int run(struct options *options)
     if (options->summary && vm)
         stats_print_summary(stats);
     if (stats_file)
-        output_commit_json(stats_file, stats, JSON_INDENT(2) | JSON_REAL_PRECISION(6),
-                           error ? NULL : &error);
+        output_commit_json(stats_file, stats, STATS_JSON_FLAGS, error ? NULL : &error);
     if (error)
         outcome.exit_status = report_error(error);
     if (vm)
         vm_destroy(vm);
     if (recording)
         container_close(recording);
-    /* A shell stops its script only if its child really died of the signal. */
-    if (outcome.own_signal != 0 && !error) {
-        sigaction(outcome.own_signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-        (void)raise(outcome.own_signal);
+    return (struct run_result){outcome.exit_status, error ? 0 : outcome.own_signal, stats};
+}
+
+static int print_information(const struct options *options)
+{
+    g_autoptr(GError) error = NULL;
+    end_on_closed_pipe();
+    if (options->command == COMMAND_HELP) {
+        option_print_help();
+    } else if (options->command == COMMAND_VERSION) {
+        printf("ascvm %s\n", ASCVM_VERSION);
+    } else {
+        g_auto(GStrv) names = kernel_syscall_names();
+        for (char **name = names; *name; name++)
+            puts(*name);
     }
-    return outcome.exit_status;
+    return flush_output(&error) ? 0 : report_error(error);
+}
+
+struct run_result run_command_line(int argc, char **argv, bool wants_stats)
+{
+    g_autoptr(GError) error = NULL;
+    struct options options;
+    struct run_result result = {0};
+    if (!options_parse(&options, argc, argv, &error)) {
+        result.status = report_error(error);
+    } else if (options.command >= COMMAND_HELP) {
+        result.status = print_information(&options);
+    } else {
+        plug_closed_streams(options.vm.kernel.closed_streams);
+        result = run(&options, wants_stats);
+    }
+    options_free(&options);
+    return result;
 }
 
 int run_command(int argc, char **argv)
 {
-    g_autoptr(GError) error = NULL;
-    struct options options;
-    int status = 0;
-    if (!options_parse(&options, argc, argv, &error)) {
-        status = report_error(error);
-    } else if (options.command == COMMAND_HELP) {
-        options_print_help();
-    } else if (options.command == COMMAND_VERSION) {
-        printf("ascvm %s\n", ASCVM_VERSION);
-    } else if (options.command == COMMAND_SYSCALLS) {
-        g_auto(GStrv) names = kernel_syscall_names();
-        for (char **name = names; *name; name++)
-            puts(*name);
-    } else {
-        plug_closed_streams(options.vm.kernel.closed_streams);
-        status = run(&options);
+    const struct run_result result = run_command_line(argc, argv, false);
+    json_decref(result.stats);
+    /* A shell stops its script only if its child really died of the signal. */
+    if (result.own_signal != 0) {
+        sigaction(result.own_signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        (void)raise(result.own_signal);
     }
-    options_free(&options);
-    return status;
+    return result.status;
 }

@@ -7,6 +7,8 @@
 
 #include <jansson.h>
 
+#define STATS_JSON_FLAGS (JSON_INDENT(2) | JSON_REAL_PRECISION(6))
+
 /* `vm` is NULL if the program never started. The caller owns the result. */
 json_t *stats_create(const struct vm_options *options, const struct vm *vm,
                      const struct vm_outcome *outcome, double wall_seconds);

@@ -8,9 +8,9 @@
 
 struct study_option {
     const char *name;
-    const char *value; /* its name in the help; NULL if it takes none */
+    const char *value; /* its name in the help */
     const char *meaning;
-    const char **target; /* NULL for one that is the run's */
+    const char **target; /* gets the value */
 };
 
 struct study_command {

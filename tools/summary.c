@@ -7,11 +7,6 @@
 
 enum { MAX_SUMMARIZED_LOOPS = 5 };
 
-static const char *string_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static void append_list(GString *line, const char *label, const json_t *strings)
 {
     for (size_t i = 0; i < json_array_size(strings); i++)
@@ -26,7 +21,7 @@ static void summarize_loop(const json_t *loop)
     g_string_printf(
         line,
         "loop %s %s: period %lld, %lld hits, %lld misses, %lld of %lld changing bits predicted",
-        string_at(loop, "address"), string_at(loop, "symbol"), integer_at(loop, "period"),
+        text_at(loop, "address"), text_at(loop, "symbol"), integer_at(loop, "period"),
         integer_at(loop, "hits"), integer_at(loop, "misses"), integer_at(loop, "bits_predicted"),
         integer_at(loop, "bits_changed"));
     append_list(line, " by ", json_object_get(loop, "learners"));
@@ -50,8 +45,8 @@ void stats_print_summary(const json_t *stats)
     json_t *count = NULL;
 
     say("%s with status %lld after %lld instructions on the %s engine; state %s",
-        string_at(run, "stop"), integer_at(run, "exit_status"), integer_at(run, "instructions"),
-        string_at(run, "engine"), string_at(run, "state_hash"));
+        text_at(run, "stop"), integer_at(run, "exit_status"), integer_at(run, "instructions"),
+        text_at(run, "engine"), text_at(run, "state_hash"));
     json_object_foreach(json_object_get(run, "unknown_syscalls"), name, count)
         say("unknown system call %s: refused %lld times", name, json_integer_value(count));
     if (json_is_true(json_object_get(run, "depends_on_timing")))

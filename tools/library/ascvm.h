@@ -19,7 +19,7 @@ int ascvm_run(const char *const *arguments, char **stats);
 
 /* Predicts one word of a loop's state, or half of one, from its own past. */
 struct ascvm_learner {
-    const char *name; /* for --learner and the statistics */
+    const char *name; /* for --learner and the statistics: letters, digits, - and _ */
     size_t model_bytes;
     size_t least_values;
     /* `values` are those at the last `count` units, oldest first, and have `bits` bits: 32 or 64.
@@ -29,8 +29,8 @@ struct ascvm_learner {
     uint64_t (*predict)(const void *model, uint64_t latest, uint64_t distance);
 };
 
-/* For all later runs, which try it after ascvm's own. It must last as long. False if four have been
- * added already. Not thread-safe. */
+/* For all later runs, which try it after ascvm's own. It must last as long. False if its name is
+ * taken or not allowed, a function is missing, or four have been added already. Not thread-safe. */
 bool ascvm_add_learner(const struct ascvm_learner *learner);
 
 /* A trace, played from its initial state. */
@@ -45,6 +45,7 @@ struct ascvm_record {
 
 /* Never NULL: ask `ascvm_trace_error`. */
 struct ascvm_trace *ascvm_trace_open(const char *path);
+/* Accepts NULL. */
 void ascvm_trace_close(struct ascvm_trace *trace);
 /* Applies the next record. False at the end, and on an error. */
 bool ascvm_trace_next(struct ascvm_trace *trace, struct ascvm_record *record);

@@ -2,6 +2,8 @@
 #include "learners/predictor.h"
 #include "tools/library/ascvm.h"
 
+#include <string.h>
+
 struct model {
     const struct ascvm_learner *learner;
     _Alignas(max_align_t) uint8_t own[];
@@ -36,12 +38,21 @@ static uint64_t predict(const void *pointer, const struct question *question)
                                    question->distance);
 }
 
+/* It has to fit in --learner's list, in JSON and on a terminal. */
+static bool is_plain_name(const char *name)
+{
+    return name && *name &&
+           name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_")] == '\0';
+}
+
 bool ascvm_add_learner(const struct ascvm_learner *learner)
 {
     static struct learner adapters[ADDED_LEARNERS] = {
         {.fit = fit_0}, {.fit = fit_1}, {.fit = fit_2}, {.fit = fit_3}};
     static size_t count;
-    if (count == ADDED_LEARNERS)
+    struct learner_set taken;
+    if (count == ADDED_LEARNERS || !is_plain_name(learner->name) || !learner->fit ||
+        !learner->predict || learner_set_parse(learner->name, &taken, NULL))
         return false;
     added[count] = learner;
     adapters[count] = (struct learner){learner->name,

@@ -21,6 +21,8 @@ struct ascvm_trace *ascvm_trace_open(const char *path)
 
 void ascvm_trace_close(struct ascvm_trace *trace)
 {
+    if (!trace)
+        return;
     if (!trace->error)
         playback_close(&trace->playback);
     if (trace->reader)

@@ -24,6 +24,7 @@ int main(void)
     REQUIRE(poll(&input, 1, 5) == 0 && epoll_wait(events, &event, 1, 0) == 0);
     REQUIRE(recv(ends[0], &byte, 1, MSG_DONTWAIT) == -1 && errno == EAGAIN);
     if (fork() == 0) {
+        REQUIRE(epoll_ctl(events, EPOLL_CTL_MOD, counter, &event) == 0);
         usleep(2000);
         _exit(send(ends[1], "x", 1, 0) + read(ends[1], &byte, 1) + eventfd_write(counter, 3) != 2);
     }

@@ -114,8 +114,9 @@ call_handler sys_succeed, sys_unsupported, sys_getpid, sys_gettid, sys_getppid, 
     sys_getaffinity, sys_getcpu, sys_getpriority, sys_sched_getparam, sys_yield, sys_getrandom,
     sys_arch_prctl, sys_prctl;
 
-/* descriptors.c, streams.c, poll.c, transfer.c, paths.c and metadata.c */
-call_handler sys_close, sys_close_range, sys_dup, sys_fcntl, sys_ioctl, sys_flock;
+/* descriptors.c, locks.c, streams.c, poll.c, transfer.c, paths.c and metadata.c */
+call_handler sys_close, sys_close_range, sys_dup, sys_fcntl, sys_ioctl;
+call_handler sys_flock;
 call_handler sys_pipe, sys_eventfd, sys_socket, sys_shutdown, sys_mknod;
 call_handler sys_poll, sys_select, sys_epoll_create, sys_epoll_ctl, sys_epoll_wait;
 call_handler sys_read, sys_write, sys_lseek, sys_sendfile;

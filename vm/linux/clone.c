@@ -41,10 +41,8 @@ static struct process *make_child(struct process *parent, uint64_t flags)
     process_note_directory(parent);
     process_note_directory(child);
     child->directory_serial = parent->directory_serial;
-    if (descriptors_copy(child, parent))
-        return child;
-    process_destroy(child);
-    return NULL;
+    descriptors_inherit(child, parent);
+    return child;
 }
 
 static int64_t start_task(struct call *call, uint64_t flags)

@@ -2,7 +2,6 @@
 
 #include <asm/termbits.h>
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -15,19 +14,27 @@ struct descriptor *descriptor_at(const struct process *process, uint64_t number)
                : NULL;
 }
 
+static int64_t drop(struct kernel *kernel, struct descriptor *descriptor)
+{
+    if (--descriptor->users > 0)
+        return 0;
+    const int64_t result = HOST(kernel, close, WORD(descriptor->host));
+    if (descriptor->listing)
+        g_ptr_array_unref(descriptor->listing);
+    g_free(descriptor->path);
+    g_free(descriptor);
+    return result;
+}
+
 int64_t descriptor_release(struct process *process, guint number)
 {
     struct descriptor *descriptor = descriptor_at(process, number);
     if (!descriptor)
         return -EBADF;
-    int64_t result = HOST(process->kernel, close, WORD(descriptor->host));
-    kernel_wake(process->kernel, WAIT_STREAM);
-    if (descriptor->listing)
-        g_ptr_array_unref(descriptor->listing);
-    g_free(descriptor->path);
-    g_free(descriptor);
     process->descriptors->pdata[number] = NULL;
-    return result;
+    process_drop_locks(process, descriptor);
+    kernel_wake(process->kernel, WAIT_STREAM);
+    return drop(process->kernel, descriptor);
 }
 
 static enum source source_of(struct kernel *kernel, int host)
@@ -45,20 +52,31 @@ static enum source source_of(struct kernel *kernel, int host)
                                                                          : SOURCE_FILE;
 }
 
-/* Uses the lowest free number from `lowest` on. */
-static int64_t install(struct process *process, struct descriptor descriptor, uint32_t lowest)
+static void put(struct process *process, guint number, struct descriptor *descriptor,
+                bool close_on_exec)
 {
+    if (number >= process->descriptors->len) {
+        g_ptr_array_set_size(process->descriptors, (gint)number + 1);
+        g_byte_array_set_size(process->closes_on_exec, number + 1);
+    }
+    process->descriptors->pdata[number] = descriptor;
+    process->closes_on_exec->data[number] = close_on_exec;
+}
+
+/* Takes over what the descriptor holds, and uses the lowest free number from `lowest` on. */
+static int64_t install(struct process *process, struct descriptor contents, uint32_t lowest,
+                       bool close_on_exec)
+{
+    struct descriptor *descriptor = g_memdup2(&contents, sizeof contents);
     uint32_t number = lowest;
+    descriptor->users = 1;
     while (descriptor_at(process, number))
         number++;
     if (number >= process->limits[RLIMIT_NOFILE][0]) {
-        HOST(process->kernel, close, WORD(descriptor.host));
-        g_free(descriptor.path);
+        drop(process->kernel, descriptor);
         return -EMFILE;
     }
-    if (number >= process->descriptors->len)
-        g_ptr_array_set_size(process->descriptors, (gint)number + 1);
-    process->descriptors->pdata[number] = g_memdup2(&descriptor, sizeof descriptor);
+    put(process, number, descriptor, close_on_exec);
     return number;
 }
 
@@ -66,36 +84,28 @@ int64_t descriptor_adopt(struct process *process, int64_t host, bool close_on_ex
 {
     if (host < 0)
         return host;
-    return install(process,
-                   (struct descriptor){.host = (int)host,
-                                       .close_on_exec = close_on_exec,
-                                       .source = source_of(process->kernel, (int)host)},
-                   0);
+    const struct descriptor adopted = {.host = (int)host,
+                                       .source = source_of(process->kernel, (int)host)};
+    return install(process, adopted, 0, close_on_exec);
 }
 
 int64_t descriptor_adopt_own(struct process *process, int64_t host, bool close_on_exec)
 {
-    return host < 0 ? host
-                    : install(process,
-                              (struct descriptor){.host = (int)host,
-                                                  .close_on_exec = close_on_exec,
-                                                  .source = SOURCE_GUEST},
-                              0);
+    const struct descriptor adopted = {.host = (int)host, .source = SOURCE_GUEST};
+    return host < 0 ? host : install(process, adopted, 0, close_on_exec);
 }
 
 static int64_t duplicate(struct process *process, const struct descriptor *original,
                          uint32_t lowest, bool close_on_exec)
 {
-    int64_t host = HOST(process->kernel, fcntl, WORD(original->host), F_DUPFD_CLOEXEC, 3);
-    if (host < 0)
-        return host;
-    return install(process,
-                   (struct descriptor){.host = (int)host,
-                                       .source = original->source,
-                                       .close_on_exec = close_on_exec,
-                                       .output_stream = original->output_stream,
-                                       .path = g_strdup(original->path)},
-                   lowest);
+    struct descriptor copy = *original;
+    copy.host = (int)HOST(process->kernel, fcntl, WORD(original->host), F_DUPFD_CLOEXEC, 3);
+    if (copy.host < 0)
+        return copy.host;
+    copy.path = g_strdup(original->path);
+    if (copy.listing)
+        g_ptr_array_ref(copy.listing);
+    return install(process, copy, lowest, close_on_exec);
 }
 
 void descriptors_open(struct process *process)
@@ -115,23 +125,21 @@ void descriptors_open(struct process *process)
     }
 }
 
-bool descriptors_copy(struct process *child, const struct process *parent)
+void descriptors_inherit(struct process *child, const struct process *parent)
 {
-    bool copied = true;
-    child->limits[RLIMIT_NOFILE][0] = MAX_DESCRIPTORS;
-    for (guint number = 0; number < parent->descriptors->len && copied; number++) {
-        const struct descriptor *original = descriptor_at(parent, number);
-        copied = !original || duplicate(child, original, number, original->close_on_exec) >= 0;
+    for (guint number = 0; number < parent->descriptors->len; number++) {
+        struct descriptor *descriptor = descriptor_at(parent, number);
+        if (descriptor) {
+            descriptor->users++;
+            put(child, number, descriptor, parent->closes_on_exec->data[number]);
+        }
     }
-    child->limits[RLIMIT_NOFILE][0] = parent->limits[RLIMIT_NOFILE][0];
-    return copied;
 }
 
 void descriptors_close(struct process *process, bool for_exec)
 {
     for (guint number = 0; number < process->descriptors->len; number++)
-        if (descriptor_at(process, number) &&
-            (!for_exec || descriptor_at(process, number)->close_on_exec))
+        if (!for_exec || process->closes_on_exec->data[number])
             descriptor_release(process, number);
 }
 
@@ -148,8 +156,8 @@ int64_t sys_close_range(struct call *call)
          number <= (guint)call->argument[1] && number < process->descriptors->len; number++) {
         if (!(call->argument[2] & only_on_exec))
             descriptor_release(process, number);
-        else if (descriptor_at(process, number))
-            descriptor_at(process, number)->close_on_exec = true;
+        else
+            process->closes_on_exec->data[number] = true;
     }
     return 0;
 }
@@ -178,8 +186,7 @@ static int64_t exchange(struct call *call, int host, size_t size, bool answers)
         answers ? memory_writable(memory, address, size) : memory_readable(memory, address, size);
     if (!bytes)
         return -EFAULT;
-    return host_call(&call->kernel->host, call->number,
-                     (const uint64_t[6]){WORD(host), call->argument[1], WORD(bytes)});
+    return HOST(call->kernel, ioctl, WORD(host), call->argument[1], WORD(bytes));
 }
 
 int64_t sys_fcntl(struct call *call)
@@ -196,9 +203,9 @@ int64_t sys_fcntl(struct call *call)
             return -EINVAL;
         return duplicate(call->process, descriptor, (uint32_t)value, request == F_DUPFD_CLOEXEC);
     case F_GETFD:
-        return descriptor->close_on_exec;
+        return call->process->closes_on_exec->data[(uint32_t)call->argument[0]];
     case F_SETFD:
-        descriptor->close_on_exec = value & FD_CLOEXEC;
+        call->process->closes_on_exec->data[(uint32_t)call->argument[0]] = value & FD_CLOEXEC;
         return 0;
     case F_SETFL:
         return HOST(call->kernel, fcntl, WORD(descriptor->host), F_SETFL,
@@ -211,12 +218,11 @@ int64_t sys_fcntl(struct call *call)
         return HOST(call->kernel, fcntl, WORD(descriptor->host), WORD(request), value);
     case F_GETLK:
     case F_OFD_GETLK:
-        return exchange(call, descriptor->host, sizeof(struct flock), true);
     case F_SETLK:
     case F_SETLKW:
     case F_OFD_SETLK:
     case F_OFD_SETLKW:
-        return exchange(call, descriptor->host, sizeof(struct flock), false);
+        return lock_records(call, descriptor, request);
     default:
         return -EINVAL;
     }
@@ -232,13 +238,16 @@ int64_t sys_ioctl(struct call *call)
     switch (request) {
     case FIOCLEX:
     case FIONCLEX:
-        descriptor->close_on_exec = request == FIOCLEX;
+        call->process->closes_on_exec->data[(uint32_t)call->argument[0]] = request == FIOCLEX;
         return 0;
     case TCGETS:
     case TCSETS:
     case TCSETSW:
     case TCSETSF:
         return exchange(call, descriptor->host, sizeof(struct termios), request == TCGETS);
+    case TCSBRK:
+    case TCFLSH:
+        return HOST(call->kernel, ioctl, WORD(descriptor->host), request, call->argument[2]);
     case TIOCGWINSZ:
         return exchange(call, descriptor->host, sizeof(struct winsize), true);
     case FIONREAD:
@@ -254,20 +263,4 @@ int64_t sys_ioctl(struct call *call)
     default:
         return -ENOTTY;
     }
-}
-
-/* Another guest may hold the lock, and must get to run. */
-int64_t sys_flock(struct call *call)
-{
-    const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
-    const uint64_t operation = call->argument[1];
-    const bool alone = kernel_has_one_concern(call->kernel);
-    if (!descriptor)
-        return -EBADF;
-    int64_t result =
-        HOST(call->kernel, flock, WORD(descriptor->host), operation | (alone ? 0 : LOCK_NB));
-    if (result == -EWOULDBLOCK && !(operation & LOCK_NB))
-        return call_block(call, (struct wait){.kind = WAIT_OUTSIDE}, CALL_RESTARTS);
-    kernel_wake(call->kernel, WAIT_STREAM);
-    return result;
 }

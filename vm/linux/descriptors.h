@@ -21,10 +21,11 @@ enum source {
     SOURCE_RANDOM,
 };
 
+/* A child shares these with its parent, as an epoll set knows its members by `host`. */
 struct descriptor {
     int host;
+    unsigned users;
     enum source source;
-    bool close_on_exec;
     int output_stream;  /* 1 or 2 for ascvm's own standard output or error; else 0 */
     char *path;         /* as it was opened, if it was by name */
     GPtrArray *listing; /* a directory's sorted entries, once it has been read */
@@ -34,8 +35,7 @@ struct descriptor {
 
 /* Gives the process ascvm's standard streams. */
 void descriptors_open(struct process *process);
-/* False if the host has no more. */
-bool descriptors_copy(struct process *child, const struct process *parent);
+void descriptors_inherit(struct process *child, const struct process *parent);
 void descriptors_close(struct process *process, bool for_exec);
 int64_t descriptor_release(struct process *process, guint number);
 
@@ -65,6 +65,11 @@ int64_t path_argument(const struct call *call, size_t index, struct path *path);
 
 /* Has the process remember the host's working directory and umask, as its own. */
 void process_note_directory(struct process *process);
+
+/* locks.c */
+int64_t lock_records(struct call *call, const struct descriptor *descriptor, int request);
+/* Closing any descriptor of a file ends the process's record locks on it. */
+void process_drop_locks(struct process *process, const struct descriptor *closing);
 
 /* streams.c */
 bool is_own_stream(struct kernel *kernel, const struct path *path);

@@ -32,10 +32,15 @@ char *syscall_name(uint64_t number)
     return name ? name : g_strdup_printf("syscall_%" PRIu64, number);
 }
 
+char *host_descriptor_path(int descriptor, const char *rest)
+{
+    return g_strdup_printf("/proc/self/fd/%d%s", descriptor, rest);
+}
+
 static size_t answer_bytes(uint64_t number, uint32_t request)
 {
     if (number == SYS_fcntl)
-        return request == F_GETLK || request == F_OFD_GETLK ? sizeof(struct flock) : 0;
+        return request == F_OFD_GETLK ? sizeof(struct flock) : 0;
     return request == TCGETS       ? sizeof(struct termios)
            : request == TIOCGWINSZ ? 4 * sizeof(uint16_t)
            : request == FIONREAD   ? sizeof(int)

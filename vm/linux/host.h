@@ -51,6 +51,9 @@ int64_t host_share_file(struct host *host, struct memory *memory, struct range r
 /* A replay prints what the guest wrote to this standard stream. */
 void host_echo(const struct host *host, int stream, const void *bytes, size_t size);
 
+/* A name for one of the host's descriptors, followed by `rest`. The caller frees it. */
+char *host_descriptor_path(int descriptor, const char *rest);
+
 /* The name of a system call, which the caller frees. */
 char *syscall_name(uint64_t number);
 

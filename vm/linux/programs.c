@@ -57,7 +57,7 @@ static bool read_file(struct program *program, const char *path, struct file *fi
         return fail(error, host == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_LOAD,
                     "cannot open %s: %s; check the path", path, g_strerror((int)-host));
 
-    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", (int)host);
+    g_autofree char *link = host_descriptor_path((int)host, "");
     int64_t length =
         HOST(kernel, readlinkat, WORD(AT_FDCWD), WORD(link), WORD(target), sizeof target);
     HOST(kernel, fstat, WORD(host), WORD(&status));

@@ -37,6 +37,8 @@ struct process *process_create(struct kernel *kernel, struct space *space)
                                 .id = ++kernel->last_id,
                                 .tasks = g_ptr_array_new(),
                                 .descriptors = g_ptr_array_new(),
+                                .closes_on_exec = g_byte_array_new(),
+                                .lock_holders = g_hash_table_new(NULL, NULL),
                                 .directory = -1,
                                 .pending = nothing_pending()};
     g_ptr_array_add(kernel->processes, process);
@@ -106,6 +108,8 @@ void process_destroy(struct process *process)
     g_ptr_array_remove(process->kernel->processes, process);
     g_ptr_array_unref(process->tasks);
     g_ptr_array_unref(process->descriptors);
+    g_byte_array_unref(process->closes_on_exec);
+    g_hash_table_unref(process->lock_holders);
     g_array_unref(process->pending.infos);
     g_free(process);
 }

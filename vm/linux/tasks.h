@@ -65,7 +65,9 @@ struct process {
     int id, group, session;
     GPtrArray *tasks;
     GPtrArray *descriptors;
-    int directory; /* a host descriptor; -1 until there is a second process */
+    GByteArray *closes_on_exec; /* for each of those */
+    GHashTable *lock_holders;   /* inode number -> host descriptor; see locks.c */
+    int directory;              /* a host descriptor; -1 until there is a second process */
     unsigned creation_mask;
     uint64_t directory_serial;
     struct signal_action actions[SIGNAL_COUNT];

@@ -142,6 +142,22 @@ markup_is_text() {
 }
 check "markup and escape sequences show as text" markup_is_text
 
+# The guest cuts its own file short after the views have begun to read it.
+survives_a_rewritten_program() {
+    gcc -O0 -g -o shrinking -x c - <<'SOURCE' || exit 1
+#include <unistd.h>
+int main(int argc, char **argv) {
+    unsigned long total = 0;
+    for (unsigned long i = 0; i < 400000; i++) total += i * i % 1000;
+    return truncate(argv[0], 0) + !total;
+}
+SOURCE
+    run_as shrinking "${simulated[@]}" --explain --report shrinking.html -- ./shrinking
+    has shrinking.err "i is predicted" "The run is over"
+    [[ -s shrinking.html && ! -s shrinking ]]
+}
+check "a program that is rewritten during its run" survives_a_rewritten_program
+
 keeps_an_old_report() {
     echo precious >old.html
     refuses 126 "" --report old.html --timeline new.trace "$root/README.md"

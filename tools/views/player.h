@@ -19,7 +19,7 @@ void player_press(struct player *player, int key);
 void player_tick(struct player *player, uint64_t now);
 
 const struct frame *player_frame(const struct player *player);
-/* Such as "step 12, paused". The caller frees it. */
+/* Such as "step 12 | paused 2/s". The caller frees it. */
 char *player_status(const struct player *player);
 
 #endif

@@ -8,6 +8,7 @@
 #define PAUSE MICROSECONDS(20)
 #define LONGEST_STRETCH MILLISECONDS(100)
 
+/* A job, as far as the story follows it. */
 struct errand {
     uint64_t position, iterations;
     uint64_t given_at, duration;
@@ -15,7 +16,7 @@ struct errand {
 };
 
 /* What is known about one runner's program. */
-struct thread {
+struct program {
     GHashTable *subjects; /* head -> subject */
     struct subject *subject;
     bool is_introduced;
@@ -31,9 +32,10 @@ struct story {
     struct vm *vm;
     struct driver driver; /* the run's own */
     GPtrArray *subjects;
-    GHashTable *threads; /* runner -> thread */
+    struct source_cache sources;
+    GHashTable *programs; /* runner -> program */
     struct runner *runner;
-    struct thread *thread;
+    struct program *program;
     uint64_t origin; /* the start of the run, on the runner's clock */
     struct totals totals;
     struct learner_scores scores;
@@ -47,10 +49,10 @@ struct story {
     uint64_t kernel_time; /* which a run without speculation would take too */
 };
 
-static void free_thread(gpointer thread)
+static void free_program(gpointer program)
 {
-    g_hash_table_unref(((struct thread *)thread)->subjects);
-    g_free(thread);
+    g_hash_table_unref(((struct program *)program)->subjects);
+    g_free(program);
 }
 
 struct story *story_create(void (*tell)(void *context, const struct moment *moment), void *context)
@@ -59,14 +61,15 @@ struct story *story_create(void (*tell)(void *context, const struct moment *mome
     story->tell = tell;
     story->context = context;
     story->subjects = g_ptr_array_new_with_free_func((GDestroyNotify)subject_destroy);
-    story->threads = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
+    story->programs = g_hash_table_new_full(NULL, NULL, NULL, free_program);
     return story;
 }
 
 void story_destroy(struct story *story)
 {
-    g_hash_table_unref(story->threads);
+    g_hash_table_unref(story->programs);
     g_ptr_array_unref(story->subjects);
+    source_cache_clear(&story->sources);
     g_free(story);
 }
 
@@ -114,15 +117,15 @@ static void extend_stretch(struct story *story, const struct event *event)
 
 static void end_job(struct story *story, unsigned worker, enum fate fate)
 {
-    struct thread *thread = story->thread;
-    struct errand *errand = &thread->errands[worker];
+    struct program *program = story->program;
+    struct errand *errand = &program->errands[worker];
     if (!errand->is_out)
         return;
     errand->is_out = false;
     const uint64_t elapsed = story->totals.time - errand->given_at;
     tell(story,
          &(struct moment){.kind = MOMENT_JOB_ENDS,
-                          .subject = thread->subject,
+                          .subject = program->subject,
                           .worker = worker,
                           .fate = fate,
                           .position = errand->position,
@@ -135,33 +138,33 @@ static void end_job(struct story *story, unsigned worker, enum fate fate)
 /* A stitched entry takes in several jobs. Those not yet done are dropped by events of their own. */
 static void end_jobs_before(struct story *story, uint64_t position)
 {
-    struct thread *thread = story->thread;
-    for (; thread->first_out <= thread->last_out; thread->first_out++) {
-        const struct errand *errand = &thread->errands[thread->first_out];
+    struct program *program = story->program;
+    for (; program->first_out <= program->last_out; program->first_out++) {
+        const struct errand *errand = &program->errands[program->first_out];
         if (errand->is_out && errand->position >= position)
             break;
         if (errand->is_done)
-            end_job(story, thread->first_out, FATE_HIT);
+            end_job(story, program->first_out, FATE_HIT);
     }
 }
 
 /* Many short loops are adopted and end at once, so a loop is told of only when it has words. */
 static bool introduce(struct story *story, const struct loop *loop)
 {
-    struct thread *thread = story->thread;
+    struct program *program = story->program;
     struct inspected_word words[ROW_WORDS];
     gpointer head = GSIZE_TO_POINTER(loop->head);
-    if (model_inspect(loop->model, words) == 0 && thread->observations < FIRST_SNAPSHOTS)
+    if (model_inspect(loop->model, words) == 0 && program->observations < FIRST_SNAPSHOTS)
         return false;
-    thread->subject = g_hash_table_lookup(thread->subjects, head);
-    if (!thread->subject && story->subjects->len < MAX_SUBJECTS) {
-        thread->subject = subject_create(story->subjects->len, loop, story->runner->space,
-                                         story->vm->options.replay != NULL);
-        g_ptr_array_add(story->subjects, thread->subject);
-        g_hash_table_insert(thread->subjects, head, thread->subject);
+    program->subject = g_hash_table_lookup(program->subjects, head);
+    if (!program->subject && story->subjects->len < MAX_SUBJECTS) {
+        program->subject = subject_create(story->subjects->len, loop, story->runner->space,
+                                          &story->sources, story->vm->options.replay != NULL);
+        g_ptr_array_add(story->subjects, program->subject);
+        g_hash_table_insert(program->subjects, head, program->subject);
     }
     tell(story, &(struct moment){.kind = MOMENT_ADOPTED,
-                                 .subject = thread->subject,
+                                 .subject = program->subject,
                                  .instructions = loop->gap,
                                  .iterations = loop->period});
     return true;
@@ -170,7 +173,7 @@ static bool introduce(struct story *story, const struct loop *loop)
 static void add_scores(struct story *story)
 {
     const struct learner_scores *now = speculator_scores(story->runner->speculator);
-    struct learner_scores *before = &story->thread->scores;
+    struct learner_scores *before = &story->program->scores;
     for (size_t i = 0; i < LEARNER_COUNT; i++) {
         story->scores.predictions[i] += now->predictions[i] - before->predictions[i];
         story->scores.right[i] += now->right[i] - before->right[i];
@@ -178,61 +181,37 @@ static void add_scores(struct story *story)
     *before = *now;
 }
 
-static void see_words(struct moment *moment, const struct state *state)
-{
-    const struct subject *subject = moment->subject;
-    moment->word_count = subject ? subject->word_count : 0;
-    for (unsigned i = 0; i < moment->word_count; i++)
-        moment->words[i] = (struct seen_word){
-            .about = subject->words[i],
-            .actual = state_value(state, subject->words[i].address, sizeof(uint64_t))};
-}
-
-static void see_guesses(struct moment *moment, const struct job *job)
-{
-    for (struct seen_word *word = moment->words; word < moment->words + moment->word_count; word++)
-        if (word->about.role == ROLE_PREDICTED && job_guess(job, word->about.address, &word->guess))
-            word->guessed = word->about.mask;
-}
-
 static bool observe(struct story *story, struct moment *moment, const struct event *event)
 {
-    struct thread *thread = story->thread;
-    moment->observations = ++thread->observations;
-    moment->main_position = thread->main_position = moment->position;
-    thread->is_introduced = thread->is_introduced || introduce(story, event->loop);
-    moment->subject = thread->subject;
+    struct program *program = story->program;
+    moment->observations = ++program->observations;
+    moment->main_position = program->main_position = moment->position;
+    program->is_introduced = program->is_introduced || introduce(story, event->loop);
+    moment->subject = program->subject;
     if (moment->subject)
         subject_update(moment->subject, event->loop->model, event->state);
     add_scores(story);
-    see_words(moment, event->state);
-    return thread->is_introduced;
+    moment_see_words(moment, event->state);
+    return program->is_introduced;
 }
 
-static bool release(struct thread *thread, struct moment *moment, const struct event *event)
+static bool release(struct program *program, struct moment *moment, const struct event *event)
 {
-    const bool was_introduced = thread->is_introduced;
+    const bool was_introduced = program->is_introduced;
     if (moment->subject && event->state->registers.rip == moment->subject->head)
         subject_update(moment->subject, event->loop->model, event->state);
-    see_words(moment, event->state);
-    thread->subject = NULL;
-    thread->is_introduced = false;
+    moment_see_words(moment, event->state);
+    program->subject = NULL;
+    program->is_introduced = false;
     return was_introduced;
 }
 
-/* An entry's conditions are what the worker assumed, after any run-in or slice. */
-static void see_conditions(struct story *story, struct moment *moment, const struct entry *entry)
+static void count_checked_bits(struct totals *totals, const struct moment *moment)
 {
-    const struct sparse equal = entry_parts(entry).equal;
-    for (struct seen_word *word = moment->words; word < moment->words + moment->word_count;
+    for (const struct seen_word *word = moment->words; word < moment->words + moment->word_count;
          word++) {
-        FOR_EACH_BIT(byte, sparse_get(equal, word->about.address, sizeof(uint64_t), &word->guess))
-            word->guessed |= (uint64_t)UINT8_MAX << 8 * byte;
-        word->about.mask |= word->guessed;
-        word->guess &= word->guessed;
-        story->totals.bits_checked += (uint64_t)__builtin_popcountll(word->guessed);
-        story->totals.bits_right +=
-            (uint64_t)__builtin_popcountll(word->guessed & ~wrong_bits(word));
+        totals->bits_checked += (uint64_t)__builtin_popcountll(word->guessed);
+        totals->bits_right += (uint64_t)__builtin_popcountll(word->guessed & ~wrong_bits(word));
     }
 }
 
@@ -242,10 +221,11 @@ static void check(struct story *story, struct moment *moment, const struct event
     if (moment->subject && event->entry &&
         entry_differing_cells(event->entry, event->state, &cell, 1) > 0)
         moment->culprit = subject_place_word(moment->subject, cell - cell % sizeof(uint64_t));
-    struct errand *errand = &story->thread->errands[event->worker];
-    see_words(moment, event->state);
+    struct errand *errand = &story->program->errands[event->worker];
+    moment_see_words(moment, event->state);
     if (event->entry) {
-        see_conditions(story, moment, event->entry);
+        moment_see_conditions(moment, event->entry);
+        count_checked_bits(&story->totals, moment);
         errand->iterations = event->entry->header.arrivals;
         errand->is_open_ended = false;
     }
@@ -256,18 +236,20 @@ static void check(struct story *story, struct moment *moment, const struct event
 
 static void give_out(struct story *story, struct moment *moment, const struct event *event)
 {
-    struct thread *thread = story->thread;
+    struct program *program = story->program;
     moment->iterations = event->job->arrivals;
     moment->is_open_ended = event->job->deadline != 0;
-    see_words(moment, event->state);
+    moment_see_words(moment, event->state);
     if (event->job->run_in == 0)
-        see_guesses(moment, event->job);
+        moment_see_guesses(moment, event->job);
     end_job(story, event->worker, FATE_DROPPED);
-    thread->errands[event->worker] = (struct errand){
-        moment->position,     moment->iterations, story->totals.time, 0, true, false,
-        moment->is_open_ended};
-    thread->first_out = MIN(thread->first_out, event->worker);
-    thread->last_out = event->worker;
+    program->errands[event->worker] = (struct errand){.position = moment->position,
+                                                      .iterations = moment->iterations,
+                                                      .given_at = story->totals.time,
+                                                      .is_out = true,
+                                                      .is_open_ended = moment->is_open_ended};
+    program->first_out = MIN(program->first_out, event->worker);
+    program->last_out = event->worker;
     story->totals.jobs++;
     story->totals.workers = MAX(story->totals.workers, event->worker + 1);
 }
@@ -275,7 +257,7 @@ static void give_out(struct story *story, struct moment *moment, const struct ev
 /* False if it was no loop's job, or has been given up already. */
 static bool take_back(struct story *story, struct moment *moment, const struct event *event)
 {
-    struct errand *errand = &story->thread->errands[event->worker];
+    struct errand *errand = &story->program->errands[event->worker];
     story->has_recorded_call = !errand->is_out || errand->is_done;
     if (story->has_recorded_call)
         return false;
@@ -284,7 +266,6 @@ static bool take_back(struct story *story, struct moment *moment, const struct e
     moment->position = errand->position;
     moment->iterations = errand->iterations;
     moment->is_open_ended = errand->is_open_ended;
-
     return true;
 }
 
@@ -326,14 +307,14 @@ static void conclude(struct story *story, struct moment *moment, const struct ev
 /* False if the event makes no moment of its own. */
 static bool interpret(struct story *story, struct moment *moment, const struct event *event)
 {
-    struct thread *thread = story->thread;
+    struct program *program = story->program;
     switch (event->kind) {
     case EVENT_SURVEY:
         moment->kind = MOMENT_SURVEY;
         return true;
     case EVENT_ADOPTED:
-        thread->first_position = event->position;
-        thread->main_position = thread->observations = 0;
+        program->first_position = event->position;
+        program->main_position = program->observations = 0;
         return false;
     case EVENT_OBSERVED:
         moment->kind = MOMENT_OBSERVED;
@@ -359,7 +340,7 @@ static bool interpret(struct story *story, struct moment *moment, const struct e
     case EVENT_RELEASED:
         moment->kind = MOMENT_RELEASED;
         moment->failed = event->count != 0;
-        return release(thread, moment, event);
+        return release(program, moment, event);
     default:
         return false;
     }
@@ -368,8 +349,8 @@ static bool interpret(struct story *story, struct moment *moment, const struct e
 static void hear(void *context, const struct event *event)
 {
     struct story *story = context;
-    const struct thread *thread = story->thread;
-    if (!thread)
+    const struct program *program = story->program;
+    if (!program)
         return;
     story->totals.time = MAX(story->totals.time, event->at - story->origin);
     story->totals.cache_bytes = event->cache_bytes;
@@ -379,10 +360,10 @@ static void hear(void *context, const struct event *event)
         extend_stretch(story, event);
         return;
     }
-    struct moment moment = {.subject = thread->subject,
-                            .position = event->position - thread->first_position,
-                            .main_position = thread->main_position,
-                            .observations = thread->observations,
+    struct moment moment = {.subject = program->subject,
+                            .position = event->position - program->first_position,
+                            .main_position = program->main_position,
+                            .observations = program->observations,
                             .worker = event->worker,
                             .culprit = SUBJECT_WORDS};
     if (interpret(story, &moment, event))
@@ -393,16 +374,16 @@ static void hear(void *context, const struct event *event)
 
 static void turn_to(struct story *story, struct runner *runner)
 {
-    if (story->runner == runner && story->thread)
+    if (story->runner == runner && story->program)
         return;
     story->runner = runner;
-    story->thread = g_hash_table_lookup(story->threads, runner);
-    if (!story->thread) {
-        story->thread =
-            g_malloc0(sizeof(struct thread) +
+    story->program = g_hash_table_lookup(story->programs, runner);
+    if (!story->program) {
+        story->program =
+            g_malloc0(sizeof(struct program) +
                       MAX(runner->options.workers, MAX_WORKERS) * sizeof(struct errand));
-        story->thread->subjects = g_hash_table_new(NULL, NULL);
-        g_hash_table_insert(story->threads, runner, story->thread);
+        story->program->subjects = g_hash_table_new(NULL, NULL);
+        g_hash_table_insert(story->programs, runner, story->program);
     }
     if (runner->options.simulates)
         story->origin =
@@ -447,9 +428,9 @@ static void end_program(void *context, struct vm *vm, struct runner *runner)
     turn_to(story, runner);
     for (unsigned worker = 0; worker < story->totals.workers; worker++)
         end_job(story, worker, FATE_DROPPED);
-    g_hash_table_foreach(story->thread->subjects, let_go, NULL);
-    g_hash_table_remove(story->threads, runner);
-    story->thread = NULL;
+    g_hash_table_foreach(story->program->subjects, let_go, NULL);
+    g_hash_table_remove(story->programs, runner);
+    story->program = NULL;
 }
 
 void story_follow(struct story *story, struct vm *vm)

@@ -1,11 +1,9 @@
 #include "tools/views/subject.h"
 
-#include "loader/source.h"
 #include "tools/message.h"
 #include "vm/code/listing.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
 enum { LONGEST_TEXT = 200, MAX_VARIABLES = 256, NEAR_STACK_BYTES = 1 << 16 };
 #define LARGEST_SOURCE_FILE MIB(4)
@@ -19,7 +17,7 @@ static char *tidy(char *raw)
 }
 
 struct subject *subject_create(unsigned index, const struct loop *loop, const struct space *space,
-                               bool is_replay)
+                               struct source_cache *sources, bool is_replay)
 {
     const struct memory *memory = space->state.memory;
     struct subject *subject = g_new0(struct subject, 1);
@@ -28,6 +26,7 @@ struct subject *subject_create(unsigned index, const struct loop *loop, const st
     subject->last_branch = loop->last_branch;
     subject->symbols = space->symbols;
     subject->executable = is_replay ? NULL : g_strdup(space->executable);
+    subject->sources = sources;
     subject->entry = space->entry;
     subject->registers = space->state.registers;
     subject->code_size = memory_span(memory, loop->head, SUBJECT_CODE_BYTES, PAGE_READ);
@@ -92,9 +91,10 @@ void subject_update(struct subject *subject, const struct model *model, const st
     subject->registers.rip = subject->head;
 }
 
-static struct source *open_source(const struct subject *subject)
+static struct source *source_of(const struct subject *subject)
 {
-    return source_open_program(subject->executable ? subject->executable : "", subject->entry);
+    return source_cache_get(subject->sources, subject->executable ? subject->executable : "",
+                            subject->entry);
 }
 
 static const char *symbol_of(struct subject *subject)
@@ -117,7 +117,7 @@ const char *subject_place(struct subject *subject)
 {
     if (subject->place)
         return subject->place;
-    struct source *source = open_source(subject);
+    struct source *source = source_of(subject);
     GString *place = g_string_new(symbol_of(subject));
     const char *file = NULL;
     unsigned line = 0;
@@ -127,7 +127,6 @@ const char *subject_place(struct subject *subject)
         g_autofree char *name = tidy(g_path_get_basename(file));
         g_string_append_printf(place, ", %s:%u", name, line);
     }
-    source_close(source);
     return subject->place = g_string_free(place, false);
 }
 
@@ -146,12 +145,11 @@ static char *name_without_source(const struct subject *subject, guest_addr addre
 /* A word of memory may hold two variables. */
 static char *name_from_source(const struct subject *subject, guest_addr address)
 {
-    struct source *source = open_source(subject);
+    struct source *source = source_of(subject);
     g_autofree char *low = source_variable(source, &subject->registers, address);
     g_autofree char *high = address % sizeof(uint64_t) == 0 && !is_register_address(address)
                                 ? source_variable(source, &subject->registers, address + 4)
                                 : NULL;
-    source_close(source);
     return low && high && strcmp(low, high) != 0 ? g_strconcat(low, "/", high, NULL)
                                                  : g_strdup(low ? low : high);
 }
@@ -246,7 +244,7 @@ const GArray *subject_listing(struct subject *subject, bool afresh)
     g_array_set_clear_func(subject->listing, clear_line);
     g_array_set_size(subject->listing, 0);
 
-    struct source *source = open_source(subject);
+    struct source *source = source_of(subject);
     struct instruction instruction;
     unsigned last_line = 0;
     for (size_t offset = 0; offset < subject->code_size; offset += instruction.length) {
@@ -271,6 +269,5 @@ const GArray *subject_listing(struct subject *subject, bool afresh)
                                       : instruction.kind == KIND_RETURN)
             break;
     }
-    source_close(source);
     return subject->listing;
 }

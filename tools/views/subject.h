@@ -6,6 +6,7 @@
 #ifndef ASCVM_TOOLS_VIEWS_SUBJECT_H
 #define ASCVM_TOOLS_VIEWS_SUBJECT_H
 
+#include "tools/views/source_cache.h"
 #include "vm/linux/kernel.h"
 #include "vm/speculate/inspection.h"
 #include "vm/speculate/recognizer.h"
@@ -22,6 +23,7 @@ struct subject {
 
     struct symbols *symbols; /* NULL once its program has ended */
     char *executable;        /* NULL if that file may not be the program */
+    struct source_cache *sources;
     guest_addr entry;
     struct registers registers; /* at its head */
     uint8_t code[SUBJECT_CODE_BYTES];
@@ -40,9 +42,9 @@ struct listing_line {
     unsigned number; /* of a line of source; else 0 */
 };
 
-/* `words` is left empty. */
+/* `words` is left empty. `sources` must outlast it. */
 struct subject *subject_create(unsigned index, const struct loop *loop, const struct space *space,
-                               bool is_replay);
+                               struct source_cache *sources, bool is_replay);
 void subject_destroy(struct subject *subject);
 
 /* The state is at the loop's head. */

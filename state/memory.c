@@ -375,8 +375,15 @@ bool memory_move(struct memory *memory, struct range from, guest_addr to)
 
 guest_addr memory_run_end(const struct memory *memory, struct range range, unsigned mask)
 {
-    unsigned flags = memory_page_flags(memory, range.start) & mask;
+    const unsigned flags = memory_page_flags(memory, range.start) & mask;
+    const uint64_t each_byte = UINT64_MAX / UINT8_MAX;
+    const uint64_t stride = sizeof each_byte * PAGE_BYTES;
     guest_addr end = page_floor(range.start) + PAGE_BYTES;
+    for (uint64_t eight = 0; end + stride <= MIN(range.end, GUEST_LIMIT); end += stride) {
+        memcpy(&eight, (const uint8_t *)memory->pages + (end >> PAGE_BITS), sizeof eight);
+        if ((eight & mask * each_byte) != flags * each_byte)
+            break;
+    }
     while (end < range.end && (memory_page_flags(memory, end) & mask) == flags)
         end += PAGE_BYTES;
     return end;

@@ -67,9 +67,8 @@ static void lanes_to_byte_masks(struct lanes lanes, uint64_t masks[REGISTER_LINE
     ranges[count++] = (struct range){REGISTER_ADDRESS(rip), REGISTER_ADDRESS(flags)};
     memset(masks, 0, REGISTER_LINES * sizeof *masks);
     for (size_t i = 0; i < count; i++)
-        for (size_t byte = ranges[i].start - REGISTER_PAGE; byte < ranges[i].end - REGISTER_PAGE;
-             byte++)
-            masks[byte / 64] |= BIT(byte % 64);
+        for (guest_addr at = ranges[i].start; at < ranges[i].end; at += 64 - at % 64)
+            masks[(at - REGISTER_PAGE) / 64] |= low_bits(ranges[i].end - at) << at % 64;
 }
 
 /* A lane that may have kept its value is both read and written. */

@@ -1,33 +1,6 @@
 #include "state/sparse.h"
 
-#include <emmintrin.h>
 #include <string.h>
-
-static __m128i load(const uint8_t *bytes)
-{
-    return _mm_loadu_si128((const __m128i *)bytes);
-}
-
-static uint64_t equal_bytes(__m128i a, __m128i b)
-{
-    return (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(a, b));
-}
-
-uint64_t line_differences(const uint8_t *a, const uint8_t *b)
-{
-    uint64_t equal = 0;
-    for (unsigned i = 0; i < LINE_BYTES; i += 16)
-        equal |= equal_bytes(load(a + i), load(b + i)) << i;
-    return ~equal;
-}
-
-uint64_t line_find_byte(const uint8_t *bytes, uint8_t value)
-{
-    uint64_t found = 0;
-    for (unsigned i = 0; i < LINE_BYTES; i += 16)
-        found |= equal_bytes(load(bytes + i), _mm_set1_epi8((char)value)) << i;
-    return found;
-}
 
 void line_apply(const struct line *line, uint8_t *target)
 {
@@ -41,8 +14,8 @@ void line_apply(const struct line *line, uint8_t *target)
                                             _mm_set1_epi8((char)(line->mask >> (i + 8))));
         __m128i chosen = _mm_cmpeq_epi8(_mm_and_si128(spread, bit_of_byte), bit_of_byte);
         _mm_storeu_si128((__m128i *)(target + i),
-                         _mm_or_si128(_mm_and_si128(chosen, load(line->bytes + i)),
-                                      _mm_andnot_si128(chosen, load(target + i))));
+                         _mm_or_si128(_mm_and_si128(chosen, line_load(line->bytes + i)),
+                                      _mm_andnot_si128(chosen, line_load(target + i))));
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "state/address.h"
 
+#include <emmintrin.h>
 #include <glib.h>
 
 enum { LINE_BYTES = 64 };
@@ -20,10 +21,36 @@ struct sparse {
     size_t count;
 };
 
+static inline __m128i line_load(const uint8_t *bytes)
+{
+    return _mm_loadu_si128((const __m128i *)bytes);
+}
+
+static inline uint64_t equal_bytes(__m128i a, __m128i b)
+{
+    return (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(a, b));
+}
+
 /* Bit i is set where a[i] and b[i] differ. */
-uint64_t line_differences(const uint8_t *a, const uint8_t *b);
+static inline uint64_t line_differences(const uint8_t *a, const uint8_t *b)
+{
+    uint64_t equal = 0;
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < LINE_BYTES; i += 16)
+        equal |= equal_bytes(line_load(a + i), line_load(b + i)) << i;
+    return ~equal;
+}
+
 /* Bit i is set where bytes[i] equals `value`. */
-uint64_t line_find_byte(const uint8_t *bytes, uint8_t value);
+static inline uint64_t line_find_byte(const uint8_t *bytes, uint8_t value)
+{
+    uint64_t found = 0;
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < LINE_BYTES; i += 16)
+        found |= equal_bytes(line_load(bytes + i), _mm_set1_epi8((char)value)) << i;
+    return found;
+}
+
 /* Copies the masked bytes of `line` over `target`. */
 void line_apply(const struct line *line, uint8_t *target);
 

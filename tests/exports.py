@@ -32,6 +32,21 @@ def column(data, array, name):
     return data[array][:, data["columns"].tolist().index(name)]
 
 
+def masks(archive):
+    data = np.load(archive)
+
+    def used(array, symbol):
+        (name,) = (text for text in data["columns"] if text.startswith(symbol))
+        return column(data, array, name) == np.iinfo(np.uint64).max
+
+    every_fourth = np.arange(1999) % 4 == 0
+    assert used("read_mask", "total").all()
+    assert used("write_mask", "scratch").all()
+    assert not used("read_mask", "scratch").any()
+    assert (used("read_mask", "seldom") == every_fourth).all()
+    assert (used("write_mask", "seldom") == every_fourth).all()
+
+
 def samples(archive, text, steps):
     data = np.load(archive)
     name, before, after, _ = counter_of(data)

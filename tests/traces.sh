@@ -54,6 +54,26 @@ exports_agree() {
         /usr/bin/python3 "$root/tests/exports.py" samples map.npz map.CSV steps.npz
 }
 
+masks_say_what_each_unit_did() {
+    gcc -O2 -o masks -x c - <<'END' || exit 1
+volatile long total, scratch, seldom;
+__attribute__((noipa)) void tick(long i) { scratch = i; total += scratch; if (i % 4 == 0) seldom++; }
+int main(void) { for (long i = 0; i < 2000; i++) tick(i); }
+END
+    "$ascvm" --engine "$1" --trace masks.trace --at tick ./masks && "$ascvm" trace export masks.trace -o masks.npz &&
+        /usr/bin/python3 "$root/tests/exports.py" masks masks.npz
+}
+
+# Each iteration of the outer loop takes over 20 million instructions.
+follows_a_loop_of_long_iterations() {
+    gcc -O2 -o 3sum "$root/papers/kernels/3sum.c"
+    quietly --trace long.trace --max-instructions 500000000 ./3sum 3000 2>/dev/null
+    [[ $(info long.trace '.loops | max_by(.instructions) | .units > 8 and .instructions / .units > 2e7') == true ]] ||
+        fail "$(info long.trace .loops)"
+    "$ascvm" trace export long.trace -o long.csv 2>/dev/null
+    (($(wc -l <long.csv) > 1000)) || fail "the export took the loop with few units"
+}
+
 hit_rate() { jq "$2 | 100 * .hits / (.hits + .misses) | floor" "$1.json"; }
 
 # gains_on_new_input MODEL PROGRAM...
@@ -182,6 +202,7 @@ check "refuses a trace on a full disk" refuses 125 "No space left" --trace /dev/
 check "refuses a level without a trace" refuses 125 "needs --trace" --trace-level block ./map
 for engine in unicorn native; do
     check "a trace is the same whatever the workers ($engine)" same_whatever_the_workers $engine
+    check "masks say what each unit did ($engine)" masks_say_what_each_unit_did $engine
 done
 for learner in stride affine linear tree logistic neural; do
     check "trains $learner" trains $learner
@@ -189,7 +210,7 @@ done
 check "trains beside a sum (affine)" trains_beside_a_sum lcg affine
 check "trains beside a sum (gf2)" trains_beside_a_sum xorshift online
 for name in starts_and_stops seeks_and_lists shows_what_a_system_call_wrote finds_the_first_difference \
-    exports_agree the_example_goes_through_scikit_learn a_network_from_scikit_learn_predicts_the_same \
+    follows_a_loop_of_long_iterations exports_agree the_example_goes_through_scikit_learn a_network_from_scikit_learn_predicts_the_same \
     a_wrong_model_changes_nothing a_truncated_trace_gives_its_complete_chunks a_full_disk_destroys_nothing \
     a_failed_run_destroys_nothing symbols_stay_text shows_progress_on_a_terminal; do
     check "${name//_/ }" $name

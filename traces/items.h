@@ -51,6 +51,17 @@ static inline uint8_t *varint_put(uint8_t *at, uint64_t value)
     return at + 1;
 }
 
+/* Between old bytes, new bytes and flips: any two give the third. */
+static inline void bytes_xor(uint8_t *result, const uint8_t *a, const uint8_t *b, size_t size)
+{
+    typedef uint64_t any_word __attribute__((aligned(1), may_alias));
+    size_t i = 0;
+    for (; i + sizeof(any_word) <= size; i += sizeof(any_word))
+        *(any_word *)(result + i) = *(const any_word *)(a + i) ^ *(const any_word *)(b + i);
+    for (; i < size; i++)
+        result[i] = a[i] ^ b[i];
+}
+
 /* Bytes being decoded. Reading past their end gives zeros, and sets `overrun`. */
 struct cursor {
     const uint8_t *at;

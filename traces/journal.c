@@ -1,14 +1,11 @@
 #include "traces/journal.h"
 
 #include "state/ranges.h"
+#include "traces/line_table.h"
 
 #include <string.h>
 
-/* Few lines are found faster by looking at each. */
-enum { MOST_UNINDEXED_LINES = 8 };
-
 struct touched_line {
-    guest_addr address;
     uint64_t read;
     uint64_t written;
     uint64_t unrecorded; /* bytes written since `old` was taken */
@@ -20,56 +17,20 @@ struct journal {
     struct trace_writer *writer;
     struct state *state;
     bool masks;
-    struct touched_line *lines;
-    size_t line_count;
-    size_t capacity;
-    GHashTable *index; /* address -> place in `lines` + 1 */
-    GArray *pages;     /* ranges that may have been read */
+    struct line_table lines; /* of touched_lines */
+    GArray *pages;           /* ranges that may have been read */
 };
-
-static struct touched_line *find_line(const struct journal *journal, guest_addr address)
-{
-    if (journal->line_count > MOST_UNINDEXED_LINES) {
-        size_t place = GPOINTER_TO_SIZE(
-            g_hash_table_lookup(journal->index, GSIZE_TO_POINTER(address / LINE_BYTES)));
-        return place == 0 ? NULL : &journal->lines[place - 1];
-    }
-    for (size_t i = 0; i < journal->line_count; i++)
-        if (journal->lines[i].address == address)
-            return &journal->lines[i];
-    return NULL;
-}
-
-static struct touched_line *line_at(struct journal *journal, guest_addr address)
-{
-    struct touched_line *line = find_line(journal, address);
-    if (line)
-        return line;
-    if (journal->line_count == journal->capacity) {
-        journal->capacity = 2 * journal->capacity + MOST_UNINDEXED_LINES;
-        journal->lines = g_renew(struct touched_line, journal->lines, journal->capacity);
-    }
-    line = &journal->lines[journal->line_count++];
-    line->address = address;
-    line->read = line->written = line->unrecorded = 0;
-    for (size_t i = g_hash_table_size(journal->index);
-         journal->line_count > MOST_UNINDEXED_LINES && i < journal->line_count; i++)
-        g_hash_table_insert(journal->index,
-                            GSIZE_TO_POINTER(journal->lines[i].address / LINE_BYTES),
-                            GSIZE_TO_POINTER(i + 1));
-    return line;
-}
 
 void journal_note_read(struct journal *journal, guest_addr line, uint64_t mask)
 {
-    struct touched_line *touched = line_at(journal, line);
+    struct touched_line *touched = line_table_at(&journal->lines, line);
     touched->read |= mask & ~touched->written;
 }
 
 static void will_write(void *context, guest_addr line, uint64_t mask)
 {
     struct journal *journal = context;
-    struct touched_line *touched = line_at(journal, line);
+    struct touched_line *touched = line_table_at(&journal->lines, line);
     touched->written |= mask;
     if (is_register_address(line))
         return;
@@ -109,25 +70,32 @@ void journal_note_pages(struct journal *journal, struct range pages)
 /* Removes the lowest run of set bits, and returns their numbers. */
 static struct range take_run(uint64_t *mask)
 {
-    uint64_t start = (uint64_t)__builtin_ctzll(*mask);
-    uint64_t rest = *mask & (*mask + BIT(start));
-    struct range run = {start, start + (uint64_t)__builtin_popcountll(*mask ^ rest)};
-    *mask = rest;
-    return run;
+    const uint64_t start = (uint64_t)__builtin_ctzll(*mask);
+    const uint64_t carried = *mask + BIT(start);
+    *mask &= carried;
+    return (struct range){start, carried == 0 ? 64 : (uint64_t)__builtin_ctzll(carried)};
 }
 
 /* A run of written bytes is recorded whole if any of them changed. */
+static void put_line_changes(struct journal *journal, guest_addr address, struct touched_line *line)
+{
+    const uint8_t *now = memory_host(journal->state->memory, address);
+    const uint64_t changed = line->unrecorded != 0 ? line_differences(line->old, now) : 0;
+    while (line->unrecorded != 0) {
+        const struct range run = take_run(&line->unrecorded);
+        if ((changed & low_bits(run.end)) >> run.start != 0)
+            trace_put_change(journal->writer, address + run.start, line->old + run.start,
+                             now + run.start, run.end - run.start);
+    }
+}
+
 static void put_changes(struct journal *journal)
 {
-    for (struct touched_line *line = journal->lines; line < journal->lines + journal->line_count;
-         line++) {
-        const uint8_t *now = memory_host(journal->state->memory, line->address);
-        while (line->unrecorded != 0) {
-            struct range run = take_run(&line->unrecorded);
-            if (memcmp(line->old + run.start, now + run.start, run.end - run.start) != 0)
-                trace_put_change(journal->writer, line->address + run.start, line->old + run.start,
-                                 now + run.start, run.end - run.start);
-        }
+    for (guint i = 0; i < journal->lines.pages->len; i++) {
+        const struct table_page *page = journal->lines.pages->pdata[i];
+        FOR_EACH_BIT(line, page->lines)
+            put_line_changes(journal, page->address + line * LINE_BYTES,
+                             line_table_item(&journal->lines, page, line));
     }
 }
 
@@ -154,8 +122,8 @@ struct journal *journal_create(struct trace_writer *writer, struct state *state,
         .writer = writer,
         .state = state,
         .masks = masks,
-        .index = g_hash_table_new(NULL, NULL),
         .pages = ranges_create()};
+    line_table_open(&journal->lines, sizeof(struct touched_line));
     state->memory->observer = &journal->observer;
     return journal;
 }
@@ -163,25 +131,35 @@ struct journal *journal_create(struct trace_writer *writer, struct state *state,
 void journal_destroy(struct journal *journal)
 {
     journal->state->memory->observer = NULL;
-    g_hash_table_unref(journal->index);
+    line_table_close(&journal->lines);
     g_array_unref(journal->pages);
-    g_free(journal->lines);
     g_free(journal);
+}
+
+/* Extends `joined` by the bytes in `mask`, and writes out each range that they do not continue. */
+static void join_ranges(struct journal *journal, enum item_tag tag, struct range *joined,
+                        guest_addr line, uint64_t mask)
+{
+    while (mask != 0) {
+        const struct range run = take_run(&mask);
+        if (line + run.start != joined->end) {
+            if (joined->end != 0)
+                trace_put_range(journal->writer, tag, *joined, 0);
+            joined->start = line + run.start;
+        }
+        joined->end = line + run.end;
+    }
 }
 
 static void put_mask(struct journal *journal, enum item_tag tag)
 {
     struct range joined = {0, 0};
-    for (const struct touched_line *line = journal->lines;
-         line < journal->lines + journal->line_count; line++) {
-        for (uint64_t mask = tag == ITEM_READ ? line->read : line->written; mask != 0;) {
-            struct range run = take_run(&mask);
-            if (line->address + run.start != joined.end) {
-                if (joined.end != 0)
-                    trace_put_range(journal->writer, tag, joined, 0);
-                joined.start = line->address + run.start;
-            }
-            joined.end = line->address + run.end;
+    for (guint i = 0; i < journal->lines.pages->len; i++) {
+        const struct table_page *page = journal->lines.pages->pdata[i];
+        FOR_EACH_BIT(index, page->lines) {
+            const struct touched_line *line = line_table_item(&journal->lines, page, index);
+            join_ranges(journal, tag, &joined, page->address + index * LINE_BYTES,
+                        tag == ITEM_READ ? line->read : line->written);
         }
     }
     if (joined.end != 0)
@@ -195,7 +173,7 @@ static void put_masks(struct journal *journal, const struct registers *registers
         will_write(journal, REGISTER_PAGE + at,
                    line_differences((const uint8_t *)registers + at,
                                     (const uint8_t *)trace_registers(journal->writer) + at));
-    qsort(journal->lines, journal->line_count, sizeof *journal->lines, compare_addresses);
+    line_table_sort(&journal->lines);
     put_mask(journal, ITEM_READ);
     put_mask(journal, ITEM_WRITTEN);
     for (guint i = 0; i < journal->pages->len; i++)
@@ -207,18 +185,16 @@ bool journal_end_record(struct journal *journal, const struct record_end *end)
 {
     if (journal->masks)
         put_masks(journal, end->registers);
-    if (journal->line_count > 0) {
+    if (journal->lines.count > 0) {
         put_changes(journal);
-        if (journal->line_count > MOST_UNINDEXED_LINES)
-            g_hash_table_remove_all(journal->index);
-        journal->line_count = 0;
+        line_table_clear(&journal->lines);
     }
     return trace_end_record(journal->writer, end);
 }
 
 bool journal_has_news(const struct journal *journal)
 {
-    return journal->line_count > 0 ||
+    return journal->lines.count > 0 ||
            memcmp(&journal->state->registers, trace_registers(journal->writer),
                   sizeof(struct registers)) != 0;
 }

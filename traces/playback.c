@@ -39,8 +39,7 @@ static bool apply_change(struct memory *memory, const struct item *item)
     if (!bytes || (memcmp(bytes, item->bytes, item->size) != 0 &&
                    !(memory_page_flags(memory, item->address) & PAGE_SHARED)))
         return false;
-    for (size_t i = 0; i < item->size; i++)
-        bytes[i] = item->bytes[i] ^ item->flips[i];
+    bytes_xor(bytes, item->bytes, item->flips, item->size);
     return true;
 }
 

@@ -2,16 +2,18 @@
 
 #include "state/failure.h"
 #include "state/progress.h"
-#include "state/sparse.h"
+#include "state/ranges.h"
+#include "traces/line_table.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-enum { WORD_BYTES = sizeof(uint64_t), LINE_WORDS = LINE_BYTES / WORD_BYTES };
+enum { WORD_BYTES = sizeof(uint64_t), LINE_WORDS = LINE_BYTES / WORD_BYTES, ENOUGH_UNITS = 64 };
 
 struct loop_tally {
     struct sampling sampling;
     uint64_t instructions;
+    uint64_t units;
 };
 
 static void tally_loop(GArray *loops, struct sampling sampling, uint64_t instructions)
@@ -20,10 +22,11 @@ static void tally_loop(GArray *loops, struct sampling sampling, uint64_t instruc
         struct loop_tally *loop = &g_array_index(loops, struct loop_tally, i);
         if (loop->sampling.head == sampling.head && loop->sampling.period == sampling.period) {
             loop->instructions += instructions;
+            loop->units++;
             return;
         }
     }
-    g_array_append_vals(loops, &(struct loop_tally){sampling, instructions}, 1);
+    g_array_append_vals(loops, &(struct loop_tally){sampling, instructions, 1}, 1);
 }
 
 bool sampling_choose(struct trace_reader *reader, guest_addr head, struct sampling *sampling,
@@ -44,9 +47,10 @@ bool sampling_choose(struct trace_reader *reader, guest_addr head, struct sampli
     uint64_t most = 0;
     for (guint i = 0; i < loops->len; i++) {
         const struct loop_tally *loop = &g_array_index(loops, struct loop_tally, i);
-        if (loop->instructions > most)
+        const uint64_t merit = loop->instructions * MIN(loop->units, ENOUGH_UNITS);
+        if (merit > most)
             *sampling = loop->sampling;
-        most = MAX(most, loop->instructions);
+        most = MAX(most, merit);
     }
     if (reader->failure)
         return fail(error, STATUS_FAILED, "%s", reader->failure->message);
@@ -74,64 +78,80 @@ struct line_use {
 };
 
 struct census {
-    GHashTable
-        *lines;      /* address / LINE_BYTES -> line_use, for those that change and for registers */
-    GArray *changed; /* the words of the current record */
-    GArray *read;    /* its ranges */
+    struct line_table lines; /* of line_uses, for lines that change and for registers */
+    GArray *changed;         /* the ranges of words that the current record changes */
+    GArray *read;            /* the ranges that it reads */
 };
 
 struct census *census_create(void)
 {
-    struct census census = {g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                            g_array_new(false, false, sizeof(guest_addr)),
-                            g_array_new(false, false, sizeof(struct range))};
+    struct census census = {.changed = ranges_create(), .read = ranges_create()};
+    line_table_open(&census.lines, sizeof(struct line_use));
     return g_memdup2(&census, sizeof census);
 }
 
 void census_destroy(struct census *census)
 {
-    g_hash_table_unref(census->lines);
+    line_table_close(&census->lines);
     g_array_unref(census->changed);
     g_array_unref(census->read);
     g_free(census);
 }
 
-static struct line_use *line_use(struct census *census, guest_addr address, bool creating)
+static void note_changed_word(struct census *census, guest_addr word)
 {
-    gpointer key = GSIZE_TO_POINTER(address / LINE_BYTES);
-    struct line_use *line = g_hash_table_lookup(census->lines, key);
-    if (!line && creating)
-        g_hash_table_insert(census->lines, key, line = g_new0(struct line_use, 1));
-    return line;
+    struct range *last =
+        census->changed->len > 0 ? &ranges_items(census->changed)[census->changed->len - 1] : NULL;
+    if (last && last->start <= word && word <= last->end)
+        last->end = MAX(last->end, word + WORD_BYTES);
+    else
+        g_array_append_vals(census->changed, &(struct range){word, word + WORD_BYTES}, 1);
 }
 
 static void note_changes(struct census *census, const struct item *item)
 {
     for (size_t i = 0; i < item->size; i++) {
-        guest_addr word = (item->address + i) / WORD_BYTES * WORD_BYTES;
-        if (item->flips[i] != 0 &&
-            (census->changed->len == 0 ||
-             g_array_index(census->changed, guest_addr, census->changed->len - 1) != word))
-            g_array_append_val(census->changed, word);
+        if (item->flips[i] == 0)
+            continue;
+        const guest_addr word = (item->address + i) / WORD_BYTES * WORD_BYTES;
+        note_changed_word(census, word);
+        i = word + WORD_BYTES - 1 - item->address;
+    }
+}
+
+static void count_changes(struct census *census, struct range words)
+{
+    while (words.start < words.end) {
+        struct line_use *line = line_table_at(&census->lines, words.start);
+        do {
+            uint32_t *changes = &line->changes[words.start % LINE_BYTES / WORD_BYTES];
+            *changes += *changes < UINT32_MAX;
+            words.start += WORD_BYTES;
+        } while (words.start < words.end && words.start % LINE_BYTES != 0);
+    }
+}
+
+static void count_reads(struct census *census, struct range rest)
+{
+    for (uint64_t part = 0; rest.start < rest.end; rest.start += part) {
+        const struct table_page *page = line_table_page(&census->lines, rest.start);
+        const bool counts = is_register_address(rest.start) ||
+                            (page && (page->lines & BIT(rest.start % PAGE_BYTES / LINE_BYTES)));
+        part = bytes_in_page(rest.start, rest.end - rest.start);
+        if (page || counts)
+            part = MIN(part, LINE_BYTES - rest.start % LINE_BYTES);
+        if (counts)
+            ((struct line_use *)line_table_at(&census->lines, rest.start))->read |=
+                low_bits(part) << rest.start % LINE_BYTES;
     }
 }
 
 static void count_sample(struct census *census)
 {
-    for (guint i = 0; i < census->changed->len; i++) {
-        guest_addr word = g_array_index(census->changed, guest_addr, i);
-        uint32_t *changes = &line_use(census, word, true)->changes[word % LINE_BYTES / WORD_BYTES];
-        *changes += *changes < UINT32_MAX;
-    }
-    for (guint i = 0; i < census->read->len; i++) {
-        struct range rest = g_array_index(census->read, struct range, i);
-        for (uint64_t part = 0; rest.start < rest.end; rest.start += part) {
-            struct line_use *line = line_use(census, rest.start, is_register_address(rest.start));
-            part = MIN(rest.end - rest.start, LINE_BYTES - rest.start % LINE_BYTES);
-            if (line)
-                line->read |= low_bits(part) << rest.start % LINE_BYTES;
-        }
-    }
+    for (guint i = 0; i < census->changed->len; i++)
+        count_changes(census, ranges_items(census->changed)[i]);
+    for (guint i = 0; i < census->read->len; i++)
+        count_reads(census, ranges_items(census->read)[i]);
 }
 
 uint64_t census_take(struct census *census, struct trace_reader *reader, struct sampling sampling,
@@ -184,24 +204,30 @@ static gint busiest_first(gconstpointer a, gconstpointer b)
                                                         : in_column_order(a, b);
 }
 
+static void keep_busiest(GArray *columns, size_t most)
+{
+    g_array_sort(columns, busiest_first);
+    g_array_set_size(columns, (guint)MIN(columns->len, most));
+}
+
 GArray *census_columns(const struct census *census, enum column_choice choice, size_t most)
 {
     GArray *columns = g_array_new(false, false, sizeof(struct word_use));
-    GHashTableIter iterator;
-    gpointer key = NULL;
-    gpointer value = NULL;
-    for (g_hash_table_iter_init(&iterator, census->lines);
-         g_hash_table_iter_next(&iterator, &key, &value);) {
-        const struct line_use *line = value;
-        for (size_t i = 0; i < LINE_WORDS; i++) {
-            struct word_use word = {GPOINTER_TO_SIZE(key) * LINE_BYTES + i * WORD_BYTES,
-                                    line->changes[i], line->read >> i * WORD_BYTES & 0xff};
-            if (is_column(&word, choice))
-                g_array_append_val(columns, word);
+    for (guint p = 0; p < census->lines.pages->len; p++) {
+        const struct table_page *page = census->lines.pages->pdata[p];
+        FOR_EACH_BIT(index, page->lines) {
+            const struct line_use *line = line_table_item(&census->lines, page, index);
+            for (size_t i = 0; i < LINE_WORDS; i++) {
+                struct word_use word = {page->address + index * LINE_BYTES + i * WORD_BYTES,
+                                        line->changes[i], line->read >> i * WORD_BYTES & 0xff};
+                if (is_column(&word, choice))
+                    g_array_append_val(columns, word);
+            }
         }
+        if (columns->len / 2 > most)
+            keep_busiest(columns, most);
     }
-    g_array_sort(columns, busiest_first);
-    g_array_set_size(columns, (guint)MIN(columns->len, most));
+    keep_busiest(columns, most);
     g_array_sort(columns, in_column_order);
     return columns;
 }

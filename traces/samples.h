@@ -14,7 +14,8 @@ struct sampling {
     uint64_t period;
 };
 
-/* Picks the loop at `head`, or with 0 the one that covers the most instructions. */
+/* Picks the loop at `head`, or with 0 the one that covers the most instructions. One with very
+ * few units counts for less. */
 bool sampling_choose(struct trace_reader *reader, guest_addr head, struct sampling *sampling,
                      GError **error);
 

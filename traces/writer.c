@@ -76,8 +76,7 @@ void trace_put_change(struct trace_writer *writer, guest_addr address, const uin
 {
     begin_item(writer, ITEM_MEMORY, address, size);
     uint8_t *flips = mempcpy(writer->at, old, size);
-    for (size_t i = 0; i < size; i++)
-        flips[i] = old[i] ^ now[i];
+    bytes_xor(flips, old, now, size);
     writer->at = flips + size;
 }
 

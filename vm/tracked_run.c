@@ -41,6 +41,7 @@ struct tracked_run {
     uint64_t segments;
     uint64_t next_freeze;
     bool stale_habits;
+    bool continues; /* nothing has happened since the last entry was applied */
 };
 
 struct tracked_run *tracked_run_create(const struct speculation_options *options,
@@ -132,6 +133,7 @@ static void on_step(void *journal, const struct execution *execution)
 
 static struct stop step(struct tracked_run *run, uint64_t limit)
 {
+    run->continues = false;
     engine_watch(run->engine, run->head);
     engine_observe(run->engine, on_step, run->listener.journal);
     struct stop stop =
@@ -149,8 +151,8 @@ static bool submit(struct tracked_run *run, uint64_t now, uint64_t limit)
     job->start.registers = run->space->state.registers;
     job->arrivals = run->arrivals_left;
     job->budget = MIN(limit - NEAR_THE_LIMIT / 2, run->in_unit ? LONGEST_SEGMENT : LONGEST_STRETCH);
-    job->following =
-        (struct following){run->head, now, run->options.at == 0, run->space->interpreter};
+    job->following = (struct following){run->head, now, run->options.at == 0,
+                                        run->space->interpreter, run->continues};
     job->forget_habits = run->stale_habits;
     run->stale_habits = false;
     pool_submit(run->pool, 0);
@@ -179,6 +181,8 @@ static struct stop take(struct tracked_run *run, const struct job_result *result
         note_reads(run->listener.journal, entry);
     entry_apply(entry, state, run->scratch);
     run->steps = 0;
+    /* A full segment would leave the next one no room. */
+    run->continues = !result->cut_short;
     if (++run->segments >= run->next_freeze && entry_wants_freeze(entry)) {
         memory_freeze(state->memory);
         run->stale_habits = true;
@@ -200,6 +204,9 @@ static struct stop run_piece(struct tracked_run *run, uint64_t now, uint64_t lim
     if (run->listener_is_done)
         return (struct stop){.reason = STOP_PROBE};
     if (for_worker && !result) {
+        /* A signal that ends the run may have been sent to the worker too. */
+        if (engine_is_interrupted(run->engine))
+            return step(run, limit);
         fail(error, STATUS_FAILED, "the process that tracks the run was lost; run again");
         return (struct stop){.reason = STOP_INTERRUPT};
     }
@@ -216,6 +223,7 @@ struct stop tracked_run_advance(struct tracked_run *run, uint64_t limit, GError 
     const uint64_t start = run->space->instructions;
     struct stop stop;
     uint64_t done = 0;
+    run->continues = false;
     do {
         cut_if_due(run);
         stop = run_piece(run, start + done, limit == UNLIMITED ? limit : limit - done, error);

@@ -141,6 +141,21 @@ START_TEST(the_hash_covers_the_state_and_nothing_else)
     memory_destroy(state.memory);
 }
 
-SUITE(state, ranges_agree_with_a_bitmap, sparse_vectors_agree_with_arrays,
-      a_line_changes_exactly_its_bytes, a_write_to_a_frozen_page_is_logged,
-      a_reader_behind_the_log_distrusts_everything, the_hash_covers_the_state_and_nothing_else)
+START_TEST(a_run_of_pages_ends_where_they_differ)
+{
+    const struct range all = {START, START + 40 * PAGE_BYTES};
+    struct memory *memory = memory_create(false, NULL);
+    memory_map(memory, all, PAGE_WRITE);
+    for (guest_addr odd = all.start + PAGE_BYTES; odd < all.end; odd += PAGE_BYTES) {
+        memory_protect(memory, page_range(odd), PAGE_READ);
+        ck_assert_uint_eq(memory_run_end(memory, all, PAGE_WRITE), odd);
+        ck_assert_uint_eq(memory_run_end(memory, (struct range){START, odd}, PAGE_READ), odd);
+        memory_protect(memory, page_range(odd), PAGE_WRITE);
+    }
+    memory_destroy(memory);
+}
+
+SUITE(state, ranges_agree_with_a_bitmap, a_run_of_pages_ends_where_they_differ,
+      sparse_vectors_agree_with_arrays, a_line_changes_exactly_its_bytes,
+      a_write_to_a_frozen_page_is_logged, a_reader_behind_the_log_distrusts_everything,
+      the_hash_covers_the_state_and_nothing_else)

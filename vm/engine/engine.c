@@ -434,7 +434,7 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     engine->plan = *start->plan;
     engine->runs_slice = engine->lent_code && registers->rip == SLICE_ADDRESS;
     follow_changes(engine);
-    view_begin_segment(tracker->view);
+    view_begin_segment(tracker->view, start->continues && !engine->forget_habits);
     if (engine->forget_habits) {
         view_reset(tracker->view);
         tracker->hopeful = engine->backend->loses_flags && !start->keeps_flags;

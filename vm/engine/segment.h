@@ -31,6 +31,7 @@ struct segment_start {
     bool unmasked; /* every register and guessed line counts as read */
     bool wary;     /* an instruction counts as updating a page however late the page is written */
     bool keeps_flags; /* slower, but it ends just where it stops, and needs no second try */
+    bool continues; /* memory is just as the last segment left it, so its private pages can stay */
 };
 
 enum segment_outcome {

@@ -5,7 +5,6 @@
 enum {
     FIRST_SURVEY_INTERVAL = 1 << 16,
     LONGEST_SURVEY_INTERVAL = 1 << 28,
-    LONGEST_ITERATION = 1 << 24, /* a longer one makes few samples, and large ones */
 };
 
 struct follower {
@@ -58,8 +57,7 @@ static void consider(struct follower *follower, const struct stop *stop, const s
         stop->reason == STOP_PROBE ? recognizer_report(follower->recognizer, state, now) : NULL;
     if (stop->arrivals > 0)
         follower->last_arrival = now;
-    if (reported && reported->gap <= LONGEST_ITERATION &&
-        (!current || loop_encloses(reported, current, current->gap)))
+    if (reported && (!current || loop_encloses(reported, current, current->gap)))
         turn_to(follower, reported, now, result);
     else if (current && now - follower->last_arrival > absence_that_ends(current->gap))
         turn_to(follower, NULL, now, result);
@@ -86,10 +84,12 @@ struct job_result follower_run(struct follower *follower, const struct job *job,
     if (job->forget_habits)
         engine_forget_habits(engine);
     engine_watch(engine, job->following.head);
-    bool going = engine_begin_segment(engine, &(struct segment_start){.plan = &job->plan,
-                                                                      .keeps_flags = true,
-                                                                      .entry = entry,
-                                                                      .entry_capacity = capacity});
+    bool going =
+        engine_begin_segment(engine, &(struct segment_start){.plan = &job->plan,
+                                                             .keeps_flags = true,
+                                                             .continues = job->following.continues,
+                                                             .entry = entry,
+                                                             .entry_capacity = capacity});
     while (going) {
         if (job->following.chooses)
             survey_if_due(follower, job->following.now + result.instructions);
@@ -103,6 +103,7 @@ struct job_result follower_run(struct follower *follower, const struct job *job,
         going = (stop.reason == STOP_BUDGET || stop.reason == STOP_PROBE) && !result.turns &&
                 result.instructions < job->budget && !engine_segment_is_full(engine, SEGMENT_PAGES);
     }
+    result.cut_short = engine_segment_is_full(engine, SEGMENT_PAGES);
     result.segment = engine_end_segment(engine);
     return result;
 }

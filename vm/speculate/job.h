@@ -47,6 +47,7 @@ struct job {
         uint64_t now;         /* the run's instruction count */
         bool chooses;         /* the follower looks for loops */
         struct range ignored; /* code in which it does not */
+        bool continues;       /* see `struct segment_start` */
     } following;
 
     struct standing_in {

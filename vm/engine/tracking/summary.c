@@ -195,15 +195,17 @@ static void add_line(GArray *lines, guest_addr address, uint64_t mask, const uin
     memcpy(line->bytes, bytes, LINE_BYTES);
 }
 
-static void add_page(struct tracker *tracker, const struct private_page *page)
+static void add_page(struct tracker *tracker, struct private_page *page)
 {
+    page->used = 0;
     for (size_t i = 0; i < PAGE_LINES; i++) {
         guest_addr address = page->address + i * LINE_BYTES;
         const uint8_t *original = page->original + i * LINE_BYTES;
         uint64_t touched = line_find_byte(view_shadow(address), SHADOW_TOUCHED);
-        add_line(tracker->equal, address, page->read[i], original);
-        if (touched == 0)
+        if ((touched | page->read[i]) == 0)
             continue;
+        page->used |= BIT(i);
+        add_line(tracker->equal, address, page->read[i], original);
         uint64_t changed = line_differences(view_data(address), original);
         /* Writing bytes back as they were read is harmless, and whole lines apply fastest. */
         if ((touched & (changed | ~page->read[i])) != 0)

@@ -108,28 +108,53 @@ static void note_thaw(struct view *view, struct range range, GArray *thawed)
     }
 }
 
-static void close_private(struct view *view)
+static void close_private_page(struct view *view, const struct private_page *page)
 {
-    view->resident_pages += view->page_count;
-    for (uint32_t i = 0; i < view->page_count; i++) {
-        struct range page = page_range(view->pages[i].address);
-        set_slots(view, page, VIEW_CLOSED);
-        memset(view_shadow(page.start), SHADOW_CLOSED, PAGE_BYTES);
-        view->listener.closed(view->listener.context, page, VIEW_PRIVATE);
+    const struct range range = page_range(page->address);
+    set_slots(view, range, VIEW_CLOSED);
+    memset(view_shadow(range.start), SHADOW_CLOSED, PAGE_BYTES);
+    view->listener.closed(view->listener.context, range, VIEW_PRIVATE);
+    view->resident_pages++;
+}
+
+static void renew_private_page(struct private_page *page)
+{
+    FOR_EACH_BIT(line, page->used) {
+        const guest_addr address = page->address + line * LINE_BYTES;
+        memcpy(page->original + line * LINE_BYTES, view_data(address), LINE_BYTES);
+        memset(view_shadow(address), SHADOW_UNTOUCHED, LINE_BYTES);
+        page->read[line] = 0;
     }
-    view->page_count = 0;
-    if (view->resident_pages > MAX_RESIDENT_PAGES) {
+}
+
+static void close_private(struct view *view, bool keeps_used)
+{
+    keeps_used &= view->resident_pages <= MAX_RESIDENT_PAGES;
+    /* Backwards, so that the last page, which fills a gap, has been dealt with. */
+    for (uint32_t i = view->page_count; i-- > 0;) {
+        struct private_page *page = &view->pages[i];
+        if (keeps_used && page->used != 0) {
+            renew_private_page(page);
+            continue;
+        }
+        close_private_page(view, page);
+        if (i < --view->page_count) {
+            *page = view->pages[view->page_count];
+            view->slots[page->address >> PAGE_BITS] = VIEW_PRIVATE + i;
+        }
+    }
+    if (view->page_count == 0 && view->resident_pages > MAX_RESIDENT_PAGES) {
         madvise(view_data(0), GUEST_LIMIT, MADV_DONTNEED);
         madvise(view_shadow(0), GUEST_LIMIT, MADV_DONTNEED);
         view->resident_pages = 0;
     }
 }
 
-void view_begin_segment(struct view *view)
+void view_begin_segment(struct view *view, bool continues)
 {
     struct change change;
     g_autoptr(GArray) thawed = ranges_create();
-    close_private(view);
+    close_private(view, continues);
     while (memory_next_change(view->memory, &view->epoch, &change)) {
         if (!change.remapped)
             note_thaw(view, change.range, thawed);

@@ -25,6 +25,7 @@ enum openness { VIEW_CLOSED, VIEW_STABLE, VIEW_PRIVATE };
 
 struct private_page {
     guest_addr address;
+    uint64_t used;             /* a mask of lines, which the summary fills in */
     uint64_t read[PAGE_LINES]; /* bytes read before they were written */
     uint8_t original[PAGE_BYTES];
 };
@@ -57,8 +58,9 @@ struct view {
 /* A process can hold one view. NULL if the host refuses. */
 struct view *view_create(const struct memory *memory, struct view_listener listener);
 
-/* Drops the private pages, and the stable ones that have changed. */
-void view_begin_segment(struct view *view);
+/* Drops the private pages, and the stable ones that have changed. If it `continues`, the private
+ * pages that were used stay, untouched again and with what was written to them. */
+void view_begin_segment(struct view *view, bool continues);
 /* A write from now on comes too late to mark the reader of its page as an updater. */
 void view_forget_openers(struct view *view);
 /* Closes everything and forgets what was learnt about instructions. */

@@ -37,7 +37,20 @@ echo "$(basename "$PWD")" "$(expr 6 '*' 7)" | xargs -n1 env printf '<%s>\n'
 SCRIPT
 chmod +x script
 check "sh and coreutils" test_program ./script
-check "awk" test_program awk '$1 < 3 { print $3 | "sort -n" }' lines.txt
+cat >inspecting <<'SCRIPT'
+#!/bin/sh -e
+[ $# = 0 ] || exec echo "$0"
+/dev/fd/7 again 7<"$0"
+realpath /proc/self/exe //proc/./thread-self/exe
+cd work && mkfifo fifo
+(cd .. && exec cat work/fifo) 5</dev/null &
+exec 4>fifo
+ps -o comm= -p $! && readlink /proc/$!/fd/5 /proc/$!/cwd && find /proc/$!/fd/ -name 5 -printf '%l\n'
+exec 4>&- && wait && [ ! -e /proc/$! ]
+SCRIPT
+chmod +x inspecting
+check "/proc and /dev/fd" test_program ./inspecting
+check "awk"check "awk" test_program awk '$1 < 3 { print $3 | "sort -n" }' lines.txt
 check "perl" test_program perl -e 'local $SIG{ALRM} = sub { die "late\n" }; select undef, undef, undef, 0.01;
     eval { kill ALRM => $$; sleep 9 }; print $@, `echo child`; exit 0 unless fork; wait; print "$?\n"'
 check "python3 with numpy" test_program /usr/bin/python3 -I -B -c 'import numpy, subprocess, threading

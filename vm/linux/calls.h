@@ -38,6 +38,7 @@ call_handler sys_futex;
 /* time.c. Deadlines are in nanoseconds since the start. */
 #define SECOND UINT64_C(1000000000)
 #define MILLISECOND (SECOND / 1000)
+#define TICK (SECOND / 100)
 uint64_t kernel_nanoseconds(struct kernel *kernel);
 uint64_t kernel_deadline_after(struct kernel *kernel, uint64_t nanoseconds);
 /* NEVER for a clock that does not exist. */
@@ -114,13 +115,14 @@ call_handler sys_succeed, sys_unsupported, sys_getpid, sys_gettid, sys_getppid, 
     sys_getaffinity, sys_getcpu, sys_getpriority, sys_sched_getparam, sys_yield, sys_getrandom,
     sys_arch_prctl, sys_prctl;
 
-/* descriptors.c, locks.c, streams.c, poll.c, transfer.c, paths.c and metadata.c */
+/* descriptors.c, locks.c, streams.c, poll.c, transfer.c, files.c and metadata.c */
 call_handler sys_close, sys_close_range, sys_dup, sys_fcntl, sys_ioctl;
 call_handler sys_flock;
 call_handler sys_pipe, sys_eventfd, sys_socket, sys_shutdown, sys_mknod;
 call_handler sys_poll, sys_select, sys_epoll_create, sys_epoll_ctl, sys_epoll_wait;
 call_handler sys_read, sys_write, sys_lseek, sys_sendfile;
-call_handler sys_forward, sys_open, sys_readlink, sys_getcwd, sys_chdir, sys_memfd_create;
+call_handler sys_forward, sys_create, sys_open, sys_readlink, sys_getcwd, sys_chdir,
+    sys_memfd_create;
 call_handler sys_stat, sys_statx, sys_statfs, sys_getdents, sys_utimensat;
 
 #endif

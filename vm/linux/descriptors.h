@@ -30,7 +30,7 @@ struct descriptor {
     char *path;         /* as it was opened, if it was by name */
     GPtrArray *listing; /* a directory's sorted entries, once it has been read */
     uint64_t listing_position;
-    bool listing_is_fixed; /* it is a directory of /proc */
+    bool is_synthetic; /* a directory of /proc */
 };
 
 /* Gives the process ascvm's standard streams. */
@@ -57,13 +57,18 @@ int64_t descriptor_adopt_own(struct process *process, int64_t host, bool close_o
 struct path {
     int directory;                    /* a host descriptor, or AT_FDCWD */
     const struct descriptor *through; /* if it is a name for an open descriptor; else NULL */
+    const struct task *about; /* whose entry in /proc the text's /proc/self means; or NULL */
     char text[PATH_MAX];
 };
 
 /* paths.c: takes the path in argument `index`, and the directory before it if the call has one. */
 int64_t path_argument(const struct call *call, size_t index, struct path *path);
+/* The same, except that `exe` in /proc stays a link. */
+int64_t path_argument_unfollowed(const struct call *call, size_t index, struct path *path);
+/* Where such a link leads. NULL for any other path. */
+const char *path_executable(const struct path *path);
 
-/* Has the process remember the host's working directory and umask, as its own. */
+/* files.c: has the process remember the host's working directory and umask, as its own. */
 void process_note_directory(struct process *process);
 
 /* locks.c */
@@ -82,6 +87,8 @@ int64_t await_input(struct call *call, uint64_t number, bool may_block);
 
 /* metadata.c */
 uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode);
+/* For a file that was just made, which may have the host's number of one that was removed. */
+void inode_forget(struct kernel *kernel, const struct path *path);
 /* Makes the descriptor list these names, which end with NULL. */
 void descriptor_fix_listing(struct descriptor *directory, char *const *names);
 /* Between the guest's user and group and the host's. */

@@ -156,9 +156,9 @@ static void note_answer(struct host *host, struct question_to_host asked, int64_
 static bool may_date_a_file(uint64_t number, const uint64_t *arguments)
 {
     static const uint64_t harmless[] = {
-        SYS_read,          SYS_pread64,   SYS_fstat,     SYS_newfstatat, SYS_fstatfs,
-        SYS_readlinkat,    SYS_access,    SYS_close,     SYS_fcntl,      SYS_ioctl,
-        SYS_clock_gettime, SYS_getrlimit, SYS_setrlimit, SYS_geteuid,    SYS_getegid};
+        SYS_read,      SYS_pread64,   SYS_fstat,   SYS_newfstatat, SYS_fstatfs, SYS_readlinkat,
+        SYS_access,    SYS_faccessat, SYS_close,   SYS_fcntl,      SYS_ioctl,   SYS_clock_gettime,
+        SYS_getrlimit, SYS_setrlimit, SYS_geteuid, SYS_getegid};
     for (size_t i = 0; i < G_N_ELEMENTS(harmless); i++)
         if (number == harmless[i])
             return false;

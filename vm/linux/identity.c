@@ -130,7 +130,7 @@ int64_t sys_sysinfo(struct call *call)
 {
     struct sysinfo machine;
     memset(&machine, 0, sizeof machine);
-    machine.uptime = (long)(kernel_nanoseconds(call->kernel) / 1000000000);
+    machine.uptime = (long)(kernel_nanoseconds(call->kernel) / SECOND);
     machine.totalram = machine.freeram = GUEST_RAM_BYTES;
     machine.procs = (unsigned short)call->kernel->task_count;
     machine.mem_unit = 1;

@@ -1,13 +1,16 @@
 /* vm/linux/kernel.c - creates the kernel and its first process. */
 #include "vm/linux/descriptors.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 struct kernel *kernel_create(struct kernel_options options)
 {
     struct kernel *kernel = g_new0(struct kernel, 1);
     const guint32 seed[] = {(guint32)options.seed, (guint32)(options.seed >> 32)};
+    struct stat proc = {0};
     kernel->options = options;
     kernel->random = g_rand_new_with_seed_array(seed, G_N_ELEMENTS(seed));
     kernel->inodes =
@@ -26,6 +29,8 @@ struct kernel *kernel_create(struct kernel_options options)
         XXH3_128bits_reset(kernel->host.inputs);
     kernel->host_owners[0] = (uint32_t)HOST(kernel, geteuid, 0);
     kernel->host_owners[1] = (uint32_t)HOST(kernel, getegid, 0);
+    HOST(kernel, newfstatat, WORD(AT_FDCWD), WORD("/proc"), WORD(&proc), 0);
+    kernel->proc_device = proc.st_dev;
     HOST(kernel, clock_gettime, CLOCK_REALTIME, WORD(&kernel->host.start));
     kernel->host_uptime_at_start = kernel_nanoseconds(kernel);
     kernel->depends_on_timing = options.host_clock;

@@ -80,8 +80,10 @@ struct kernel {
     struct host host;
     uint32_t host_owners[2]; /* ascvm's user and group */
     GRand *random;
-    uint64_t instructions;        /* run or skipped so far */
-    GHashTable *inodes;           /* the host's device and inode -> the guest's number */
+    uint64_t instructions; /* run or skipped so far */
+    GHashTable *inodes;    /* the host's device and inode -> the guest's number */
+    uint64_t inode_count;
+    uint64_t proc_device;         /* the host's */
     GHashTable *own_fifos;        /* a set of the guest's inode numbers */
     GHashTable *unknown_syscalls; /* number -> count */
     bool depends_on_timing;

@@ -25,29 +25,44 @@ static uint32_t guest_owner(const struct kernel *kernel, uint32_t host, bool gro
     return host == kernel->host_owners[group] ? GUEST_USER : host;
 }
 
-uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
+static GBytes *inode_key(uint64_t device, uint64_t inode)
 {
     const uint64_t identity[] = {device, inode};
-    g_autoptr(GBytes) key = g_bytes_new(identity, sizeof identity);
+    return g_bytes_new(identity, sizeof identity);
+}
+
+uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
+{
+    g_autoptr(GBytes) key = inode_key(device, inode);
     size_t number = GPOINTER_TO_SIZE(g_hash_table_lookup(kernel->inodes, key));
     if (number == 0) {
-        number = g_hash_table_size(kernel->inodes) + 2;
+        number = ++kernel->inode_count + 1;
         g_hash_table_insert(kernel->inodes, g_bytes_ref(key), GSIZE_TO_POINTER(number));
     }
     return number;
 }
 
-static struct timespec guest_time(struct kernel *kernel, struct timespec time, bool is_stream)
+void inode_forget(struct kernel *kernel, const struct path *path)
+{
+    struct stat status;
+    if (HOST(kernel, newfstatat, WORD(path->directory), WORD(path->text), WORD(&status),
+             AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0)
+        return;
+    g_autoptr(GBytes) key = inode_key(status.st_dev, status.st_ino);
+    g_hash_table_remove(kernel->inodes, key);
+}
+
+static struct timespec guest_time(struct kernel *kernel, struct timespec time, bool is_timeless)
 {
     if (kernel->options.host_clock)
         return time;
     bool since_start = host_is_after_start(&kernel->host, time);
     /* A time in the future was set on purpose. */
     struct timespec now = {0};
-    if (since_start && !is_stream)
+    if (since_start && !is_timeless)
         HOST(kernel, clock_gettime, CLOCK_REALTIME, WORD(&now));
     bool of_this_run = since_start && time.tv_sec <= now.tv_sec;
-    return is_stream || of_this_run ? (struct timespec){GUEST_START_SECONDS, 0} : time;
+    return is_timeless || of_this_run ? (struct timespec){GUEST_START_SECONDS, 0} : time;
 }
 
 /* Which terminal it is (Linux's majors 4 and 136 to 143) is no input. */
@@ -60,16 +75,18 @@ static dev_t guest_device(const struct stat *host)
 
 static struct stat as_guest_sees(struct kernel *kernel, const struct stat *host, bool output_stream)
 {
-    bool is_stream = output_stream || S_ISFIFO(host->st_mode) || S_ISSOCK(host->st_mode) ||
-                     S_ISCHR(host->st_mode);
-    struct timespec modified = guest_time(kernel, host->st_mtim, is_stream);
+    /* Sizes and link counts there tell of the host's processes, and of ascvm's workers. */
+    const bool in_proc = host->st_dev == kernel->proc_device;
+    bool is_timeless = in_proc || output_stream || S_ISFIFO(host->st_mode) ||
+                       S_ISSOCK(host->st_mode) || S_ISCHR(host->st_mode);
+    struct timespec modified = guest_time(kernel, host->st_mtim, is_timeless);
     /* What others have appended to a log is no input. */
-    off_t size = output_stream ? 0 : host->st_size;
+    off_t size = output_stream || in_proc ? 0 : host->st_size;
     return (struct stat){
         .st_dev = GUEST_DEVICE,
         .st_ino = inode_number(kernel, host->st_dev, host->st_ino),
         .st_mode = host->st_mode,
-        .st_nlink = host->st_nlink,
+        .st_nlink = in_proc ? 1 : host->st_nlink,
         .st_uid = guest_owner(kernel, host->st_uid, false),
         .st_gid = guest_owner(kernel, host->st_gid, true),
         .st_rdev = guest_device(host),
@@ -78,7 +95,7 @@ static struct stat as_guest_sees(struct kernel *kernel, const struct stat *host,
         .st_blocks = (blkcnt_t)(page_ceiling((uint64_t)size) / 512),
         .st_atim = modified,
         .st_mtim = modified,
-        .st_ctim = guest_time(kernel, host->st_ctim, is_stream),
+        .st_ctim = guest_time(kernel, host->st_ctim, is_timeless),
     };
 }
 
@@ -88,7 +105,9 @@ static int64_t look_up(struct call *call, size_t index, uint64_t flags, struct s
     const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
     struct path path = {.directory = descriptor ? descriptor->host : -1};
     struct stat host;
-    int64_t result = call->kinds[index] == 'f' ? 0 : path_argument(call, index, &path);
+    int64_t result = call->kinds[index] == 'f'     ? 0
+                     : flags & AT_SYMLINK_NOFOLLOW ? path_argument_unfollowed(call, index, &path)
+                                                   : path_argument(call, index, &path);
     if (result == 0)
         result = HOST(call->kernel, newfstatat, WORD(path.directory), WORD(path.text), WORD(&host),
                       flags);
@@ -216,7 +235,7 @@ static int64_t read_listing(struct kernel *kernel, struct descriptor *directory)
 void descriptor_fix_listing(struct descriptor *directory, char *const *names)
 {
     directory->listing = g_ptr_array_new_with_free_func(g_free);
-    directory->listing_is_fixed = true;
+    directory->is_synthetic = true;
     for (; *names; names++) {
         struct dirent64 *entry = g_new0(struct dirent64, 1);
         size_t length = g_strlcpy(entry->d_name, *names, sizeof entry->d_name);
@@ -233,7 +252,7 @@ int64_t sys_getdents(struct call *call)
     uint64_t done = 0;
     if (!directory)
         return -EBADF;
-    int64_t result = directory->listing_position == 0 && !directory->listing_is_fixed
+    int64_t result = directory->listing_position == 0 && !directory->is_synthetic
                          ? read_listing(call->kernel, directory)
                          : 0;
     if (result < 0)

@@ -129,7 +129,7 @@ static bool open_script(struct program *program, char **words, unsigned depth, G
         return fail(error, STATUS_CANNOT_LOAD, "cannot load %s: its #! line leads to no program",
                     path);
     g_strv_builder_addv(arguments, (const char **)words);
-    g_strv_builder_add(arguments, path);
+    g_strv_builder_add(arguments, depth == 0 ? program->name : path);
     g_strv_builder_addv(arguments,
                         (const char **)program->arguments + (program->arguments[0] != NULL));
     g_strfreev(program->arguments);
@@ -317,18 +317,22 @@ int64_t sys_execve(struct call *call)
     int64_t result = path_argument(call, index, &path);
     if (result < 0)
         return result;
+    g_autofree char *rest = g_strconcat(*path.text ? "/" : "", path.text, NULL);
+    g_autofree char *on_host = path.directory == AT_FDCWD
+                                   ? g_strdup(path.text)
+                                   : host_descriptor_path(path.directory, rest);
+    /* The program, or a script's interpreter, is told the path with the guest's own numbers. */
+    copy_in_string(call, call->argument[index], path.text, sizeof path.text);
     g_autofree char *name = path.directory == AT_FDCWD
                                 ? g_strdup(path.text)
-                                : g_strdup_printf("/proc/self/fd/%d%s%s", path.directory,
-                                                  *path.text ? "/" : "", path.text);
+                                : g_strdup_printf("/dev/fd/%d%s", (int)call->argument[0], rest);
     program.name = name;
     if ((result = copy_in_list(call, call->argument[index + 1], &program.arguments, &room)) == 0 &&
         (result = copy_in_list(call, call->argument[index + 2], &environment, &room)) == 0) {
         g_autoptr(GError) unused = NULL;
-        bool opened = open_program(&program, name, 0, &unused);
-        /* The host's descriptor numbers are no business of the guest's. */
-        program.name = path.directory == AT_FDCWD && !path.through ? name : "/dev/fd";
-        result = opened ? replace_program(call->task, &program, environment) : -program.failure;
+        result = open_program(&program, on_host, 0, &unused)
+                     ? replace_program(call->task, &program, environment)
+                     : -program.failure;
     }
     clear_program(&program);
     return result;

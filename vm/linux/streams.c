@@ -73,7 +73,7 @@ static uint64_t inode_at(struct kernel *kernel, const struct path *path)
 int64_t sys_mknod(struct call *call)
 {
     struct path path;
-    int64_t result = sys_forward(call);
+    int64_t result = sys_create(call);
     uint64_t inode = result == 0 && path_argument(call, call->number == SYS_mknodat, &path) == 0
                          ? inode_at(call->kernel, &path)
                          : 0;

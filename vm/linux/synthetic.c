@@ -6,6 +6,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* GUEST_USER as the real, effective, saved and file system id. */
+#define OWNERS "\t1000\t1000\t1000\t1000\n"
+
 static void list_mappings(const struct process *process, GString *text)
 {
     for (struct range run = {0, 0}; memory_next_mapping(process->memory, &run);) {
@@ -46,17 +49,18 @@ static bool write_process_file(const struct task *task, const char *name, GStrin
         g_string_printf(text, "%" PRIu64 " %" PRIu64 " 0 0 0 0 0\n", pages, pages);
     else if (strcmp(name, "stat") == 0)
         g_string_printf(text,
-                        "%d (%s) R %d %d %d 0 -1 0 0 0 0 0 %" PRIu64 " 0 0 0 20 0 %u 0 0 %" PRIu64
+                        "%d (%s) %c %d %d %d 0 -1 0 0 0 0 0 %" PRIu64 " 0 0 0 20 0 %u 0 0 %" PRIu64
                         " %" PRIu64 " 0 0 0 %" PRIu64 "\n",
-                        process->id, task->name, parent, process->group, process->session,
-                        process->instructions / (SECOND / 100), process->tasks->len, bytes, pages,
-                        process->space->stack.end);
+                        task->id, task->name, task->is_blocked ? 'S' : 'R', parent, process->group,
+                        process->session, process->instructions / TICK, process->tasks->len, bytes,
+                        pages, process->space->stack.end);
     else if (strcmp(name, "status") == 0)
         g_string_printf(text,
-                        "Name:\t%s\nState:\tR (running)\nPid:\t%d\nPPid:\t%d\nVmSize:\t%" PRIu64
-                        " kB\nVmRSS:\t%" PRIu64 " kB\nThreads:\t%u\n",
-                        task->name, process->id, parent, bytes >> 10, bytes >> 10,
-                        process->tasks->len);
+                        "Name:\t%s\nState:\t%s\nTgid:\t%d\nPid:\t%d\nPPid:\t%d\n"
+                        "Uid:" OWNERS "Gid:" OWNERS "VmSize:\t%" PRIu64 " kB\nVmRSS:\t%" PRIu64
+                        " kB\nThreads:\t%u\n",
+                        task->name, task->is_blocked ? "S (sleeping)" : "R (running)", process->id,
+                        task->id, parent, bytes >> 10, bytes >> 10, process->tasks->len);
     else
         return false;
     return true;
@@ -75,7 +79,14 @@ static bool write_machine_file(struct kernel *kernel, const char *path, GString 
                         " kB\n",
                         kilobytes, kilobytes, kilobytes);
     else if (strcmp(path, "/proc/uptime") == 0)
-        g_string_printf(text, "%" PRIu64 ".00 0.00\n", kernel_nanoseconds(kernel) / 1000000000);
+        g_string_printf(text, "%" PRIu64 ".00 0.00\n", kernel_nanoseconds(kernel) / SECOND);
+    else if (strcmp(path, "/proc/loadavg") == 0)
+        g_string_printf(text, "0.00 0.00 0.00 1/%u %d\n", kernel->task_count, kernel->last_id);
+    else if (strcmp(path, "/proc/stat") == 0)
+        g_string_printf(text,
+                        "cpu  %1$" PRIu64 " 0 0 0 0 0 0 0 0 0\ncpu0 %1$" PRIu64
+                        " 0 0 0 0 0 0 0 0 0\nbtime %2$" PRId64 "\n",
+                        kernel->instructions / TICK, GUEST_START_SECONDS);
     else if (strcmp(path, "/sys/devices/system/cpu/online") == 0 ||
              strcmp(path, "/sys/devices/system/cpu/possible") == 0 ||
              strcmp(path, "/sys/devices/system/cpu/present") == 0)
@@ -87,27 +98,50 @@ static bool write_machine_file(struct kernel *kernel, const char *path, GString 
 
 GString *synthetic_file(const struct task *task, const char *path)
 {
-    static const char own[] = "/proc/self/";
     GString *text = g_string_new(NULL);
-    if (g_str_has_prefix(path, own) ? write_process_file(task, path + strlen(own), text)
-                                    : write_machine_file(task->process->kernel, path, text))
+    if (g_str_has_prefix(path, OWN_DIRECTORY)
+            ? write_process_file(task, path + strlen(OWN_DIRECTORY), text)
+            : write_machine_file(task->process->kernel, path, text))
         return text;
     g_string_free(text, true);
     return NULL;
 }
 
+static void add_number(GStrvBuilder *names, int number)
+{
+    char text[16];
+    g_snprintf(text, sizeof text, "%d", number);
+    g_strv_builder_add(names, text);
+}
+
+static bool is_directory(const char *path, const char *name)
+{
+    return g_str_has_prefix(path, name) &&
+           (!path[strlen(name)] || strcmp(path + strlen(name), "/") == 0);
+}
+
 char **synthetic_directory(const struct process *process, const char *path)
 {
-    const bool of_tasks = strcmp(path, "/proc/self/task") == 0;
-    if (!of_tasks && strcmp(path, "/proc/self/fd") != 0 && strcmp(path, "/dev/fd") != 0)
+    const GPtrArray *processes = process->kernel->processes;
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    if (is_directory(path, "/proc")) {
+        for (guint i = 0; i < processes->len; i++)
+            if (((struct process *)processes->pdata[i])->space)
+                add_number(names, ((struct process *)processes->pdata[i])->id);
+        g_strv_builder_add_many(names, "cpuinfo", "loadavg", "meminfo", "self", "stat",
+                                "thread-self", "uptime", NULL);
+    } else if (is_directory(path, "/proc/self")) {
+        g_strv_builder_add_many(names, "cmdline", "comm", "cwd", "environ", "exe", "fd", "maps",
+                                "mountinfo", "stat", "statm", "status", "task", NULL);
+    } else if (is_directory(path, OWN_DIRECTORY "task")) {
+        for (guint i = 0; i < process->tasks->len; i++)
+            add_number(names, ((struct task *)process->tasks->pdata[i])->id);
+    } else if (is_directory(path, OWN_DIRECTORY "fd") || is_directory(path, "/dev/fd")) {
+        for (guint i = 0; i < process->descriptors->len; i++)
+            if (descriptor_at(process, i))
+                add_number(names, (int)i);
+    } else {
         return NULL;
-    const GPtrArray *items = of_tasks ? process->tasks : process->descriptors;
-    GPtrArray *names = g_ptr_array_new();
-    for (guint i = 0; i < items->len; i++)
-        if (items->pdata[i])
-            g_ptr_array_add(
-                names,
-                g_strdup_printf("%d", of_tasks ? ((struct task *)items->pdata[i])->id : (int)i));
-    g_ptr_array_add(names, NULL);
-    return (char **)g_ptr_array_free(names, false);
+    }
+    return g_strv_builder_end(names);
 }

@@ -4,7 +4,6 @@
 #include <sys/times.h>
 #include <time.h>
 
-#define TICK (SECOND / 100)
 #define LONGEST_SPAN (UINT64_C(1) << 62)
 
 uint64_t kernel_nanoseconds(struct kernel *kernel)

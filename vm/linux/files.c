@@ -1,0 +1,188 @@
+/* vm/linux/files.c - calls that name files. The guest sees the host's, except in /proc and /sys. */
+#include "vm/linux/descriptors.h"
+#include "vm/linux/synthetic.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+/* For calls whose arguments are all described by their kinds. */
+int64_t sys_forward(struct call *call)
+{
+    struct path paths[2];
+    uint64_t host[6] = {0};
+    size_t path_count = 0;
+
+    for (size_t i = 0; call->kinds[i]; i++) {
+        char kind = call->kinds[i];
+        host[i] = call->argument[i];
+        if (kind == 'f') {
+            const struct descriptor *descriptor = descriptor_at(call->process, host[i]);
+            if (!descriptor)
+                return -EBADF;
+            host[i] = WORD(descriptor->host);
+        } else if (kind == 'u') {
+            host[i] = host_owner(call->kernel, (uint32_t)host[i], call->kinds[i - 1] == 'u');
+        } else if (kind == 'p' || kind == 's') {
+            struct path *path = &paths[path_count++];
+            int64_t result = kind == 'p'
+                                 ? path_argument_unfollowed(call, i, path)
+                                 : copy_in_string(call, host[i], path->text, sizeof path->text);
+            if (result < 0)
+                return result;
+            host[i] = WORD(path->text);
+            if (i > 0 && call->kinds[i - 1] == 'd')
+                host[i - 1] = WORD(path->directory);
+        }
+    }
+    return host_call(&call->kernel->host, call->number, host);
+}
+
+/* mkdir, symlink and mknod. */
+int64_t sys_create(struct call *call)
+{
+    struct path path;
+    const int64_t result = sys_forward(call);
+    if (result == 0 && path_argument(call, strcspn(call->kinds, "p"), &path) == 0)
+        inode_forget(call->kernel, &path);
+    return result;
+}
+
+static int64_t open_synthetic(struct kernel *kernel, const GString *text)
+{
+    int64_t host = HOST(kernel, memfd_create, WORD("synthetic"), MFD_CLOEXEC);
+    if (host >= 0)
+        HOST(kernel, pwrite64, WORD(host), WORD(text->str), text->len, 0);
+    return host;
+}
+
+/* The rest of /proc and /sys would show the host's state, and ascvm's memory, by whatever path. */
+static bool describes_host(struct kernel *kernel, int64_t host)
+{
+    struct statfs volume = {0};
+    HOST(kernel, fstatfs, WORD(host), WORD(&volume));
+    return volume.f_type == PROC_SUPER_MAGIC || volume.f_type == SYSFS_MAGIC;
+}
+
+static int64_t open_on_host(struct kernel *kernel, const struct path *path, uint64_t flags,
+                            uint64_t mode)
+{
+    const bool is_new = (flags & O_TMPFILE) == O_TMPFILE ||
+                        ((flags & O_CREAT) && HOST(kernel, faccessat, WORD(path->directory),
+                                                   WORD(path->text), F_OK) != 0);
+    const int64_t host =
+        HOST(kernel, openat, WORD(path->directory), WORD(path->text), flags | O_CLOEXEC, mode);
+    if (host >= 0 && is_new)
+        inode_forget(kernel, &(struct path){.directory = (int)host});
+    return host;
+}
+
+static char *name_of(const struct path *path, bool is_synthetic)
+{
+    if (path->about && is_synthetic)
+        return g_strdup_printf("/proc/%d/task/%d/%s", path->about->process->id, path->about->id,
+                               path->text + strlen(OWN_DIRECTORY));
+    return path->directory == AT_FDCWD ? g_canonicalize_filename(path->text, NULL) : NULL;
+}
+
+int64_t sys_open(struct call *call)
+{
+    size_t index = call->number == SYS_openat;
+    bool creating = call->number == SYS_creat;
+    uint64_t flags = creating ? O_CREAT | O_WRONLY | O_TRUNC : call->argument[index + 1];
+    uint64_t mode = call->argument[creating ? 1 : index + 2];
+    struct path path;
+    int64_t host = path_argument(call, index, &path);
+    if (host < 0)
+        return host;
+
+    if (is_own_stream(call->kernel, &path))
+        return open_own_stream(call, &path, flags);
+    const struct task *subject = path.about ? path.about : call->task;
+    g_auto(GStrv) names = synthetic_directory(subject->process, path.text);
+    g_autoptr(GString) text = synthetic_file(subject, path.text);
+    host =
+        text ? open_synthetic(call->kernel, text) : open_on_host(call->kernel, &path, flags, mode);
+    if (host >= 0 && !names && describes_host(call->kernel, host)) {
+        HOST(call->kernel, close, WORD(host));
+        return -ENOENT;
+    }
+    int64_t number = descriptor_adopt(call->process, host, flags & O_CLOEXEC);
+    if (number < 0)
+        return number;
+    struct descriptor *opened = descriptor_at(call->process, WORD(number));
+    opened->path = name_of(&path, names != NULL);
+    if (names)
+        descriptor_fix_listing(opened, names);
+    opened->output_stream = path.through ? path.through->output_stream : 0;
+    return number;
+}
+
+int64_t sys_memfd_create(struct call *call)
+{
+    const bool close_on_exec = call->argument[1] & MFD_CLOEXEC;
+    call->argument[1] |= MFD_CLOEXEC;
+    return descriptor_adopt(call->process, sys_forward(call), close_on_exec);
+}
+
+/* `target` has PATH_MAX bytes, of which the result says how many are used. */
+static int64_t link_target(const struct call *call, const struct path *path, char *target)
+{
+    if (path_executable(path))
+        return (int64_t)MIN(g_strlcpy(target, path_executable(path), PATH_MAX), PATH_MAX);
+    if (strcmp(path->text, "/proc/self") == 0)
+        return g_snprintf(target, PATH_MAX, "%d", call->process->id);
+    if (strcmp(path->text, "/proc/thread-self") == 0)
+        return g_snprintf(target, PATH_MAX, "%d/task/%d", call->process->id, call->task->id);
+    const int64_t length = HOST(call->kernel, readlinkat, WORD(path->directory), WORD(path->text),
+                                WORD(target), PATH_MAX);
+    /* As in "pipe:[1234]", with a number that differs from run to run. */
+    char *bracket = length > 0 && target[0] != '/' && g_str_has_prefix(path->text, "/proc/")
+                        ? memchr(target, '[', MIN((size_t)length, NAME_MAX))
+                        : NULL;
+    return bracket && g_ascii_isdigit(bracket[1]) ? stpcpy(bracket, "[1]") - target : length;
+}
+
+int64_t sys_readlink(struct call *call)
+{
+    size_t index = call->number == SYS_readlinkat;
+    int capacity = (int)call->argument[index + 2];
+    char target[PATH_MAX] = "";
+    struct path path;
+    int64_t length = capacity <= 0 ? -EINVAL : path_argument_unfollowed(call, index, &path);
+    if (length < 0 || (length = link_target(call, &path, target)) < 0)
+        return length;
+    length = MIN(length, capacity);
+    return copy_out(call, call->argument[index + 1], target, (size_t)length) < 0 ? -EFAULT : length;
+}
+
+int64_t sys_getcwd(struct call *call)
+{
+    char path[PATH_MAX];
+    int64_t size = HOST(call->kernel, getcwd, WORD(path), MIN(call->argument[1], sizeof path));
+    return size > 0 && copy_out(call, call->argument[0], path, (size_t)size) < 0 ? -EFAULT : size;
+}
+
+void process_note_directory(struct process *process)
+{
+    struct kernel *kernel = process->kernel;
+    if (process->directory >= 0)
+        HOST(kernel, close, WORD(process->directory));
+    process->directory = (int)HOST(kernel, openat, WORD(AT_FDCWD), WORD("."), O_PATH | O_CLOEXEC);
+    process->creation_mask = (unsigned)HOST(kernel, umask, 0);
+    HOST(kernel, umask, process->creation_mask);
+}
+
+/* Also umask. The host has those of the process that runs. */
+int64_t sys_chdir(struct call *call)
+{
+    int64_t result = sys_forward(call);
+    if (call->process->directory >= 0)
+        process_note_directory(call->process);
+    call->process->directory_serial = call->kernel->directory_serial =
+        ++call->kernel->last_directory_serial;
+    return result;
+}

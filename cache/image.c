@@ -28,7 +28,7 @@ static unsigned publish_chunk(const struct memory *memory, struct page_hashes *h
         uint8_t bytes[PAGE_BYTES];
         if (hash_is_zero(table.pages[i]) || exchange_has_page(exchange, table.pages[i]))
             continue;
-        page_copy(memory, chunk->address + i * PAGE_BYTES, bytes);
+        memory_peek(memory, chunk->address + i * PAGE_BYTES, bytes, PAGE_BYTES);
         exchange_post_page(exchange, table.pages[i], bytes, sizeof bytes);
         posted++;
     }

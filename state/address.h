@@ -58,6 +58,11 @@ static inline uint64_t bytes_in_page(guest_addr address, uint64_t size)
     return size < room ? size : room;
 }
 
+static inline uint64_t range_size(struct range range)
+{
+    return range.end - range.start;
+}
+
 static inline bool range_holds(struct range range, guest_addr address)
 {
     return range.start <= address && address < range.end;

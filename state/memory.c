@@ -3,6 +3,7 @@
 #include "state/failure.h"
 #include "state/ranges.h"
 #include "state/sparse.h"
+#include "state/stability.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,10 +15,6 @@
 #define FIRST_PLACE (UINT64_C(1) << 40)
 #define LAST_PLACE UINT64_C(0x540000000000)
 
-#define MAX_THAW_AHEAD KIB(512)
-#define QUICK_WRITER_MICROSECONDS 50 /* for each page; a slower one hardly notices a fault */
-#define THAWS_OF_A_QUICK_WRITER 16   /* where there is no clock to go by */
-
 void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing)
 {
     int flags = sharing | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
@@ -25,19 +22,14 @@ void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing
     return result == MAP_FAILED ? NULL : result;
 }
 
-static uint64_t size_of(struct range range)
-{
-    return range.end - range.start;
-}
-
 /* Workers are forked, and must not inherit a writable view. */
 static bool attach(struct memory *memory, struct range range, int protection, int file,
                    uint64_t offset)
 {
     void *host = memory_host(memory, range.start);
-    return mmap(host, size_of(range), protection, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,
+    return mmap(host, range_size(range), protection, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,
                 (off_t)offset) != MAP_FAILED &&
-           madvise(host, size_of(range), MADV_DONTFORK) == 0;
+           madvise(host, range_size(range), MADV_DONTFORK) == 0;
 }
 
 static struct range whole_of(const struct memory *memory)
@@ -49,7 +41,7 @@ static struct range whole_of(const struct memory *memory)
 static bool settle(struct memory *memory, bool at_own_addresses)
 {
     memory->base = at_own_addresses ? 0 : FIRST_PLACE;
-    while (!host_reserve(memory->base + whole_of(memory).start, size_of(whole_of(memory)),
+    while (!host_reserve(memory->base + whole_of(memory).start, range_size(whole_of(memory)),
                          PROT_NONE, MAP_PRIVATE)) {
         memory->base += GUEST_LIMIT;
         if (at_own_addresses || memory->base > LAST_PLACE)
@@ -60,7 +52,7 @@ static bool settle(struct memory *memory, bool at_own_addresses)
 
 static void vacate(const struct memory *memory)
 {
-    munmap(memory_host(memory, whole_of(memory).start), size_of(whole_of(memory)));
+    munmap(memory_host(memory, whole_of(memory).start), range_size(whole_of(memory)));
 }
 
 static void release(struct memory *memory)
@@ -127,34 +119,9 @@ bool memory_relocate(struct memory *memory, bool to_own_addresses)
     bool moved = settle(memory, to_own_addresses);
     for (struct range run = {0, 0}; moved && next_host_mapping(memory, &run);)
         moved = move_mappings(memory_host(&old, run.start), memory_host(memory, run.start),
-                              size_of(run));
+                              range_size(run));
     vacate(&old);
     return moved;
-}
-
-/* Flags change before the log grows, and bytes only after. So a worker that reads the epoch and
- * then finds a page stable will see any later change in the log. */
-static void log_change(struct memory *memory, struct range range, bool remapped)
-{
-    uint64_t epoch = memory_epoch(memory);
-    memory->log->ring[epoch % CHANGE_LOG_LENGTH] = (struct change){range, remapped};
-    atomic_store(&memory->log->epoch, epoch + 1);
-}
-
-bool memory_next_change(const struct memory *memory, uint64_t *epoch, struct change *change)
-{
-    if (*epoch == memory_epoch(memory))
-        return false;
-    *change = memory->log->ring[*epoch % CHANGE_LOG_LENGTH];
-    atomic_thread_fence(memory_order_acquire);
-    uint64_t now = memory_epoch(memory);
-    if (now - *epoch >= CHANGE_LOG_LENGTH) {
-        *change = (struct change){{0, GUEST_LIMIT}, true};
-        *epoch = now;
-    } else {
-        ++*epoch;
-    }
-    return true;
 }
 
 static void announce_remap(const struct memory *memory, enum remapping how, struct range range,
@@ -182,24 +149,6 @@ static void announce_access(const struct memory_observer *observer, guest_addr a
     }
 }
 
-/* Returns the union of the flags that the pages had. */
-static unsigned edit_flags(struct memory *memory, struct range range, unsigned keep, unsigned set)
-{
-    uint8_t *pages = (uint8_t *)memory->pages;
-    unsigned before = 0;
-    for (uint64_t page = range.start >> PAGE_BITS; page < range.end >> PAGE_BITS; page++) {
-        before |= pages[page];
-        pages[page] = (uint8_t)((pages[page] & keep) | set);
-    }
-    return before;
-}
-
-static bool protect_host(const struct memory *memory, struct range range, unsigned flags)
-{
-    int protection = (int)(flags & (flags & PAGE_FROZEN ? PAGE_READ : PAGE_READ | PAGE_WRITE));
-    return mprotect(memory_host(memory, range.start), size_of(range), protection) == 0;
-}
-
 bool memory_protect(struct memory *memory, struct range range, unsigned permissions)
 {
     /* x86 has no write-only pages. */
@@ -223,14 +172,14 @@ bool memory_map(struct memory *memory, struct range range, unsigned permissions)
     if (!memory_protect(memory, range, permissions))
         return false;
     ranges_add(memory->mapped, range);
-    memory->mapped_bytes += size_of(range);
+    memory->mapped_bytes += range_size(range);
     return true;
 }
 
 static void punch_hole(const struct memory *memory, struct range range)
 {
     fallocate(memory->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.start,
-              (off_t)size_of(range));
+              (off_t)range_size(range));
 }
 
 void memory_unmap(struct memory *memory, struct range range)
@@ -248,7 +197,7 @@ void memory_unmap(struct memory *memory, struct range range)
             protect_host(memory, part, 0);
         log_change(memory, part, true);
         punch_hole(memory, part);
-        memory->mapped_bytes -= size_of(part);
+        memory->mapped_bytes -= range_size(part);
     }
     ranges_remove(memory->mapped, range);
     size_t next = ranges_search(ranges_items(memory->mapped), memory->mapped->len, range.start);
@@ -304,6 +253,17 @@ bool memory_fill(struct memory *memory, guest_addr address, const void *bytes, s
     return done == size;
 }
 
+void memory_peek(const struct memory *memory, guest_addr address, void *bytes, size_t size)
+{
+    if (TEMP_FAILURE_RETRY(pread(memory->file, bytes, size, (off_t)address)) != (ssize_t)size)
+        g_error("cannot read the guest's memory");
+}
+
+bool bytes_are_zero(const uint8_t *bytes, size_t size)
+{
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
 bool memory_next_data(const struct memory *memory, struct range within, struct range *data)
 {
     off_t start = lseek(memory->file, (off_t)within.start, SEEK_DATA);
@@ -322,7 +282,7 @@ bool memory_share_again(struct memory *memory, struct range range, const uint8_t
     edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
     edit_flags(memory, page_range(range.start), UINT8_MAX, PAGE_SEAM);
     log_change(memory, range, true);
-    return mremap((void *)host, 0, size_of(range), MREMAP_MAYMOVE | MREMAP_FIXED,
+    return mremap((void *)host, 0, range_size(range), MREMAP_MAYMOVE | MREMAP_FIXED,
                   memory_host(memory, range.start)) != MAP_FAILED &&
            protect_host(memory, range, memory_page_flags(memory, range.start));
 }
@@ -352,7 +312,7 @@ struct memory *memory_copy(const struct memory *original)
 
 bool memory_move(struct memory *memory, struct range from, guest_addr to)
 {
-    const struct range target_range = {to, to + size_of(from)};
+    const struct range target_range = {to, to + range_size(from)};
     struct range data;
     announce_remap(memory, REMAP_ZERO, from, 0);
     for (struct range rest = from; memory_next_data(memory, rest, &data); rest.start = data.end) {
@@ -361,7 +321,7 @@ bool memory_move(struct memory *memory, struct range from, guest_addr to)
             off_t source = (off_t)data.start;
             off_t target = (off_t)(to + (data.start - from.start));
             if (copy_file_range(memory->file, &source, memory->file, &target,
-                                MIN(size_of(data), MIB(4)), 0) <= 0)
+                                MIN(range_size(data), MIB(4)), 0) <= 0)
                 return false;
             punch_hole(memory, (struct range){data.start, (guest_addr)source});
             data.start = (guest_addr)source;
@@ -408,102 +368,6 @@ uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t s
     return span;
 }
 
-/* `range` is all frozen. */
-static void thaw(struct memory *memory, struct range range)
-{
-    unsigned before = edit_flags(memory, range, ~(unsigned)(PAGE_FROZEN | PAGE_CODE), 0);
-    log_change(memory, range, before & PAGE_CODE);
-    memory->scattered_thaws += (memory_page_flags(memory, range.start - 1) &
-                                memory_page_flags(memory, range.end) & PAGE_FROZEN) != 0;
-    memory->last_thaw = range;
-    memory->thaw_count++;
-    if (!protect_host(memory, range, PAGE_READ | PAGE_WRITE))
-        g_error("the host ran out of mappings; raise vm.max_map_count");
-}
-
-/* Each thaw costs a fault and may split a host mapping. So a quick sequential writer gets more each
- * time, and scattered writes get larger blocks as they add up. */
-static void thaw_around(struct memory *memory, struct range needed, bool more_may_follow)
-{
-    uint64_t count = memory->scattered_thaws;
-    uint64_t block = count < 256    ? PAGE_BYTES
-                     : count < 2048 ? KIB(64)
-                     : count < 8192 ? MIB(2)
-                                    : GIB(1);
-    struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
-    uint64_t now = (uint64_t)g_get_monotonic_time();
-    memory->thaws_in_order =
-        more_may_follow && needed.start == memory->last_thaw.end ? memory->thaws_in_order + 1 : 0;
-    if (memory->timeless
-            ? memory->thaws_in_order >= THAWS_OF_A_QUICK_WRITER
-            : memory->thaws_in_order > 0 &&
-                  now - memory->last_thaw_time <
-                      QUICK_WRITER_MICROSECONDS * (size_of(memory->last_thaw) / PAGE_BYTES))
-        wish.end += MIN(2 * size_of(memory->last_thaw), MAX_THAW_AHEAD);
-
-    const unsigned mask = PAGE_FROZEN | PAGE_CODE;
-    while (needed.start > wish.start &&
-           (memory_page_flags(memory, needed.start - 1) & mask) == PAGE_FROZEN)
-        needed.start -= PAGE_BYTES;
-    while (needed.end < wish.end && (memory_page_flags(memory, needed.end) & mask) == PAGE_FROZEN)
-        needed.end += PAGE_BYTES;
-    thaw(memory, needed);
-    memory->last_thaw_time = now;
-}
-
-bool memory_thaw_on_fault(struct memory *memory, uintptr_t host_address)
-{
-    guest_addr address = host_address - memory->base;
-    if ((memory_page_flags(memory, address) & (PAGE_FROZEN | PAGE_CODE)) != PAGE_FROZEN)
-        return false;
-    thaw_around(memory, page_range(address), true);
-    return true;
-}
-
-static void freeze(struct memory *memory, struct range range)
-{
-    if (protect_host(memory, range, PAGE_READ))
-        edit_flags(memory, range, UINT8_MAX, PAGE_FROZEN);
-}
-
-/* Calls `change` on each run of writable, private pages whose other flags in `mask` are `flags`. */
-static void change_runs(struct memory *memory, unsigned mask, unsigned flags,
-                        void (*change)(struct memory *, struct range))
-{
-    mask |= PAGE_WRITE | PAGE_SHARED;
-    for (guint i = 0; i < memory->mapped->len; i++) {
-        for (struct range rest = ranges_items(memory->mapped)[i]; rest.start < rest.end;) {
-            struct range run = {rest.start, memory_run_end(memory, rest, mask)};
-            if ((memory_page_flags(memory, run.start) & mask) == (PAGE_WRITE | flags))
-                change(memory, run);
-            rest.start = run.end;
-        }
-    }
-    memory->scattered_thaws = 0;
-}
-
-void memory_freeze(struct memory *memory)
-{
-    change_runs(memory, PAGE_FROZEN, 0, freeze);
-}
-
-void memory_thaw_data(struct memory *memory)
-{
-    change_runs(memory, PAGE_FROZEN | PAGE_CODE, PAGE_FROZEN, thaw);
-}
-
-void memory_mark_code(struct memory *memory, guest_addr address)
-{
-    unsigned flags = memory_page_flags(memory, address);
-    if (flags & PAGE_CODE)
-        return;
-    edit_flags(memory, page_range(address), UINT8_MAX, PAGE_CODE);
-    if (flags & PAGE_WRITE) {
-        freeze(memory, page_range(address));
-        log_change(memory, page_range(address), true);
-    }
-}
-
 const uint8_t *memory_readable(const struct memory *memory, guest_addr address, uint64_t size)
 {
     if (size == 0)
@@ -515,28 +379,13 @@ const uint8_t *memory_readable(const struct memory *memory, guest_addr address, 
     return memory_host(memory, address);
 }
 
-static void thaw_all(struct memory *memory, struct range rest, bool more_may_follow)
-{
-    while (rest.start < rest.end) {
-        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN)};
-        if (memory_page_flags(memory, run.start) & PAGE_FROZEN)
-            thaw_around(memory, run, more_may_follow);
-        rest.start = run.end;
-    }
-}
-
-void memory_thaw(struct memory *memory, struct range range)
-{
-    thaw_all(memory, range, false);
-}
-
 uint8_t *memory_writable(struct memory *memory, guest_addr address, uint64_t size)
 {
     if (size == 0)
         return memory_host(memory, GUEST_FLOOR);
     if (memory_span(memory, address, size, PAGE_WRITE) != size)
         return NULL;
-    thaw_all(memory, (struct range){page_floor(address), address + size}, true);
+    thaw_for_writer(memory, (struct range){page_floor(address), address + size});
     if (memory->observer)
         announce_access(memory->observer, address, size, true);
     return memory_host(memory, address);

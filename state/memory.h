@@ -103,6 +103,12 @@ static inline bool page_is_stable(unsigned flags)
            (!(flags & PAGE_WRITE) || (flags & PAGE_FROZEN));
 }
 
+/* True for a page of which a worker may take a copy. */
+static inline bool page_is_private_data(unsigned flags)
+{
+    return (flags & (PAGE_WRITE | PAGE_EXECUTE | PAGE_SHARED)) == PAGE_WRITE;
+}
+
 /* Where the host sees `address`; nothing is checked. */
 static inline uint8_t *memory_host(const struct memory *memory, guest_addr address)
 {
@@ -119,6 +125,10 @@ uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t s
                      unsigned flags);
 /* The next range at or after `from`, within `within`, that may hold bytes other than zero. */
 bool memory_next_data(const struct memory *memory, struct range within, struct range *data);
+
+/* Copies private bytes whatever their permissions, without making the host back them. */
+void memory_peek(const struct memory *memory, guest_addr address, void *bytes, size_t size);
+bool bytes_are_zero(const uint8_t *bytes, size_t size);
 
 /* NULL or false unless the guest itself could make the whole access. */
 const uint8_t *memory_readable(const struct memory *memory, guest_addr address, uint64_t size);

@@ -1,7 +1,6 @@
 #include "state/page_hashes.h"
 
 #include <string.h>
-#include <unistd.h>
 
 enum { GROUP_PAGES = 64 };
 #define GROUP_BYTES (GROUP_PAGES * PAGE_BYTES)
@@ -66,16 +65,8 @@ static struct group *group_of(struct page_hashes *hashes, guest_addr page)
     return group;
 }
 
-void page_copy(const struct memory *memory, guest_addr page, uint8_t bytes[PAGE_BYTES])
-{
-    if (TEMP_FAILURE_RETRY(pread(memory->file, bytes, PAGE_BYTES, (off_t)page)) !=
-        (ssize_t)PAGE_BYTES)
-        g_error("cannot read the guest's memory");
-}
-
 XXH128_hash_t page_hash(struct page_hashes *hashes, guest_addr page)
 {
-    static const uint8_t zeros[PAGE_BYTES];
     const unsigned flags = memory_page_flags(hashes->memory, page);
     if ((flags & (PAGE_READ | PAGE_SHARED)) != PAGE_READ)
         return (XXH128_hash_t){0, 0};
@@ -86,9 +77,9 @@ XXH128_hash_t page_hash(struct page_hashes *hashes, guest_addr page)
     if (group->known & BIT(index))
         return group->hashes[index];
     uint8_t bytes[PAGE_BYTES];
-    page_copy(hashes->memory, page, bytes);
-    group->hashes[index] = memcmp(bytes, zeros, PAGE_BYTES) == 0 ? (XXH128_hash_t){0, 0}
-                                                                 : XXH3_128bits(bytes, PAGE_BYTES);
+    memory_peek(hashes->memory, page, bytes, sizeof bytes);
+    group->hashes[index] = bytes_are_zero(bytes, sizeof bytes) ? (XXH128_hash_t){0, 0}
+                                                               : XXH3_128bits(bytes, PAGE_BYTES);
     if (page_is_stable(flags))
         group->known |= BIT(index);
     else

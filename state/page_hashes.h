@@ -19,9 +19,6 @@ XXH128_hash_t page_hash_of_range(struct page_hashes *hashes, struct range range)
 /* How many pages were hashed in vain since the last call: they may change unnoticed. */
 uint64_t page_hashes_take_unstable_count(struct page_hashes *hashes);
 
-/* Unlike a read through the mapping, this gives a page that was never touched no memory. */
-void page_copy(const struct memory *memory, guest_addr page, uint8_t bytes[PAGE_BYTES]);
-
 static inline bool hash_is_zero(XXH128_hash_t hash)
 {
     return (hash.low64 | hash.high64) == 0;

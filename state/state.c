@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 const uint8_t *state_bytes(const struct state *state, guest_addr address, uint64_t size,
@@ -38,14 +37,12 @@ uint64_t state_value(const struct state *state, guest_addr address, unsigned siz
 /* Pages of zeros are left out: whether one is backed depends on who happened to look at it. */
 static void hash_data(XXH3_state_t *hash, const struct memory *memory, struct range data)
 {
-    static const uint8_t zeros[PAGE_BYTES];
     uint8_t buffer[16 * PAGE_BYTES];
     while (data.start < data.end) {
-        ssize_t size = pread(memory->file, buffer, MIN(sizeof buffer, data.end - data.start),
-                             (off_t)data.start);
-        g_assert(size > 0);
+        const size_t size = MIN(sizeof buffer, range_size(data));
+        memory_peek(memory, data.start, buffer, size);
         for (const uint8_t *page = buffer; page < buffer + size; page += PAGE_BYTES) {
-            if (memcmp(page, zeros, PAGE_BYTES) != 0) {
+            if (!bytes_are_zero(page, PAGE_BYTES)) {
                 XXH3_128bits_update(hash, &data.start, sizeof data.start);
                 XXH3_128bits_update(hash, page, PAGE_BYTES);
             }

@@ -3,6 +3,7 @@
 #include "tools/message.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 void append_address(GString *text, struct names *names, guest_addr address)
 {
@@ -14,17 +15,18 @@ void append_address(GString *text, struct names *names, guest_addr address)
 /* Up to 8 bytes read as a number, and more in the order of their addresses. */
 static void append_value(GString *text, const struct item *item, bool after)
 {
-    static const char digits[] = "0123456789abcdef";
-    uint64_t number = 0;
-    for (size_t i = 0; i < item->size; i++) {
-        uint8_t byte = item->bytes[i] ^ (after ? item->flips[i] : 0);
-        if (item->size <= sizeof number)
-            number |= (uint64_t)byte << 8 * i;
+    for (size_t at = 0; at < item->size; at += sizeof(uint64_t)) {
+        const size_t size = MIN(item->size - at, sizeof(uint64_t));
+        uint64_t word = 0;
+        memcpy(&word, item->bytes + at, size);
+        if (after)
+            bytes_xor((uint8_t *)&word, item->bytes + at, item->flips + at, size);
+        if (item->size <= sizeof word)
+            g_string_append_printf(text, "0x%" PRIx64, word);
         else
-            g_string_append_len(text, (const char[]){digits[byte >> 4], digits[byte & 15]}, 2);
+            g_string_append_printf(text, "%0*" PRIx64, (int)(2 * size),
+                                   GUINT64_TO_BE(word) >> 8 * (sizeof word - size));
     }
-    if (item->size <= sizeof number)
-        g_string_append_printf(text, "0x%" PRIx64, number);
 }
 
 static void append_flags(GString *text, const struct item *item)

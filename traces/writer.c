@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { CODE_SLOTS = 4096, WORDS_PER_VECTOR = VECTOR_BYTES / sizeof(uint64_t) };
 
@@ -82,13 +81,12 @@ void trace_put_change(struct trace_writer *writer, guest_addr address, const uin
 
 void trace_put_fill(struct trace_writer *writer, const struct memory *memory, struct range range)
 {
-    static const uint8_t zeros[PAGE_BYTES];
     uint8_t page[PAGE_BYTES];
     for (struct range data; memory_next_data(memory, range, &data); range.start = data.end) {
         for (uint64_t size = 0; data.start < data.end; data.start += size) {
             size = bytes_in_page(data.start, data.end - data.start);
-            if (pread(memory->file, page, size, (off_t)data.start) <= 0 ||
-                memcmp(page, zeros, size) == 0)
+            memory_peek(memory, data.start, page, size);
+            if (bytes_are_zero(page, size))
                 continue;
             begin_item(writer, ITEM_FILL, data.start, size);
             writer->at = mempcpy(writer->at, page, size);

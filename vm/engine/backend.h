@@ -75,6 +75,9 @@ struct engine {
     bool forget_habits;
 };
 
+/* Forgets the code that a new mode, or a change of memory, has made stale. */
+void engine_catch_up(struct engine *engine);
+
 bool engine_has_probe(const struct engine *engine, guest_addr address);
 
 /* True if a backend must leave the block at `address` to the stepper unless rsp is below the floor.

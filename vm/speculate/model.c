@@ -134,8 +134,7 @@ bool model_slice_computes(const struct model *model, guest_addr cell)
 
 static void keep_line(struct model *model, const struct state *state, guest_addr address)
 {
-    const unsigned kind = PAGE_WRITE | PAGE_EXECUTE | PAGE_SHARED;
-    if ((memory_page_flags(state->memory, address) & kind) != PAGE_WRITE)
+    if (!page_is_private_data(memory_page_flags(state->memory, address)))
         return;
     sparse_set(model->kept_lines, address, 1, 0);
     struct line *line = (struct line *)sparse_find(sparse_of(model->kept_lines), address);

@@ -9,8 +9,7 @@ static guest_addr add_lines(struct snapshot *snapshot, const struct memory *memo
 {
     guest_addr address = start - start % LINE_BYTES;
     for (; count > 0; count--, address += LINE_BYTES) {
-        if ((memory_page_flags(memory, address) & (PAGE_WRITE | PAGE_EXECUTE | PAGE_SHARED)) !=
-            PAGE_WRITE)
+        if (!page_is_private_data(memory_page_flags(memory, address)))
             continue;
         struct line *line = &snapshot->lines[snapshot->line_count++];
         line->address = address;

@@ -4,7 +4,6 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define WINDOW_BYTES MIB(1)
 #define LEAST_REACH KIB(16)
@@ -186,9 +185,8 @@ void view_reset(struct view *view)
 
 static bool open_private(struct view *view, guest_addr address)
 {
-    const unsigned kind = PAGE_WRITE | PAGE_EXECUTE | PAGE_SHARED;
     guest_addr start = page_floor(address);
-    if ((memory_page_flags(view->memory, start) & kind) != PAGE_WRITE ||
+    if (!page_is_private_data(memory_page_flags(view->memory, start)) ||
         view->page_count == VIEW_MAX_PRIVATE_PAGES)
         return false;
     if (view_openness(view, start) == VIEW_STABLE) {
@@ -200,8 +198,7 @@ static bool open_private(struct view *view, guest_addr address)
     }
 
     struct private_page *page = &view->pages[view->page_count];
-    if (pread(view->memory->file, page->original, PAGE_BYTES, (off_t)start) != (ssize_t)PAGE_BYTES)
-        return false;
+    memory_peek(view->memory, start, page->original, PAGE_BYTES);
     page->address = start;
     memset(page->read, 0, sizeof page->read);
     memcpy(view_data(start), page->original, PAGE_BYTES);

@@ -95,6 +95,8 @@ static gpointer write_parcels(gpointer context)
 
 void container_use_thread(struct container_writer *writer)
 {
+    if (writer->thread)
+        return;
     writer->full = g_async_queue_new();
     writer->empty = g_async_queue_new();
     for (size_t i = 0; i < PARCELS; i++) {

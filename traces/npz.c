@@ -1,6 +1,6 @@
 /* traces/npz.c - samples as a NumPy archive.
  *
- * An archive holds its arrays one after another, so the rows wait in a nameless file until the end.
+ * An archive holds its arrays one after another, so each waits in a nameless file until the end.
  */
 #include "state/failure.h"
 #include "state/lazy.h"
@@ -20,19 +20,42 @@
 
 enum { HEADER_ALIGNMENT = 64, HEADER_PREFIX_BYTES = 10, BATCH_BYTES = 1 << 20 };
 
-/* A waiting row is two counts and then these, with a word for each column. */
-enum part { PART_X, PART_Y, PART_READ, PART_WRITTEN, PART_PREDICTED };
-enum { COUNT_WORDS = 2 };
+/* The first two have a word for each sample, and the rest one for each column too. */
+enum part {
+    PART_START,
+    PART_LENGTH,
+    PART_X,
+    PART_Y,
+    PART_READ,
+    PART_WRITTEN,
+    PART_PREDICTED,
+    PART_COUNT
+};
 
 struct npz {
     struct output *output;
     struct table_layout layout;
-    FILE *rows;
+    FILE *parts[PART_COUNT]; /* NULL for one that is not wanted, or is in the archive already */
     uint64_t row_count;
-    size_t row_words;
     zipFile archive;
     bool failed;
 };
+
+static void destroy(void *table)
+{
+    struct npz *npz = table;
+    for (size_t part = 0; part < PART_COUNT; part++)
+        if (npz->parts[part])
+            (void)fclose(npz->parts[part]);
+    g_free(npz);
+}
+
+static FILE *open_nameless(const struct output *beside)
+{
+    g_autofree char *name = g_strconcat(beside->path, ".XXXXXX", NULL);
+    int file = g_mkstemp_full(name, O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return file >= 0 && unlink(name) == 0 ? fdopen(file, "w+") : NULL;
+}
 
 static void *open_npz(struct output *output, const struct table_layout *layout, GError **error)
 {
@@ -42,32 +65,34 @@ static void *open_npz(struct output *output, const struct table_layout *layout, 
              output->name);
         return NULL;
     }
-    g_autofree char *name = g_strconcat(output->path, ".XXXXXX", NULL);
-    int file = g_mkstemp_full(name, O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (file < 0 || unlink(name) != 0) {
-        output_fail(output, error);
-        return NULL;
+    struct npz *npz = g_new(struct npz, 1);
+    *npz = (struct npz){.output = output, .layout = *layout};
+    for (size_t part = 0; part < PART_COUNT; part++) {
+        const bool wanted = (part != PART_READ || layout->sampling.head != 0) &&
+                            (part != PART_PREDICTED || layout->predictions);
+        if (wanted && !(npz->parts[part] = open_nameless(output))) {
+            output_fail(output, error);
+            destroy(npz);
+            return NULL;
+        }
     }
-    struct npz npz = {.output = output,
-                      .layout = *layout,
-                      .rows = fdopen(file, "w+"),
-                      .row_words = COUNT_WORDS + (size_t)layout->columns->len *
-                                                     (PART_PREDICTED + layout->predictions)};
-    return g_memdup2(&npz, sizeof npz);
+    return npz;
 }
 
 static bool add(void *table, const struct sample *sample, const uint64_t *predicted, GError **error)
 {
     struct npz *npz = table;
-    const uint64_t counts[COUNT_WORDS] = {sample->instruction, sample->instructions};
-    const uint64_t *const parts[] = {sample->before, sample->after, sample->read, sample->written,
-                                     predicted};
-    size_t written = fwrite_unlocked(counts, sizeof *counts, COUNT_WORDS, npz->rows);
-    for (size_t part = 0; part < (size_t)PART_PREDICTED + npz->layout.predictions; part++)
-        written +=
-            fwrite_unlocked(parts[part], sizeof(uint64_t), npz->layout.columns->len, npz->rows);
+    const uint64_t *const rows[PART_COUNT] = {
+        &sample->instruction, &sample->instructions, sample->before, sample->after,
+        sample->read,         sample->written,       predicted};
     npz->row_count++;
-    return written == npz->row_words || output_fail(npz->output, error);
+    for (size_t part = 0; part < PART_COUNT; part++) {
+        const size_t words = part < PART_X ? 1 : npz->layout.columns->len;
+        if (npz->parts[part] &&
+            fwrite_unlocked(rows[part], sizeof(uint64_t), words, npz->parts[part]) != words)
+            return output_fail(npz->output, error);
+    }
+    return true;
 }
 
 static void put(struct npz *npz, const void *bytes, size_t size)
@@ -96,34 +121,26 @@ static void begin_array(struct npz *npz, const char *name, const char *type, con
     put(npz, header->str, header->len);
 }
 
-/* Words [first, first + count) of each row, or with `bits` a byte for each of their bits. */
-static void put_rows(struct npz *npz, size_t first, size_t count, bool bits)
+/* With `bits`, it has a byte for each bit of the part. */
+static void put_part(struct npz *npz, const char *name, enum part part, bool bits)
 {
-    const size_t batch = BATCH_BYTES / sizeof(uint64_t) / npz->row_words + 1;
-    g_autofree uint64_t *rows = g_new(uint64_t, batch * npz->row_words);
-    g_autofree uint8_t *bytes = g_malloc(batch * count * (bits ? 64 : sizeof *rows) + 1);
-    npz->failed |= fseek(npz->rows, 0, SEEK_SET) != 0;
-    for (size_t taken = 0; !npz->failed && (taken = fread(rows, npz->row_words * sizeof *rows,
-                                                          batch, npz->rows)) > 0;) {
-        uint8_t *at = bytes;
-        for (const uint64_t *words = rows + first; taken > 0; taken--, words += npz->row_words) {
-            if (!bits)
-                at = mempcpy(at, words, count * sizeof *words);
-            for (size_t bit = 0; bits && bit < 64 * count; bit++)
-                *at++ = words[bit / 64] >> bit % 64 & 1;
-        }
-        put(npz, bytes, (size_t)(at - bytes));
-    }
-    npz->failed |= ferror(npz->rows) != 0;
-}
-
-static void put_matrix(struct npz *npz, const char *name, enum part part, bool bits)
-{
-    const size_t count = npz->layout.columns->len;
-    g_autofree char *shape =
-        g_strdup_printf("%" PRIu64 ", %zu", npz->row_count, count * (bits ? 64 : 1));
+    FILE *file = npz->parts[part];
+    const size_t batch = BATCH_BYTES / (bits ? 64 : sizeof(uint64_t));
+    g_autofree uint64_t *words = g_new(uint64_t, batch);
+    g_autofree uint8_t *spread = bits ? g_malloc(BATCH_BYTES) : NULL;
+    g_autofree char *shape = part < PART_X
+                                 ? g_strdup_printf("%" PRIu64 ",", npz->row_count)
+                                 : g_strdup_printf("%" PRIu64 ", %u", npz->row_count,
+                                                   npz->layout.columns->len * (bits ? 64 : 1));
     begin_array(npz, name, bits ? "|u1" : "<u8", shape);
-    put_rows(npz, COUNT_WORDS + part * count, count, bits);
+    npz->failed = npz->failed || fseek(file, 0, SEEK_SET) != 0;
+    for (size_t count = 0;
+         !npz->failed && (count = fread(words, sizeof *words, batch, file)) > 0;) {
+        for (size_t bit = 0; bits && bit < 64 * count; bit++)
+            spread[bit] = words[bit / 64] >> bit % 64 & 1;
+        put(npz, bits ? spread : (void *)words, count * (bits ? 64 : sizeof *words));
+    }
+    npz->failed |= ferror(file) != 0;
 }
 
 /* `shape` is empty for one text. */
@@ -146,54 +163,35 @@ static void put_descriptions(struct npz *npz)
 {
     const struct table_layout *layout = &npz->layout;
     g_autofree char *columns = g_strdup_printf("%u,", layout->columns->len);
-    g_autofree char *rows = g_strdup_printf("%" PRIu64 ",", npz->row_count);
     put_texts(npz, "columns", columns, (const char *const *)layout->names);
     put_texts(npz, "program_hash", "", (const char *const[]){layout->program_hash, NULL});
     begin_array(npz, "loop", "<u8", "");
     put(npz, &layout->sampling.head, sizeof(uint64_t));
     begin_array(npz, "period", "<u8", "");
     put(npz, &layout->sampling.period, sizeof(uint64_t));
-    for (size_t i = 0; i < COUNT_WORDS; i++) {
-        begin_array(npz, i == 0 ? "instruction" : "instructions", "<u8", rows);
-        put_rows(npz, i, 1, false);
-    }
 }
 
 static bool finish(void *table, struct progress *progress, GError **error)
 {
+    static const char *const names[PART_COUNT] = {"instruction", "instructions", "X",        "Y",
+                                                  "read_mask",   "write_mask",   "predicted"};
     struct npz *npz = table;
-    const struct {
-        const char *name;
-        enum part part;
-        bool bits;
-        bool wanted;
-    } matrices[] = {
-        {"X", PART_X, false, true},
-        {"Y", PART_Y, false, true},
-        {"read_mask", PART_READ, false, npz->layout.sampling.head != 0},
-        {"write_mask", PART_WRITTEN, false, true},
-        {"predicted", PART_PREDICTED, false, npz->layout.predictions},
-        {"X_bits", PART_X, true, npz->layout.bits},
-        {"Y_bits", PART_Y, true, npz->layout.bits},
-    };
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", npz->output->file);
-    npz->archive = fflush(npz->rows) == 0 ? ZIP(zipOpen64)(path, APPEND_STATUS_CREATE) : NULL;
+    npz->archive = ZIP(zipOpen64)(path, APPEND_STATUS_CREATE);
     if (!npz->archive)
         return output_fail(npz->output, error);
     put_descriptions(npz);
-    for (size_t i = 0; i < G_N_ELEMENTS(matrices); i++) {
-        progress_show(progress, "writing the arrays", (double)i / G_N_ELEMENTS(matrices));
-        if (matrices[i].wanted)
-            put_matrix(npz, matrices[i].name, matrices[i].part, matrices[i].bits);
+    for (enum part part = 0; part < PART_COUNT && !npz->failed; part++) {
+        if (!npz->parts[part])
+            continue;
+        progress_show(progress, "writing the arrays", (double)part / PART_COUNT);
+        put_part(npz, names[part], part, false);
+        if (npz->layout.bits && (part == PART_X || part == PART_Y))
+            put_part(npz, part == PART_X ? "X_bits" : "Y_bits", part, true);
+        (void)fclose(g_steal_pointer(&npz->parts[part]));
     }
     return (ZIP(zipClose)(npz->archive, NULL) == ZIP_OK && !npz->failed) ||
            output_fail(npz->output, error);
-}
-
-static void destroy(void *table)
-{
-    (void)fclose(((struct npz *)table)->rows);
-    g_free(table);
 }
 
 const struct table_format npz_format = {".npz", open_npz, add, finish, destroy};

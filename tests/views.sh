@@ -255,6 +255,22 @@ watch_takes_input() {
 }
 check "watch: the guest gets input, and goes on after the view" watch_takes_input
 
+watch_stays_closed() {
+    start 80 24 bash --norc -i
+    screen send-keys -t :1 "$ascvm --watch rev" Enter
+    after "" "step 0"
+    after q "the program goes on"
+    after C-z "Stopped"
+    screen send-keys -t :1 "clear; fg" Enter
+    eventually is_relaying
+    screen send-keys -t :1 x y Enter
+    after "" "^yx"
+    [[ $(grep -c xy shown) == 1 && $(screen display -p -t :1 '#{alternate_on}') == 0 ]] || fail "$(cat shown)"
+    screen send-keys -t :1 C-d
+}
+is_relaying() { stty -F "$(screen display -p -t :1 '#{pane_tty}')" | grep -q -- -opost; }
+check "watch: a closed view stays closed after Ctrl-Z and fg" watch_stays_closed
+
 # watch_restores STATUS COMMAND...: the guest never ends, and the view is far behind it.
 watch_restores() {
     start 80 24 "$ascvm" "${simulated[@]}" --watch ./collatz 100000000000
@@ -342,6 +358,17 @@ gdb_follows_family() {
     same_run undisturbed debugged
 }
 check "gdb: threads, a fork, an exec and a fault" gdb_follows_family
+
+gdb_leaves_new_bytes_alone() {
+    gcc -D_GNU_SOURCE -g -o remap "$root/tests/views/remap.c" || exit 1
+    for way in store map unmap; do
+        run_as undisturbed --plain -- ./remap $way
+        debug "./remap $way" "break call" continue "break *code" continue continue
+        has gdb.log "Breakpoint 2, 0x" "exited normally"
+        same_run undisturbed debugged
+    done
+}
+check "gdb: a breakpoint in code that the guest replaces" gdb_leaves_new_bytes_alone
 
 gdb_leaves() {
     run_as undisturbed --engine native --plain -- ./counter

@@ -35,10 +35,16 @@ void breakpoints_destroy(struct breakpoints *breakpoints)
     g_free(breakpoints);
 }
 
-static bool is_private_code(const struct memory *memory, guest_addr address)
+static bool is_code(const struct memory *memory, guest_addr address)
+{
+    return (memory_page_flags(memory, address) & PAGE_EXECUTE) != 0;
+}
+
+/* Elsewhere an int3 of ours could not be told from one that the guest has stored since. */
+static bool is_fixed_code(const struct memory *memory, guest_addr address)
 {
     const unsigned wanted = PAGE_READ | PAGE_EXECUTE;
-    return (memory_page_flags(memory, address) & (wanted | PAGE_SHARED)) == wanted;
+    return (memory_page_flags(memory, address) & (wanted | PAGE_WRITE | PAGE_SHARED)) == wanted;
 }
 
 static struct site *find(const struct breakpoints *breakpoints, struct breakpoint breakpoint)
@@ -57,7 +63,7 @@ bool breakpoints_add(struct breakpoints *breakpoints, struct breakpoint breakpoi
     if (breakpoints->sites->len == MAX_BREAKPOINTS || breakpoint.size > sizeof(uint64_t) ||
         (breakpoint.kind == BREAK_ON_CHANGE &&
          !memory_readable(state->memory, breakpoint.address, breakpoint.size)) ||
-        (breakpoint.kind == BREAK_PLANTED && !is_private_code(state->memory, breakpoint.address)))
+        (breakpoint.kind == BREAK_PLANTED && !is_code(state->memory, breakpoint.address)))
         return false;
     if (!find(breakpoints, breakpoint))
         g_array_append_vals(breakpoints->sites, &(struct site){.breakpoint = breakpoint}, 1);
@@ -83,7 +89,7 @@ static bool poke(struct memory *memory, guest_addr address, uint8_t byte)
            memory_protect(memory, page_range(address), permissions);
 }
 
-/* The guest may have unmapped or rewritten its code since. */
+/* The guest may have unmapped or discarded its code since. */
 static bool is_in_memory(const struct state *state, const struct site *site)
 {
     return site->is_planted && state_value(state, site->breakpoint.address, 1) == INT3;
@@ -113,7 +119,8 @@ void breakpoints_plant(struct breakpoints *breakpoints, struct engine *engine)
             lift(state, site);
             g_array_remove_index_fast(breakpoints->sites, i);
         } else if (site->breakpoint.kind == BREAK_PLANTED) {
-            if (!is_in_memory(state, site) && is_private_code(state->memory, address)) {
+            site->is_planted = is_in_memory(state, site);
+            if (!site->is_planted && is_fixed_code(state->memory, address)) {
                 site->value = state_value(state, address, 1);
                 site->is_planted = poke(state->memory, address, INT3);
             }
@@ -127,7 +134,9 @@ bool breakpoints_need_steps(const struct breakpoints *breakpoints)
 {
     struct site *site = NULL;
     for (guint i = 0; (site = site_at(breakpoints, i)); i++)
-        if (site->is_wanted && site->breakpoint.kind != BREAK_PLANTED)
+        if (site->is_wanted &&
+            (site->breakpoint.kind != BREAK_PLANTED ||
+             (!site->is_planted && is_code(breakpoints->state->memory, site->breakpoint.address))))
             return true;
     return false;
 }

@@ -2,7 +2,8 @@
  *
  * A planted breakpoint is an int3 in the guest's memory. That changes its page, so no entry made
  * before can be taken, and a worker that reaches it makes none. Speculation goes on elsewhere. The
- * other two kinds leave memory alone, and need the run to go one instruction at a time.
+ * other two kinds leave memory alone, and need the run to go one instruction at a time. So does the
+ * first kind in code that is writable or shared.
  */
 #ifndef ASCVM_VM_BREAKPOINTS_H
 #define ASCVM_VM_BREAKPOINTS_H
@@ -31,6 +32,7 @@ void breakpoints_remove(struct breakpoints *breakpoints, struct breakpoint break
 void breakpoints_plant(struct breakpoints *breakpoints, struct engine *engine);
 /* Before anything that must not meet them, such as a fork. */
 void breakpoints_lift(struct breakpoints *breakpoints);
+/* After planting. */
 bool breakpoints_need_steps(const struct breakpoints *breakpoints);
 
 /* The one at rip, or NULL. */

@@ -3,6 +3,7 @@
 #include "vm/linux/tasks.h"
 
 #include <elf.h>
+#include <sys/mman.h>
 
 /* A piece of the run ends this soon, so that the user is heard. */
 #define LONGEST_PIECE (UINT64_C(1) << 28)
@@ -126,11 +127,13 @@ static bool halt_before_piece(struct debugger *debugger)
     return true;
 }
 
-static bool may_copy_memory(const struct registers *registers)
+/* True if the system call may copy code, replace it, or make it writable. */
+static bool may_disturb_code(const struct registers *registers)
 {
     const uint64_t call = registers->gpr[RAX];
     return call == SYS_fork || call == SYS_vfork || call == SYS_clone || call == SYS_clone3 ||
-           call == SYS_mremap || call == SYS_mprotect;
+           call == SYS_mremap || call == SYS_mprotect ||
+           (call == SYS_mmap && (registers->gpr[R10] & MAP_FIXED));
 }
 
 /* A step is reported at once if it can be, since another thread may be next, and gdb has lifted the
@@ -147,7 +150,7 @@ static struct stop run_piece(struct debugger *debugger, struct runner *runner, u
 
     if (stop.reason == STOP_FAULT && stop.signal == SIGTRAP && breakpoints_reached(breakpoints))
         stop.reason = STOP_BUDGET;
-    if (stop.reason == STOP_SYSTEM && may_copy_memory(&runner->space->state.registers))
+    if (stop.reason == STOP_SYSTEM && may_disturb_code(&runner->space->state.registers))
         breakpoints_lift(breakpoints);
     debugger->has_stepped = steps && (stop.instructions > 0 || stop.reason == STOP_SYSTEM);
     if (stop.reason == STOP_FAULT) {

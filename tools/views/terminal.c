@@ -6,6 +6,7 @@
 #define NCURSES_NOMACROS
 #include <curses.h>
 #include <locale.h>
+#include <signal.h>
 #include <term.h>
 #include <unistd.h>
 
@@ -73,6 +74,8 @@ struct terminal *terminal_open(int file)
 void terminal_close(struct terminal *terminal)
 {
     NCURSES(endwin)();
+    /* ncurses's own handler would draw the screen again after Ctrl-Z and `fg`. */
+    sigaction(SIGTSTP, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     g_free(terminal);
 }
 

@@ -119,7 +119,7 @@ static void await(struct viewer *viewer, struct pollfd sources[SOURCES], int mil
     sources[TERMINAL] = (struct pollfd){viewer->files.terminal, POLLIN, 0};
     sources[FRAMES] = (struct pollfd){viewer->files.frames, takes_frames(viewer) ? POLLIN : 0, 0};
     sources[STAND_IN] = (struct pollfd){viewer->files.stand_in, POLLIN, 0};
-    sources[SIGNALS] = (struct pollfd){viewer->terminal ? viewer->signals : -1, POLLIN, 0};
+    sources[SIGNALS] = (struct pollfd){viewer->signals, POLLIN, 0};
     poll(sources, SOURCES, milliseconds);
     receive_frames(viewer);
     viewer->has_ended |= sources[FRAMES].revents & POLLHUP;
@@ -145,6 +145,24 @@ static void show(struct viewer *viewer, GByteArray *overflow)
     }
 }
 
+/* With the view closed, the signals that end a run are ascvm's business alone. */
+static void listen_for_resumption(const struct viewer *viewer)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCONT);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    signalfd(viewer->signals, &set, 0);
+}
+
+/* True after `fg`, when the terminal has the shell's settings. */
+static bool has_resumed(const struct viewer *viewer)
+{
+    struct signalfd_siginfo signal;
+    return read(viewer->signals, &signal, sizeof signal) > 0 &&
+           tcgetpgrp(viewer->files.terminal) == getpgrp();
+}
+
 /* Prints what the guest wrote meanwhile, and joins it to the terminal for the rest of its run. The
  * stand-in already echoes, edits lines and adds carriage returns. */
 static void relay(struct viewer *viewer, const GByteArray *overflow)
@@ -152,6 +170,7 @@ static void relay(struct viewer *viewer, const GByteArray *overflow)
     const struct viewer_files *files = &viewer->files;
     struct pollfd sources[SOURCES];
     struct termios usual;
+    listen_for_resumption(viewer);
     tcgetattr(files->terminal, &usual);
     struct termios direct = usual;
     direct.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
@@ -168,6 +187,8 @@ static void relay(struct viewer *viewer, const GByteArray *overflow)
     const bool was_direct = !viewer->has_ended;
     while (!viewer->has_ended) {
         await(viewer, sources, -1);
+        if (sources[SIGNALS].revents != 0 && has_resumed(viewer))
+            tcsetattr(files->terminal, TCSADRAIN, &direct);
         copy_some(files->stand_in, files->terminal);
         if (sources[TERMINAL].revents == POLLIN && !viewer->has_ended)
             copy_some(files->terminal, files->stand_in);
@@ -191,7 +212,7 @@ bool viewer_run(struct viewer_files files, const struct setting *setting)
                             .setting = setting,
                             .player = player_create(),
                             .terminal = terminal_open(files.terminal),
-                            .signals = signalfd(-1, &set, 0)};
+                            .signals = signalfd(-1, &set, SFD_NONBLOCK)};
     const bool opened = viewer.terminal != NULL;
     if (opened) {
         show(&viewer, overflow);

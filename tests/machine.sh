@@ -46,10 +46,12 @@ echoes_its_input() {
 }
 
 assemble undefined ud2
+assemble narrowing 'xor %eax, %eax; mov %rax, %cr4; hlt'
 assemble halting hlt
 assemble stray 'mov 0x7ee00020, %eax'
 check "echoes its input" echoes_its_input
 check "reports a triple fault" refuses 139 "triple fault.*exception 6" --freestanding ./undefined
+check "refuses long mode without PAE" refuses 139 "triple fault.*exception 13" --freestanding ./narrowing
 check "reports a missing device" refuses 139 "no memory or device behind address 0x7ee00020" --freestanding ./stray
 check "suggests --freestanding" refuses 139 "use --freestanding" ./halting
 check "refuses an image in the native engine" refuses 125 "default engine" --engine native --freestanding ./halting

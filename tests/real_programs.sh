@@ -112,6 +112,7 @@ compile limited 'setrlimit(RLIMIT_AS, &(struct rlimit){1 << 26, 1 << 26}); int n
 compile filling 'for (;;) memset(malloc(1 << 20), 1, 1 << 20);'
 compile forking 'int child; while ((child = fork()) > 0) {} if (child == 0) pause(); return errno != EAGAIN;'
 compile deadlocked 'static pthread_mutex_t lock; for (;;) pthread_mutex_lock(&lock);'
+compile abandoning 'if (fork() == 0) pause(); abort();'
 compile networking 'socket(AF_INET, SOCK_STREAM, 0); return socket(AF_INET6, SOCK_DGRAM, 0) == -1 && errno == EACCES ? 3 : 0;'
 compile cloning 'return syscall(SYS_clone3, 0, 0) != -1 || errno != ENOSYS;'
 compile deep 'volatile char large[100 << 20]; return large[0];'
@@ -169,6 +170,7 @@ for engine in unicorn native; do
     check "catches Ctrl-C ($engine)" catches_ctrl_c $engine
 done
 check "refuses the network in one line" refuses 3 "network socket" ./networking
+check "reports a death though a child waits" refuses 134 SIGABRT ./abandoning
 check "clone3 gives ENOSYS" succeeds ./cloning
 check "a large stack" succeeds --stack-size 128M ./deep
 check "a large stack from ulimit" succeeds sh -c 'ulimit -s unlimited; ./deep'

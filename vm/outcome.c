@@ -64,10 +64,15 @@ static char *describe_death(const struct vm *vm, int signal)
 struct vm_outcome outcome_of_end(const struct vm *vm)
 {
     const struct kernel *kernel = vm->kernel;
-    const int code = kernel->end.code;
+    /* What the program left behind, waiting for nothing, ends with the run. */
+    const struct end end =
+        kernel->end.how == ENDED_BY_DEADLOCK && kernel->first_end.how != STILL_RUNNING
+            ? kernel->first_end
+            : kernel->end;
+    const int code = end.code;
     const bool from_outside = code == kernel->last_outside_signal;
     const int own_signal = kernel->host.replay ? kernel->host.signal : from_outside ? code : 0;
-    switch (kernel->end.how) {
+    switch (end.how) {
     case ENDED_BY_SIGNAL:
         /* Like a shell, ascvm says nothing of a closed pipe or of Ctrl-C. */
         return (struct vm_outcome){
@@ -82,9 +87,6 @@ struct vm_outcome outcome_of_end(const struct vm *vm)
         return stopped(vm, VM_MEMORY_LIMIT, "the program used up this machine's memory",
                        "; give it a smaller job");
     case ENDED_BY_DEADLOCK:
-        /* What the program left behind, waiting for nothing, ends with the run. */
-        if (kernel->first_end.how == ENDED_BY_EXIT)
-            return (struct vm_outcome){VM_EXITED, kernel->first_end.code, NULL, 0};
         return stopped(vm, VM_DEADLOCK, "the program is in a deadlock",
                        ": each of its tasks waits for ever; --strace shows on what");
     default:

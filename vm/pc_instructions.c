@@ -53,13 +53,26 @@ static bool read_operand(const struct context *now, size_t index, uint64_t *valu
     return true;
 }
 
+/* Long mode has no page tables but PAE's. */
+static bool write_system_register(struct pc *pc, uint64_t *target, uint64_t value)
+{
+    const struct system *system = &pc->system;
+    const uint64_t old = *target;
+    *target = value;
+    if ((system->cr[0] & CR0_PAGING) && (system->efer & EFER_LONG_ENABLED) &&
+        !(system->cr[4] & CR4_PAE)) {
+        *target = old;
+        return pc_raise(pc, PROTECTION_FAULT, 0);
+    }
+    pc_follow_control_registers(pc);
+    return true;
+}
+
 static bool write_control(struct pc *pc, int number, uint64_t value)
 {
     if (number == 0 && !(value & CR0_PROTECTED))
         return pc_stop(pc, SIGILL, "ascvm has no real mode");
-    pc->system.cr[MIN(number, 8)] = value;
-    pc_follow_control_registers(pc);
-    return true;
+    return write_system_register(pc, &pc->system.cr[MIN(number, 8)], value);
 }
 
 /* Debug registers read as 0, and ignore what is written. */
@@ -108,13 +121,10 @@ static bool move_model_register(struct pc *pc, bool writing)
                                                                    : NULL;
     if (!value)
         return pc_raise(pc, PROTECTION_FAULT, 0);
-    if (writing) {
-        *value = gpr[RDX] << 32 | (uint32_t)gpr[RAX];
-        pc_follow_control_registers(pc);
-    } else {
-        gpr[RAX] = (uint32_t)*value;
-        gpr[RDX] = *value >> 32;
-    }
+    if (writing)
+        return write_system_register(pc, value, gpr[RDX] << 32 | (uint32_t)gpr[RAX]);
+    gpr[RAX] = (uint32_t)*value;
+    gpr[RDX] = *value >> 32;
     return true;
 }
 

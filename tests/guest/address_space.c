@@ -27,6 +27,10 @@ static void check_files(void)
     private[1] = 'a';
     shared[0] = 'j';
     REQUIRE(pread(fileno(file), text, 5, 0) == 5 && pwrite(fileno(file), "y", 1, 4) == 1);
+    char *blank = mmap(NULL, 2UL * PAGE, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    blank[PAGE] = 1;
+    REQUIRE(madvise(blank, 2UL * PAGE, MADV_DONTNEED) == 0 && blank[PAGE] == 1);
+    REQUIRE(madvise(blank, PAGE, MADV_WIPEONFORK) == -1 && errno == EINVAL);
     printf("%s %s %s\n", text, shared, private);
     REQUIRE(munmap(shared, 5) == 0 && fclose(file) == 0);
 }

@@ -61,6 +61,8 @@ call_handler sys_clock_gettime, sys_clock_getres, sys_gettimeofday, sys_time, sy
  */
 uint64_t kernel_ring(struct kernel *kernel);
 void kernel_note_deadline(struct kernel *kernel, uint64_t deadline);
+/* For a process that gets the processor: its timers of processor time run again. */
+void process_resume_timers(const struct process *process);
 void process_drop_timers(struct process *process, bool interval_timers_too);
 call_handler sys_alarm, sys_itimer, sys_timer_create, sys_timer_time, sys_timer_delete,
     sys_timer_getoverrun;
@@ -94,6 +96,8 @@ bool signal_is_ignored(const struct process *process, int signal);
 int task_due_signal(const struct task *task);
 /* Takes the lowest pending signal among `wanted`. */
 bool task_take_signal(struct task *task, uint64_t wanted, siginfo_t *info);
+/* Drops the pending ones among `signals` that would have no effect. */
+void task_discard_ignored(struct task *task, uint64_t signals);
 /* Enters the handlers of all that are due, or ends the process. */
 void task_deliver_signals(struct task *task);
 
@@ -115,12 +119,13 @@ call_handler sys_succeed, sys_unsupported, sys_getpid, sys_gettid, sys_getppid, 
     sys_getaffinity, sys_getcpu, sys_getpriority, sys_sched_getparam, sys_yield, sys_getrandom,
     sys_arch_prctl, sys_prctl;
 
-/* descriptors.c, locks.c, streams.c, poll.c, transfer.c, files.c and metadata.c */
+/* descriptors.c, locks.c, streams.c, sockets.c, poll.c, transfer.c, files.c and metadata.c */
 call_handler sys_close, sys_close_range, sys_dup, sys_fcntl, sys_ioctl;
 call_handler sys_flock;
-call_handler sys_pipe, sys_eventfd, sys_socket, sys_shutdown, sys_mknod;
+call_handler sys_pipe, sys_eventfd, sys_mknod;
+call_handler sys_socket, sys_shutdown, sys_getsockname, sys_sockopt;
 call_handler sys_poll, sys_select, sys_epoll_create, sys_epoll_ctl, sys_epoll_wait;
-call_handler sys_read, sys_write, sys_lseek, sys_sendfile;
+call_handler sys_read, sys_write, sys_send, sys_receive, sys_lseek, sys_sendfile;
 call_handler sys_forward, sys_create, sys_open, sys_readlink, sys_getcwd, sys_chdir,
     sys_memfd_create;
 call_handler sys_stat, sys_statx, sys_statfs, sys_getdents, sys_utimensat;

@@ -82,6 +82,9 @@ int64_t open_own_stream(struct call *call, const struct path *path, uint64_t fla
 int64_t write_own_stream(struct call *call, const struct descriptor *stream, const uint8_t *bytes,
                          uint64_t size, bool may_block);
 
+/* sockets.c: an option's value, or minus an errno. Accepts NULL. */
+int64_t socket_option(struct kernel *kernel, const struct descriptor *socket, int name);
+
 /* poll.c: 0 if the host may now be asked to read from this open descriptor. */
 int64_t await_input(struct call *call, uint64_t number, bool may_block);
 

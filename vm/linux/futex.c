@@ -4,7 +4,7 @@
 #include <linux/futex.h>
 #include <time.h>
 
-/* Processes meet on shared memory only if they have it at one address, as after a fork. */
+/* Shared memory has no owner. */
 static struct wait wait_at(const struct process *process, guest_addr address, uint32_t bits)
 {
     bool shared = memory_page_flags(process->memory, address) & PAGE_SHARED;
@@ -35,9 +35,26 @@ static unsigned release_waiters(struct kernel *kernel, struct wait place, unsign
     return count;
 }
 
+/* Another mapping may show the same word at another address. So whoever waits at that place of any
+ * shared page looks at its word again, and goes on waiting if that is unchanged. */
+static void rouse_aliases(struct kernel *kernel, guest_addr address)
+{
+    for (GList *link = kernel->blocked.head, *next = NULL; link; link = next) {
+        struct task *task = link->data;
+        next = link->next;
+        if (task->wait.kind == WAIT_FUTEX && !task->wait.owner &&
+            (task->wait.address - address) % PAGE_BYTES == 0)
+            task_wake(task);
+    }
+}
+
 unsigned futex_wake(struct process *process, guest_addr address, unsigned most, uint32_t bits)
 {
-    return release_waiters(process->kernel, wait_at(process, address, bits), most, NULL);
+    const struct wait place = wait_at(process, address, bits);
+    const unsigned count = release_waiters(process->kernel, place, most, NULL);
+    if (!place.owner)
+        rouse_aliases(process->kernel, address);
+    return count;
 }
 
 static int64_t expect_value(const struct call *call, uint64_t expected)

@@ -54,6 +54,7 @@ static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool 
     switch (number) {
     case SYS_read:
     case SYS_pread64:
+    case SYS_recvfrom:
     case SYS_getdents64:
         return (struct buffer){(void *)arguments[1], arguments[2]};
     case SYS_readlinkat:
@@ -76,6 +77,8 @@ static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool 
         return (struct buffer){(void *)arguments[1], sizeof(struct rlimit)};
     case SYS_socketpair:
         return (struct buffer){(void *)arguments[3], 2 * sizeof(int)};
+    case SYS_getsockopt:
+        return (struct buffer){(void *)arguments[3], sizeof(int)};
     case SYS_epoll_wait:
         return (struct buffer){(void *)arguments[1], arguments[2] * sizeof(struct epoll_event)};
     case SYS_pipe2:
@@ -92,7 +95,8 @@ static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool 
 
 static int64_t ask_kernel(const struct host *host, uint64_t number, const uint64_t *arguments)
 {
-    bool waits = number == SYS_read || (number == SYS_poll && arguments[2] != 0);
+    bool waits =
+        number == SYS_read || number == SYS_recvfrom || (number == SYS_poll && arguments[2] != 0);
     while (!waits || host->signal == 0) {
         long result = syscall((long)number, arguments[0], arguments[1], arguments[2], arguments[3],
                               arguments[4], arguments[5]);

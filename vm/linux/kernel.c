@@ -87,6 +87,8 @@ void kernel_count(struct kernel *kernel, struct space *space, uint64_t instructi
 {
     kernel->instructions += instructions;
     space->instructions += instructions;
-    if (kernel->current)
+    if (kernel->current) {
+        kernel->current->instructions += instructions;
         kernel->current->process->instructions += instructions;
+    }
 }

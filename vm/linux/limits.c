@@ -19,8 +19,10 @@ void process_set_default_limits(struct process *process)
 
 int64_t sys_prlimit(struct call *call)
 {
-    struct process *process = call->process;
     bool both = call->number == SYS_prlimit64;
+    struct process *process = both && (int)call->argument[0] != 0
+                                  ? process_find(call->kernel, (int)call->argument[0])
+                                  : call->process;
     uint32_t resource = (uint32_t)call->argument[both];
     guest_addr wanted = both                            ? call->argument[2]
                         : call->number == SYS_setrlimit ? call->argument[1]
@@ -31,6 +33,8 @@ int64_t sys_prlimit(struct call *call)
     uint64_t old[2];
     uint64_t next[2];
 
+    if (!process || !process->space)
+        return -ESRCH;
     if (resource >= G_N_ELEMENTS(process->limits))
         return -EINVAL;
     memcpy(old, process->limits[resource], sizeof old);
@@ -40,7 +44,7 @@ int64_t sys_prlimit(struct call *call)
         if (next[0] > next[1] || next[1] > old[1])
             return next[0] > next[1] ? -EINVAL : -EPERM;
         memcpy(process->limits[resource], next, sizeof next);
-        if (resource == RLIMIT_STACK)
+        if (resource == RLIMIT_STACK && process == call->process)
             process_grow_stack(process, next[0],
                                memory_page_flags(process->memory, process->space->stack.start) &
                                    PAGE_PERMISSIONS);

@@ -3,8 +3,6 @@
  * Files go below 2 GiB while they fit, where translated code can name their data directly. The
  * heap starts at 16 GiB and anonymous mappings at 64 GiB. Each search takes the lowest gap.
  */
-#include "vm/linux/calls.h"
-
 #include "loader/stack.h"
 #include "state/ranges.h"
 #include "vm/linux/descriptors.h"
@@ -303,15 +301,26 @@ int64_t sys_mremap(struct call *call)
                : -ENOMEM;
 }
 
+/* Advice that would change what a program sees, if it were followed, is refused. */
+static bool is_only_a_hint(int advice)
+{
+    return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) || advice == MADV_FREE ||
+           (advice >= MADV_DONTFORK && advice <= MADV_DODUMP) ||
+           (advice >= MADV_KEEPONFORK && advice <= MADV_POPULATE_WRITE);
+}
+
 int64_t sys_madvise(struct call *call)
 {
     struct memory *memory = call->process->memory;
+    const int advice = (int)call->argument[2];
+    const unsigned of_a_file = PAGE_FILLED | PAGE_SHARED;
     struct range rest;
-    int64_t result = named_range(call, &rest);
-    while (result == 0 && (int)call->argument[2] == MADV_DONTNEED && rest.start < rest.end) {
+    int64_t result =
+        advice == MADV_DONTNEED || is_only_a_hint(advice) ? named_range(call, &rest) : -EINVAL;
+    while (result == 0 && advice == MADV_DONTNEED && rest.start < rest.end) {
         /* Pages of a file would come back from the file, so they are left as they are. */
-        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FILLED)};
-        if (!(memory_page_flags(memory, run.start) & PAGE_FILLED))
+        struct range run = {rest.start, memory_run_end(memory, rest, of_a_file)};
+        if (!(memory_page_flags(memory, run.start) & of_a_file))
             memory_zero(memory, run);
         rest.start = run.end;
     }

@@ -51,9 +51,13 @@ int64_t await_input(struct call *call, uint64_t number, bool may_block)
 {
     const struct descriptor *descriptor = descriptor_at(call->process, number);
     struct pollfd input[1] = {{.fd = descriptor->host, .events = POLLIN}};
-    if (descriptor_is_outside(descriptor)
+    const bool outside = descriptor_is_outside(descriptor);
+    if (!outside && descriptor->source != SOURCE_GUEST)
+        return 0;
+    call->kernel->depends_on_timing |= outside && !may_block;
+    if (outside && may_block
             ? kernel_has_one_concern(call->kernel) && task_due_signal(call->task) == 0
-            : descriptor->source != SOURCE_GUEST || HOST(call->kernel, poll, WORD(input), 1, 0) > 0)
+            : HOST(call->kernel, poll, WORD(input), 1, 0) > 0)
         return 0;
     if (!may_block || (HOST(call->kernel, fcntl, WORD(descriptor->host), F_GETFL) & O_NONBLOCK))
         return may_block ? 0 : -EAGAIN;

@@ -87,6 +87,7 @@ static void switch_to(struct kernel *kernel, struct task *task)
         space->loaded = task;
     }
     kernel_make_resident(kernel, space);
+    process_resume_timers(process);
     if (process->directory_serial != kernel->directory_serial) {
         HOST(kernel, fchdir, WORD(process->directory));
         HOST(kernel, umask, process->creation_mask);

@@ -17,11 +17,8 @@ int64_t sys_sigaction(struct call *call)
     struct signal_action old = *action;
     if (setting && copy_in(call, call->argument[1], action, sizeof *action) < 0)
         return -EFAULT;
-    for (guint i = 0; setting && signal_is_ignored(call->process, (int)index + 1) &&
-                      i < call->process->tasks->len;
-         i++)
-        while (task_take_signal(call->process->tasks->pdata[i], BIT(index), &(siginfo_t){0})) {
-        }
+    for (guint i = 0; setting && i < call->process->tasks->len; i++)
+        task_discard_ignored(call->process->tasks->pdata[i], BIT(index));
     return copy_out_if_asked(call, call->argument[2], &old, sizeof old);
 }
 
@@ -62,6 +59,7 @@ int64_t call_borrow_mask(struct call *call, guest_addr address, uint64_t size)
     task->mask_to_restore = task->blocked_signals;
     task->restores_mask = true;
     task->blocked_signals = mask;
+    task_discard_ignored(task, ~mask);
     return 0;
 }
 

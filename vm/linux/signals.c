@@ -98,6 +98,15 @@ bool task_take_signal(struct task *task, uint64_t wanted, siginfo_t *info)
     return true;
 }
 
+void task_discard_ignored(struct task *task, uint64_t signals)
+{
+    uint64_t ignored = 0;
+    FOR_EACH_BIT(index, signals & (task->pending.signals | task->process->pending.signals))
+        ignored |= signal_is_ignored(task->process, (int)index + 1) ? BIT(index) : 0;
+    while (task_take_signal(task, ignored, &(siginfo_t){0})) {
+    }
+}
+
 /* A fault cannot be blocked or ignored. */
 static void force(struct task *task, const siginfo_t *info);
 

@@ -3,7 +3,6 @@
 #include "vm/linux/descriptors.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -38,26 +37,6 @@ int64_t sys_eventfd(struct call *call)
     return descriptor_adopt_own(
         call->process, HOST(call->kernel, eventfd2, call->argument[0], flags | EFD_CLOEXEC),
         flags & EFD_CLOEXEC);
-}
-
-/* The C library tries a local socket for every user's name, so those are refused in silence. */
-int64_t sys_socket(struct call *call)
-{
-    const int family = (int)call->argument[0];
-    if (family == AF_UNIX || family == AF_NETLINK)
-        return -EAFNOSUPPORT;
-    if (!call->kernel->has_refused_network)
-        (void)fputs("ascvm: the program asked for a network socket, and got EACCES; give it its "
-                    "data as files or input\n",
-                    stderr);
-    call->kernel->has_refused_network = true;
-    return -EACCES;
-}
-
-int64_t sys_shutdown(struct call *call)
-{
-    kernel_wake(call->kernel, WAIT_STREAM);
-    return sys_forward(call);
 }
 
 static uint64_t inode_at(struct kernel *kernel, const struct path *path)

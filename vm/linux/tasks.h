@@ -87,6 +87,7 @@ struct task {
     struct registers registers; /* unless its space has them */
     char name[16];
     guest_addr clears_at_exit;
+    uint64_t instructions;
 
     uint64_t blocked_signals;
     uint64_t mask_to_restore;

@@ -24,10 +24,21 @@ uint64_t kernel_deadline_after(struct kernel *kernel, uint64_t nanoseconds)
     return deadline < LONGEST_SPAN / 4 * 3 ? deadline : NEVER;
 }
 
-/* Negative numbers name the processor time of some process. */
 bool is_processor_clock(int clock)
 {
     return clock < 0 || clock == CLOCK_PROCESS_CPUTIME_ID || clock == CLOCK_THREAD_CPUTIME_ID;
+}
+
+/* A negative clock holds the id of a process or a thread, or 0 for the caller. */
+static uint64_t read_named_clock(const struct call *call, int clock)
+{
+    const int of_thread = 4;
+    const int id = ~clock >> 3;
+    const struct task *task = id == 0 ? call->task : task_find(call->kernel, id);
+    const struct process *process = id == 0 ? call->process : process_find(call->kernel, id);
+    if (clock & of_thread)
+        return task ? task->instructions : NEVER;
+    return process ? process->instructions : NEVER;
 }
 
 uint64_t read_clock(const struct call *call, int clock)
@@ -46,8 +57,12 @@ uint64_t read_clock(const struct call *call, int clock)
     case CLOCK_MONOTONIC_COARSE:
     case CLOCK_BOOTTIME:
         return kernel_nanoseconds(kernel);
+    case CLOCK_PROCESS_CPUTIME_ID:
+        return call->process->instructions;
+    case CLOCK_THREAD_CPUTIME_ID:
+        return call->task->instructions;
     default:
-        return is_processor_clock(clock) ? call->process->instructions : NEVER;
+        return clock < 0 ? read_named_clock(call, clock) : NEVER;
     }
 }
 
@@ -156,9 +171,11 @@ struct rusage usage_of(uint64_t instructions)
 
 int64_t sys_getrusage(struct call *call)
 {
-    const bool of_children = (int)call->argument[0] == RUSAGE_CHILDREN;
-    struct rusage usage =
-        usage_of(of_children ? call->process->children_instructions : call->process->instructions);
+    const int whose = (int)call->argument[0];
+    const bool of_children = whose == RUSAGE_CHILDREN;
+    struct rusage usage = usage_of(of_children              ? call->process->children_instructions
+                                   : whose == RUSAGE_THREAD ? call->task->instructions
+                                                            : call->process->instructions);
     usage.ru_maxrss = of_children ? 0 : (long)(call->process->memory->mapped_bytes >> 10);
     return copy_out(call, call->argument[1], &usage, sizeof usage);
 }

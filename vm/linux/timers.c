@@ -27,8 +27,8 @@ struct timer {
 
 static uint64_t now_for(const struct timer *timer)
 {
-    struct kernel *kernel = timer->process->kernel;
-    return timer->counts_instructions ? kernel->instructions : kernel_nanoseconds(kernel);
+    return timer->counts_instructions ? timer->process->instructions
+                                      : kernel_nanoseconds(timer->process->kernel);
 }
 
 static void expect_after(struct kernel *kernel, uint64_t span)
@@ -74,6 +74,17 @@ static bool can_be_noticed(const struct timer *timer)
            !(timer->process->pending.signals & SIGNAL_BIT(timer->signal));
 }
 
+void process_resume_timers(const struct process *process)
+{
+    const GPtrArray *timers = process->kernel->timers;
+    for (guint i = 0; i < timers->len; i++) {
+        const struct timer *timer = timers->pdata[i];
+        if (timer->process == process && timer->counts_instructions && timer->deadline != NEVER)
+            expect_after(process->kernel,
+                         timer->deadline - MIN(timer->deadline, process->instructions));
+    }
+}
+
 uint64_t kernel_ring(struct kernel *kernel)
 {
     const uint64_t now = kernel_nanoseconds(kernel);
@@ -81,10 +92,10 @@ uint64_t kernel_ring(struct kernel *kernel)
     kernel->alarm_at = NEVER;
     for (guint i = 0; i < kernel->timers->len; i++) {
         struct timer *timer = kernel->timers->pdata[i];
-        const uint64_t its_now = timer->counts_instructions ? kernel->instructions : now;
+        const uint64_t its_now = timer->counts_instructions ? timer->process->instructions : now;
         if (timer->deadline <= its_now)
             fire(timer, its_now);
-        if (timer->deadline != NEVER)
+        if (timer->deadline != NEVER && !timer->counts_instructions)
             expect_after(kernel, timer->deadline - its_now);
         if (!timer->counts_instructions && can_be_noticed(timer))
             next = MIN(next, timer->deadline);
@@ -97,6 +108,8 @@ uint64_t kernel_ring(struct kernel *kernel)
         else
             next = MIN(next, task->call.deadline);
     }
+    if (kernel->current)
+        process_resume_timers(kernel->current->process);
     if (next != NEVER)
         expect_after(kernel, next - now);
     return next;

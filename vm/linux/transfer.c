@@ -9,6 +9,7 @@
 enum {
     MAX_BUFFERS = 1024,
     MAX_TRANSFER_BYTES = 0x7ffff000, /* as in Linux */
+    PIECE_BYTES = 512 << 10,         /* more than a stream usually holds */
 };
 
 struct buffer {
@@ -22,6 +23,9 @@ struct transfer {
     bool writing;
     bool positioned;
     uint64_t position;
+    const struct buffer *buffers;
+    uint64_t count;
+    uint64_t total; /* bytes */
     uint64_t done;
     int flags; /* of send and recv */
 };
@@ -48,16 +52,21 @@ static int64_t move_once(struct transfer *transfer, const uint8_t *bytes, uint64
         kernel_random_bytes(kernel, (uint8_t *)bytes, size);
         return (int64_t)size;
     }
-    if (!transfer->writing && transfer->done > 0 && !more_is_coming(transfer))
+    if (!transfer->writing && transfer->done > 0 &&
+        ((transfer->flags & MSG_PEEK) || !more_is_coming(transfer)))
         return 0;
     uint64_t number = transfer->positioned ? (transfer->writing ? SYS_pwrite64 : SYS_pread64)
-                                           : (transfer->writing ? SYS_write : SYS_read);
+                      : transfer->writing  ? SYS_write
+                      : transfer->flags & MSG_PEEK ? SYS_recvfrom
+                                                   : SYS_read;
     int64_t result =
         number == SYS_write && descriptor->source == SOURCE_GUEST
             ? write_own_stream(call, descriptor, bytes, size, !(transfer->flags & MSG_DONTWAIT))
             : host_call(&kernel->host, number,
                         (const uint64_t[6]){WORD(descriptor->host), WORD(bytes), size,
-                                            transfer->position + transfer->done});
+                                            number == SYS_recvfrom
+                                                ? MSG_PEEK
+                                                : transfer->position + transfer->done});
     kernel->depends_on_timing |= descriptor_is_outside(descriptor) && result == -EAGAIN;
     if (transfer->writing && result > 0 && descriptor->output_stream != 0)
         host_echo(&kernel->host, descriptor->output_stream, bytes, (size_t)result);
@@ -84,76 +93,183 @@ static int64_t move_all(struct transfer *transfer, const uint8_t *bytes, uint64_
     return moved == size;
 }
 
+/* Returns as `move_all` does. A stream between guests takes little at a time, so only a piece of a
+ * large buffer is made ready for it. */
 static int64_t move_buffer(struct transfer *transfer, struct buffer buffer)
 {
     struct memory *memory = transfer->call->process->memory;
-    uint64_t wanted = MIN(buffer.size, MAX_TRANSFER_BYTES - transfer->done);
-    uint64_t size =
-        memory_span(memory, buffer.address, wanted, transfer->writing ? PAGE_READ : PAGE_WRITE);
-    if (size == 0 && wanted > 0)
-        return -EFAULT;
-    int64_t result = move_all(transfer,
-                              transfer->writing ? memory_readable(memory, buffer.address, size)
-                                                : memory_writable(memory, buffer.address, size),
-                              size);
-    return result == 1 ? size == buffer.size : result;
+    const uint64_t most = transfer->descriptor->source == SOURCE_GUEST ? PIECE_BYTES : UINT64_MAX;
+    int64_t result = 1;
+    do {
+        const uint64_t wanted = MIN(MIN(buffer.size, most), MAX_TRANSFER_BYTES - transfer->done);
+        const uint64_t size =
+            memory_span(memory, buffer.address, wanted, transfer->writing ? PAGE_READ : PAGE_WRITE);
+        if (size == 0 && buffer.size > 0)
+            return -EFAULT;
+        result = move_all(transfer,
+                          transfer->writing ? memory_readable(memory, buffer.address, size)
+                                            : memory_writable(memory, buffer.address, size),
+                          size);
+        buffer = (struct buffer){buffer.address + size, buffer.size - size};
+    } while (result == 1 && buffer.size > 0);
+    return result;
 }
 
-/* A write that blocked goes on where it stopped. */
-static int64_t move_buffers(struct transfer *transfer, const struct buffer *buffers, uint64_t count)
+static int64_t move_each(struct transfer *transfer)
+{
+    uint64_t skipped = transfer->done;
+    int64_t result = 1;
+    for (uint64_t i = 0; i < transfer->count && result == 1; i++) {
+        const struct buffer *buffer = &transfer->buffers[i];
+        const uint64_t part = MIN(skipped, buffer->size);
+        skipped -= part;
+        if (part < buffer->size || transfer->count == 1)
+            result =
+                move_buffer(transfer, (struct buffer){buffer->address + part, buffer->size - part});
+    }
+    return result;
+}
+
+/* Copies the bytes in `part` between the buffers and `joined`, which stands for all of them. */
+static bool copy_joined(const struct transfer *transfer, uint8_t *joined, struct range part)
+{
+    struct memory *memory = transfer->call->process->memory;
+    bool copied = true;
+    for (uint64_t i = 0, start = 0; i < transfer->count && copied;
+         start += transfer->buffers[i++].size) {
+        const uint64_t from = MAX(start, part.start);
+        const uint64_t to = MIN(start + transfer->buffers[i].size, part.end);
+        const guest_addr address = transfer->buffers[i].address + (from - start);
+        copied = from >= to ||
+                 (transfer->writing ? memory_read(memory, address, joined + from, to - from)
+                                    : memory_write(memory, address, joined + from, to - from));
+    }
+    return copied;
+}
+
+/* In one call to the host, so that a message, or a line for a pipe, stays whole. */
+static int64_t move_joined(struct transfer *transfer)
+{
+    g_autofree uint8_t *joined = g_malloc(transfer->total + 1);
+    const uint64_t start = transfer->done;
+    if (transfer->writing && !copy_joined(transfer, joined, (struct range){start, transfer->total}))
+        return move_each(transfer);
+    const int64_t result = move_all(transfer, joined + start, transfer->total - start);
+    if (transfer->writing || copy_joined(transfer, joined, (struct range){start, transfer->done}))
+        return result;
+    transfer->done = start;
+    return -EFAULT;
+}
+
+/* A call that blocked goes on where it stopped. */
+static int64_t run_transfer(struct transfer *transfer)
 {
     struct call *call = transfer->call;
-    uint64_t skipped = transfer->done = call->progress;
-    int64_t result = 1;
-    for (uint64_t i = 0; i < count && result == 1; i++) {
-        uint64_t part = MIN(skipped, buffers[i].size);
-        skipped -= part;
-        if (part < buffers[i].size || count == 1)
-            result = move_buffer(
-                transfer, (struct buffer){buffers[i].address + part, buffers[i].size - part});
-    }
+    const bool awaits = !transfer->writing && !transfer->positioned && transfer->total > 0;
+    int64_t result = 0;
+    transfer->done = call->progress;
+    do {
+        call->progress = transfer->done;
+        result =
+            awaits ? await_input(call, call->argument[0], !(transfer->flags & MSG_DONTWAIT)) : 0;
+        if (result == 0)
+            result = transfer->count > 1 && transfer->total <= PIECE_BYTES ? move_joined(transfer)
+                                                                           : move_each(transfer);
+    } while (awaits && (transfer->flags & MSG_WAITALL) && result == 0 &&
+             transfer->done > call->progress);
     call->progress = transfer->done;
     return result == CALL_BLOCKS || (result < 0 && transfer->done == 0) ? result
                                                                         : (int64_t)transfer->done;
 }
 
-static int64_t run_transfer(struct call *call, bool writing, bool scattered)
+/* `named` is one buffer or, if `scattered`, the address and length of a list of them. */
+static int64_t transfer_buffers(struct transfer transfer, struct buffer named, bool scattered)
 {
-    const bool on_socket = call->number == SYS_sendto || call->number == SYS_recvfrom;
-    struct transfer transfer = {
-        .call = call,
-        .descriptor = descriptor_at(call->process, call->argument[0]),
-        .writing = writing,
-        .positioned = !on_socket && strlen(call->kinds) > 3,
-        .position = call->argument[3],
-        .flags = on_socket ? (int)call->argument[3] : 0,
-    };
     struct buffer buffers[MAX_BUFFERS];
-    uint64_t count = scattered ? call->argument[2] : 1;
-
-    buffers[0] = (struct buffer){call->argument[1], call->argument[2]};
+    buffers[0] = named;
+    transfer.descriptor = descriptor_at(transfer.call->process, transfer.call->argument[0]);
+    transfer.buffers = buffers;
+    transfer.count = scattered ? named.size : 1;
     if (!transfer.descriptor)
         return -EBADF;
-    if (count > MAX_BUFFERS)
+    if (transfer.count > MAX_BUFFERS)
         return -EINVAL;
-    if (transfer.flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL))
-        return -EOPNOTSUPP;
-    if (scattered && copy_in(call, call->argument[1], buffers, count * sizeof *buffers) < 0)
+    if (scattered &&
+        copy_in(transfer.call, named.address, buffers, transfer.count * sizeof *buffers) < 0)
         return -EFAULT;
-    int64_t result = writing || transfer.positioned || call->argument[2] == 0
-                         ? 0
-                         : await_input(call, call->argument[0], !(transfer.flags & MSG_DONTWAIT));
-    return result < 0 ? result : move_buffers(&transfer, buffers, count);
+    for (uint64_t i = 0; i < transfer.count; i++)
+        transfer.total += MIN(buffers[i].size, MAX_TRANSFER_BYTES);
+    return run_transfer(&transfer);
+}
+
+static int64_t transfer_with_file(struct call *call, bool writing, bool scattered)
+{
+    const struct transfer transfer = {.call = call,
+                                      .writing = writing,
+                                      .positioned = strlen(call->kinds) > 3,
+                                      .position = call->argument[3]};
+    return transfer_buffers(transfer, (struct buffer){call->argument[1], call->argument[2]},
+                            scattered);
 }
 
 int64_t sys_read(struct call *call)
 {
-    return run_transfer(call, false, call->number == SYS_readv || call->number == SYS_preadv);
+    return transfer_with_file(call, false, call->number == SYS_readv || call->number == SYS_preadv);
 }
 
 int64_t sys_write(struct call *call)
 {
-    return run_transfer(call, true, call->number == SYS_writev || call->number == SYS_pwritev);
+    return transfer_with_file(call, true,
+                              call->number == SYS_writev || call->number == SYS_pwritev);
+}
+
+/* `message` is NULL for sendto and recvfrom. */
+static int64_t transfer_with_socket(struct call *call, bool writing, const struct msghdr *message)
+{
+    const int hints = MSG_MORE | MSG_EOR | MSG_CMSG_CLOEXEC;
+    struct transfer transfer = {
+        .call = call, .writing = writing, .flags = (int)call->argument[message ? 2 : 3]};
+    const int64_t type =
+        socket_option(call->kernel, descriptor_at(call->process, call->argument[0]), SO_TYPE);
+    if (type < 0)
+        return type;
+    if ((transfer.flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL | hints)) ||
+        (writing && message && message->msg_controllen > 0))
+        return -EOPNOTSUPP;
+    if (type != SOCK_STREAM || (transfer.flags & MSG_PEEK))
+        transfer.flags &= ~MSG_WAITALL;
+    return transfer_buffers(transfer,
+                            message
+                                ? (struct buffer){(guest_addr)message->msg_iov, message->msg_iovlen}
+                                : (struct buffer){call->argument[1], call->argument[2]},
+                            message != NULL);
+}
+
+int64_t sys_send(struct call *call)
+{
+    struct msghdr message;
+    if (call->number == SYS_sendto)
+        return transfer_with_socket(call, true, NULL);
+    return copy_in(call, call->argument[1], &message, sizeof message) < 0
+               ? -EFAULT
+               : transfer_with_socket(call, true, &message);
+}
+
+/* The sender has no name, and sends nothing but bytes. */
+int64_t sys_receive(struct call *call)
+{
+    const bool has_message = call->number == SYS_recvmsg;
+    struct msghdr message;
+    if (has_message && copy_in(call, call->argument[1], &message, sizeof message) < 0)
+        return -EFAULT;
+    const int64_t result = transfer_with_socket(call, false, has_message ? &message : NULL);
+    message.msg_controllen = message.msg_namelen = 0;
+    message.msg_flags = 0;
+    if (result >= 0 && has_message)
+        copy_out(call, call->argument[1], &message, sizeof message);
+    else if (result >= 0 && call->argument[4] != 0)
+        copy_out(call, call->argument[5], &message.msg_namelen, sizeof message.msg_namelen);
+    return result;
 }
 
 int64_t sys_lseek(struct call *call)

@@ -26,6 +26,19 @@ for build_as in -O1:unicorn -O2:native; do
         done
 done
 
+# has_class PROGRAM NAME CLASS: however the compiler has unrolled or vectorized that loop.
+has_class() {
+    "$ascvm" analyze --engine native --json shaped.json "$1" "$2" >/dev/null 2>&1
+    expect shaped "first(.loops[] | select(.symbol | startswith(\"$2\"))).class == \"$3\""
+}
+
+for build_as in gcc:-O0 gcc:-O3 clang:-O0 clang:-O2; do
+    "${build_as%:*}" "${build_as#*:}" -o reshaped "$root/tests/loops/reshaped.c"
+    grep -oP '/\* \K[a-z_]+: [a-z]+' "$root/tests/loops/reshaped.c" | tr -d : | while read -r name class; do
+        check "analyze: $name, ${build_as/:/ }" has_class ./reshaped "$name" "$class"
+    done
+done
+
 # loop_of NAME: a jq filter for that known loop.
 loop_of() {
     echo ".loops[] | select(.line == $(grep -n "/\* $1: " "$known" | cut -d: -f1))"
@@ -88,6 +101,21 @@ check "relax: reductions in memory" keeps_output native stale-reads ./breakable-
 check "relax: reductions, default engine" keeps_output unicorn stale-reads ./breakable reductions
 check "relax: Floyd-Warshall" keeps_output native stale-reads ./paths 250
 check "relax: Floyd-Warshall, default engine" keeps_output unicorn stale-reads ./paths 100
+
+# is_serializable PROGRAM LOOP COMMITS: the loop is named, so that it is tried whatever is foreseen.
+is_serializable() {
+    local address
+    "$ascvm" analyze --engine native --json exact.json "$1" "$2" </dev/null >exact.out 2>/dev/null
+    address=$(jq -r "first(.loops[] | select(.symbol | startswith(\"$2\"))).address" exact.json)
+    run_as relaxed --engine native --relax out-of-order --at "$address" -- "$1" "$2"
+    cmp -s exact.out relaxed.out || fail "$(cat relaxed.out), not $(cat exact.out)"
+    expect relaxed ".relaxed.loops[0] | .commits + .conflicts > 0 and .commits >= $3"
+}
+for program in ./breakable-O0 ./breakable; do
+    for row in best_index:0 streak:0 product:0 x87_sum:0 unsigned_most:8 last_bit:8; do
+        check "relax: ${row%:*} in $program" is_serializable $program "${row%:*}" "${row#*:}"
+    done
+done
 
 merges_arrays() {
     "$ascvm" infer --engine native --tolerance 1e-12 --json clusters.json ./clusters </dev/null >/dev/null

@@ -74,14 +74,80 @@ static uint64_t endless(long n, uint64_t seed)
     return grind(seed);
 }
 
+/* Each of the rest has a variable that only looks as if two chunks' results could be merged. */
+
+static uint64_t best_index(long n, uint64_t seed)
+{
+    int64_t best = 0;
+    long index = 0;
+    for (long i = 0; i < n; i++) {
+        const int64_t value = (int64_t)grind(seed + (uint64_t)i);
+        if (value > best) {
+            best = value;
+            index = i;
+        }
+    }
+    return (uint64_t)(best ^ index);
+}
+
+static uint64_t streak(long n, uint64_t seed)
+{
+    uint64_t length = 0;
+    for (long i = 0; i < n; i++) {
+        if (grind(seed + (uint64_t)i) % 300 == 0)
+            length = 0;
+        else
+            length++;
+    }
+    return 3 * seed + length;
+}
+
+static uint64_t product(long n, uint64_t seed)
+{
+    uint64_t result = 1;
+    for (long i = 0; i < n; i++)
+        result *= grind(seed + (uint64_t)i) | 1;
+    return result;
+}
+
+static uint64_t x87_sum(long n, uint64_t seed)
+{
+    long double sum = 0;
+    for (long i = 0; i < n * ROUNDS; i++)
+        sum += (long double)(i ^ (long)(seed % COUNT));
+    return (uint64_t)sum;
+}
+
+/* These two do merge, but not as signed numbers, or by what has changed. */
+
+static uint64_t unsigned_most(long n, uint64_t seed)
+{
+    uint64_t most = 0;
+    for (long i = 0; i < n; i++) {
+        const uint64_t value = grind(seed + (uint64_t)i);
+        if (value > most)
+            most = value;
+    }
+    return most;
+}
+
+static uint64_t last_bit(long n, uint64_t seed)
+{
+    static volatile uint64_t bit;
+    for (long i = 0; i < n; i++)
+        bit = grind(seed + (uint64_t)i) >> 63;
+    return 3 * seed + bit;
+}
+
 static const struct {
     const char *name;
     uint64_t (*run)(long n, uint64_t seed);
-} loops[] = {{"reductions", reductions},
-             {"chain", chain},
-             {"recurrence", recurrence},
-             {"links", links},
-             {"endless", endless}};
+} loops[] = {{"reductions", reductions}, {"chain", chain},
+             {"recurrence", recurrence}, {"links", links},
+             {"endless", endless},       {"best_index", best_index},
+             {"streak", streak},         {"product", product},
+             {"x87_sum", x87_sum},       {"unsigned_most", unsigned_most},
+             {"last_bit", last_bit}};
 
 int main(int argc, char **argv)
 {

@@ -234,6 +234,44 @@ static bool is_needed(const struct cycle *cycle, const struct spot *spot, uint64
     return is_needed(cycle, spot->next[0], bit, seen) || is_needed(cycle, spot->next[1], bit, seen);
 }
 
+/* A search for a way back to the head that avoids one address, and all writes of some registers. */
+struct detour {
+    const struct cycle *cycle;
+    guest_addr address;
+    uint64_t registers;
+    GHashTable *seen;
+};
+
+static bool comes_round(const struct detour *detour, const struct spot *from)
+{
+    for (size_t way = 0; way < G_N_ELEMENTS(from->next); way++) {
+        const struct spot *spot = from->next[way];
+        if (!spot || !cycle_holds(detour->cycle, spot->cycle))
+            continue;
+        const struct instruction *instruction = &spot->instruction;
+        if (instruction->address == detour->cycle->head ||
+            (instruction->address != detour->address &&
+             !(registers_in(instruction->use.written) & detour->registers) &&
+             g_hash_table_add(detour->seen, (gpointer)spot) && comes_round(detour, spot)))
+            return true;
+    }
+    return false;
+}
+
+bool cycle_always_passes(struct cycles *cycles, const struct cycle *cycle, guest_addr address)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    return address == cycle->head || !comes_round(&(struct detour){cycle, address, 0, seen},
+                                                  cycles_spot(cycles, cycle->head));
+}
+
+bool cycle_hands_on(const struct cycle *cycle, const struct spot *writer, unsigned number)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    return (registers_in(writer->instruction.use.written) & BIT(number)) &&
+           comes_round(&(struct detour){cycle, 0, BIT(number), seen}, writer);
+}
+
 bool cycle_needs_register(struct cycles *cycles, const struct cycle *cycle, unsigned number)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);

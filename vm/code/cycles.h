@@ -39,9 +39,15 @@ const struct spot *cycles_spot(struct cycles *cycles, guest_addr address);
 bool cycle_holds(const struct cycle *cycle, const struct cycle *inner);
 bool cycle_exits_at(const struct cycle *cycle, guest_addr address);
 
+/* True if every way from its head back to its head leads through `address`. */
+bool cycle_always_passes(struct cycles *cycles, const struct cycle *cycle, guest_addr address);
+
 /* True if an iteration may read the register before it writes it. Vector registers are numbered
  * from GPR_COUNT. */
 bool cycle_needs_register(struct cycles *cycles, const struct cycle *cycle, unsigned number);
+
+/* True if the spot writes the register, and that value may last until the next iteration. */
+bool cycle_hands_on(const struct cycle *cycle, const struct spot *writer, unsigned number);
 
 /* One bit for each register with a lane in `lanes`, numbered in that way. */
 static inline uint32_t registers_in(struct lanes lanes)

@@ -149,6 +149,27 @@ void instruction_decode(struct instruction *instruction, struct mode mode, guest
     decode_passage(instruction, &decoding);
 }
 
+const char *instruction_legacy_name(const struct instruction *instruction)
+{
+    const char *name = ZydisMnemonicGetString(instruction->mnemonic);
+    return name + (instruction->vex && name[0] == 'v');
+}
+
+unsigned instruction_element_bytes(const struct instruction *instruction)
+{
+    static const char sizes[] = "bwdq";
+    const char *name = instruction_legacy_name(instruction);
+    const size_t length = strlen(name);
+    const char *size = strchr(sizes, name[length - 1]);
+    if (size && (g_str_has_prefix(name, "padd") || g_str_has_prefix(name, "psub") ||
+                 g_str_has_prefix(name, "pmull") || g_str_has_prefix(name, "pcmpgt")))
+        return 1U << (size - sizes);
+    if (length == 5 && name[3] == 'p' && !g_str_has_prefix(name, "xor") &&
+        !g_str_has_prefix(name, "and"))
+        return name[4] == 'd' ? 8 : name[4] == 's' ? 4 : 0;
+    return 0;
+}
+
 guest_addr operand_offset(const struct memory_operand *operand, const struct registers *registers)
 {
     guest_addr offset = (guest_addr)operand->displacement;

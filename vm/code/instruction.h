@@ -148,6 +148,11 @@ static inline bool instruction_uses_x87(const struct instruction *instruction)
     return instruction->use.read.other & LANE_X87;
 }
 
+/* Its mnemonic, without the "v" of a VEX form. */
+const char *instruction_legacy_name(const struct instruction *instruction);
+/* The size of the elements that it computes on side by side, or 0. */
+unsigned instruction_element_bytes(const struct instruction *instruction);
+
 /* The address without the segment's base, and with it. */
 guest_addr operand_offset(const struct memory_operand *operand, const struct registers *registers);
 guest_addr operand_address(const struct memory_operand *operand, const struct registers *registers);

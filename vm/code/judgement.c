@@ -49,8 +49,8 @@ static bool has_barrier(const struct nest *nest)
 static void add_recurrence(const struct nest *nest, const struct dependence *dependence,
                            GHashTable *bound)
 {
-    g_autoptr(GHashTable) fed = sites_reached(nest, dependence->later, true);
-    g_autoptr(GHashTable) feeding = sites_reached(nest, dependence->earlier, false);
+    g_autoptr(GHashTable) fed = sites_reached(nest, dependence->later, FORWARD);
+    g_autoptr(GHashTable) feeding = sites_reached(nest, dependence->earlier, BACKWARD);
     const bool is_conditional = dependence->earlier->count + 1 < nest->region->observed;
     for (guint i = 0; i < nest->region->sites->len; i++) {
         const struct site *site = nest->region->sites->pdata[i];
@@ -152,15 +152,6 @@ static void judge_reordering(const struct nest *nest, struct judgement *judgemen
     judgement->skew = skewable ? judgement->skew : 0;
 }
 
-static void merge_reached(const struct nest *nest, const struct site *site, bool forward,
-                          GHashTable *reached)
-{
-    g_autoptr(GHashTable) more = sites_reached(nest, site, forward);
-    for (guint i = 0; i < nest->region->sites->len; i++)
-        if (g_hash_table_contains(more, nest->region->sites->pdata[i]))
-            g_hash_table_add(reached, nest->region->sites->pdata[i]);
-}
-
 /* Within one iteration, from an inner loop to a later one, whose slices may never have met. */
 static bool precedes(const struct nest_access *one, const struct nest_access *other)
 {
@@ -170,20 +161,21 @@ static bool precedes(const struct nest_access *one, const struct nest_access *ot
            affine_may_meet(&one->model, &other->model);
 }
 
-static void follow_inner_loops(const struct nest *nest, bool forward, GHashTable *reached)
+static void follow_inner_loops(const struct nest *nest, enum direction direction,
+                               GHashTable *reached)
 {
+    const bool forward = direction == FORWARD;
     for (EACH_ITEM(const struct nest_access, from, nest->accesses))
         for (EACH_ITEM(const struct nest_access, to, nest->accesses))
             if ((forward ? precedes(from, to) : precedes(to, from)) &&
-                g_hash_table_contains(reached, from->site) &&
-                !g_hash_table_contains(reached, to->site))
-                merge_reached(nest, to->site, forward, reached);
+                g_hash_table_contains(reached, from->site))
+                sites_reach_more(nest, to->site, direction, reached);
 }
 
 /* A load belongs to the first store to an array that it feeds. */
 static const struct site *statement_of(const struct nest *nest, const struct site *load)
 {
-    g_autoptr(GHashTable) fed = sites_reached(nest, load, true);
+    g_autoptr(GHashTable) fed = sites_reached(nest, load, FORWARD);
     const struct site *first = NULL;
     for (EACH_ITEM(const struct nest_access, access, nest->accesses)) {
         const struct site *site = access->site;
@@ -196,20 +188,21 @@ static const struct site *statement_of(const struct nest *nest, const struct sit
 }
 
 /* As `sites_reached`, and also by the dependences that were derived. */
-static GHashTable *ordered_with(const struct nest *nest, const struct site *start, bool forward)
+static GHashTable *ordered_with(const struct nest *nest, const struct site *start,
+                                enum direction direction)
 {
-    GHashTable *reached = sites_reached(nest, start, forward);
+    const bool forward = direction == FORWARD;
+    GHashTable *reached = sites_reached(nest, start, direction);
     for (guint before = 0; before != g_hash_table_size(reached);) {
         before = g_hash_table_size(reached);
-        follow_inner_loops(nest, forward, reached);
+        follow_inner_loops(nest, direction, reached);
         for (EACH_ITEM(const struct dependence, dependence, nest->dependences)) {
             const struct site *earlier = dependence->kind == DEPENDENCE_ANTI
                                              ? statement_of(nest, dependence->earlier)
                                              : dependence->earlier;
             const struct site *to = forward ? dependence->later : earlier;
-            if (g_hash_table_contains(reached, forward ? earlier : dependence->later) &&
-                !g_hash_table_contains(reached, to))
-                merge_reached(nest, to, forward, reached);
+            if (g_hash_table_contains(reached, forward ? earlier : dependence->later))
+                sites_reach_more(nest, to, direction, reached);
         }
     }
     return reached;
@@ -228,8 +221,8 @@ static enum legality judge_fission(const struct nest *nest)
             g_ptr_array_add(statements, (gpointer)dependence->earlier);
     if (statements->len < 2)
         return NOT_APPLICABLE;
-    g_autoptr(GHashTable) after = ordered_with(nest, statements->pdata[0], true);
-    g_autoptr(GHashTable) before = ordered_with(nest, statements->pdata[0], false);
+    g_autoptr(GHashTable) after = ordered_with(nest, statements->pdata[0], FORWARD);
+    g_autoptr(GHashTable) before = ordered_with(nest, statements->pdata[0], BACKWARD);
     for (guint i = 1; i < statements->len; i++)
         if (!g_hash_table_contains(after, statements->pdata[i]) ||
             !g_hash_table_contains(before, statements->pdata[i]))

@@ -1,6 +1,5 @@
 #include "vm/code/nest.h"
 
-#include <Zydis/Mnemonic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -133,23 +132,6 @@ static struct nest_access model_access(const struct nest *nest, const struct sit
     return access;
 }
 
-/* The size of the elements that an instruction computes on side by side, or 0. */
-static unsigned element_bytes(const struct instruction *instruction)
-{
-    const char *name = ZydisMnemonicGetString(instruction->mnemonic);
-    name += instruction->vex && name[0] == 'v';
-    const size_t length = strlen(name);
-    const bool integer = g_str_has_prefix(name, "padd") || g_str_has_prefix(name, "psub") ||
-                         g_str_has_prefix(name, "pmull");
-    const char *sizes = "bwdq";
-    if (integer && strchr(sizes, name[length - 1]))
-        return 1U << (strchr(sizes, name[length - 1]) - sizes);
-    if (length == 5 && name[3] == 'p' && !g_str_has_prefix(name, "xor") &&
-        !g_str_has_prefix(name, "and"))
-        return name[4] == 'd' ? 8 : name[4] == 's' ? 4 : 0;
-    return 0;
-}
-
 /* Restates a vectorized inner loop by elements, so that its distances are those of the source. */
 static void undo_vectors(struct nest *nest)
 {
@@ -159,7 +141,7 @@ static void undo_vectors(struct nest *nest)
         const struct site *site = nest->region->sites->pdata[i];
         if (site->region != nest->region)
             return;
-        element = MAX(element, element_bytes(&site->instruction));
+        element = MAX(element, instruction_element_bytes(&site->instruction));
     }
     for (EACH_ITEM(const struct nest_access, access, nest->accesses)) {
         const struct affine_access *model = &access->model;

@@ -348,8 +348,9 @@ static void use(struct observation *observation, struct site *reader, struct def
                    !carry->has_inner);
         carry->has_inner = true;
     }
+    /* The first reader must give the sample, since a later one may also have changed the value. */
     const struct sample *before = latest(reader->addresses[0], 0);
-    if (place != IN_MEMORY || (before && before->value == range.start))
+    if (place != IN_MEMORY || !before || before->value == range.start)
         note_scalar(observation, level, carry);
 }
 

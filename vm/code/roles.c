@@ -1,43 +1,14 @@
 #include "vm/code/roles.h"
 
-#include "learners/learner.h"
+#include "vm/code/series.h"
+#include "vm/code/unrolling.h"
 
 #include <Zydis/Mnemonic.h>
 #include <string.h>
 
 #define M(name) ZYDIS_MNEMONIC_##name
 
-enum { LONGEST_COPY_CHAIN = 16, LEAST_HELD_OUT = 2, CONVINCING_STEPS = 3 };
-
-static bool is_within(const struct nest *nest, const struct site *site)
-{
-    return site->region == nest->region || nest_child(nest, site);
-}
-
-static bool joins(const struct nest *nest, const struct link *link)
-{
-    return link->depth >= nest->region->depth && is_within(nest, link->writer) &&
-           is_within(nest, link->reader);
-}
-
-GHashTable *sites_reached(const struct nest *nest, const struct site *start, bool forward)
-{
-    GHashTable *reached = g_hash_table_new(NULL, NULL);
-    g_autoptr(GPtrArray) pending = g_ptr_array_new();
-    g_hash_table_add(reached, (gpointer)start);
-    g_ptr_array_add(pending, (gpointer)start);
-    while (pending->len > 0) {
-        const struct site *site = g_ptr_array_steal_index(pending, pending->len - 1);
-        const GPtrArray *links = forward ? site->outputs : site->inputs;
-        for (guint i = 0; i < links->len; i++) {
-            const struct link *link = links->pdata[i];
-            struct site *next = forward ? link->reader : link->writer;
-            if (joins(nest, link) && g_hash_table_add(reached, next))
-                g_ptr_array_add(pending, next);
-        }
-    }
-    return reached;
-}
+enum { LONGEST_COPY_CHAIN = 16, HOPS_TO_FORK = 3, CONVINCING_STEPS = 3 };
 
 static bool is_copy(const struct instruction *instruction)
 {
@@ -66,9 +37,11 @@ static bool loads_element(const struct nest *nest, const struct site *site)
     return site->addresses[0] && !nest_access(nest, site, false)->is_fixed;
 }
 
-static bool is_carried(const struct nest *nest, const struct link *link)
+/* Of the value that its reader copies, and not of an address. */
+static bool is_source(const struct nest *nest, const struct link *link)
 {
-    return link->carries[nest->region->depth] != NULL;
+    return link_is_inside(nest, link) &&
+           !(address_places(&link->reader->instruction) & BIT(link->place));
 }
 
 /* Where the value that a site copies was computed or loaded, and how many iterations earlier. */
@@ -80,13 +53,13 @@ static const struct site *trace_back(const struct nest *nest, const struct site 
         const struct link *source = NULL;
         for (guint j = 0; j < site->inputs->len; j++) {
             const struct link *link = site->inputs->pdata[j];
-            if (joins(nest, link) && !(address_places(&site->instruction) & BIT(link->place)))
+            if (is_source(nest, link))
                 source = link;
         }
         if (!source)
             break;
         site = source->writer;
-        *iterations += is_carried(nest, source);
+        *iterations += link_carry(nest, source) != NULL;
     }
     return site;
 }
@@ -104,7 +77,7 @@ static bool only_hands_on(const struct nest *nest, const struct site *site, int 
         return false;
     for (guint i = 0; i < site->outputs->len; i++) {
         const struct link *link = site->outputs->pdata[i];
-        if (joins(nest, link) && !is_carried(nest, link) &&
+        if (link_is_inside(nest, link) && !link_carry(nest, link) &&
             !only_hands_on(nest, link->reader, hops - 1))
             return false;
     }
@@ -148,6 +121,15 @@ static struct fold fold_of(const struct instruction *instruction)
         {{M(MAXPD), M(VMAXPD)}, {OPERATION_FLOAT_MAX, 8, false}},
         {{M(PMINSD), M(VPMINSD)}, {OPERATION_MIN, 4, false}},
         {{M(PMAXSD), M(VPMAXSD)}, {OPERATION_MAX, 4, false}},
+        {{M(PMINUD), M(VPMINUD)}, {OPERATION_MIN_UNSIGNED, 4, false}},
+        {{M(PMAXUD), M(VPMAXUD)}, {OPERATION_MAX_UNSIGNED, 4, false}},
+        {{M(PMINSW), M(VPMINSW)}, {OPERATION_MIN, 2, false}},
+        {{M(PMAXSW), M(VPMAXSW)}, {OPERATION_MAX, 2, false}},
+        {{M(PMINUB), M(VPMINUB)}, {OPERATION_MIN_UNSIGNED, 1, false}},
+        {{M(PMAXUB), M(VPMAXUB)}, {OPERATION_MAX_UNSIGNED, 1, false}},
+        {{M(PADDW), M(VPADDW)}, {OPERATION_ADD, 2, false}},
+        {{M(PADDB), M(VPADDB)}, {OPERATION_ADD, 1, false}},
+        {{M(PMULLD), M(VPMULLD)}, {OPERATION_MULTIPLY, 4, false}},
         {{M(POR), M(VPOR)}, {OPERATION_OR, 8, false}},
         {{M(PAND), M(VPAND)}, {OPERATION_AND, 8, false}},
         {{M(VFMADD231SD), M(VFMADD231PD)}, {OPERATION_FLOAT_ADD, 8, false}},
@@ -192,18 +174,29 @@ struct uses {
     GHashTable *reached;
     struct fold fold;
     const struct site *comparison;
+    bool is_unsigned; /* the comparison is */
+    bool blends;      /* the comparison makes a vector mask, with which bit operations select */
     bool selects;
+    bool replaces; /* a selection may take a value that does not derive from it */
     bool decides;
     bool updates;
     bool other; /* anything that no reduction does */
 };
+
+/* All the readers of a scalar are judged together. */
+static bool carries_same_scalar(const struct dependence *dependence, const struct carry *carry)
+{
+    return dependence->is_scalar && carry && carry->address == dependence->address;
+}
 
 static uint64_t derived_inputs(const struct uses *uses, const struct site *site)
 {
     uint64_t places = site == uses->dependence->later ? BIT(uses->dependence->place) : 0;
     for (guint i = 0; i < site->inputs->len; i++) {
         const struct link *link = site->inputs->pdata[i];
-        if (joins(uses->nest, link) && g_hash_table_contains(uses->reached, link->writer))
+        if (link_is_inside(uses->nest, link) &&
+            (g_hash_table_contains(uses->reached, link->writer) ||
+             carries_same_scalar(uses->dependence, link_carry(uses->nest, link))))
             places |= BIT(link->place);
     }
     return places;
@@ -221,6 +214,43 @@ static bool folds_once(const struct instruction *instruction, struct fold fold, 
            !(distorts_right && (places & right)) && !(places & BIT(IN_FLAGS));
 }
 
+static bool makes_mask(const struct site *site)
+{
+    return g_str_has_prefix(instruction_legacy_name(&site->instruction), "pcmpgt");
+}
+
+static bool is_selection(const struct uses *uses, const struct instruction *instruction)
+{
+    static const char *const blending[] = {"pand",     "pandn",    "por", "pblendvb",
+                                           "blendvps", "blendvpd", NULL};
+    return instruction->passage == PASSAGE_SELECT ||
+           (uses->blends && g_strv_contains(blending, instruction_legacy_name(instruction)));
+}
+
+/* Vectors can be compared only with signs, so unsigned ones have their top bits flipped first. */
+static bool is_bias(const struct site *site, struct fold fold)
+{
+    bool bias = site->outputs->len > 0 &&
+                (fold.operation == OPERATION_ADD || fold.operation == OPERATION_XOR);
+    for (guint i = 0; bias && i < site->outputs->len; i++) {
+        const struct link *link = site->outputs->pdata[i];
+        bias = link->reader->region != site->region || makes_mask(link->reader);
+    }
+    return bias;
+}
+
+static void note_choice(struct uses *uses, const struct instruction *instruction, uint64_t places)
+{
+    const uint64_t options = place_bit(instruction->left) | place_bit(instruction->right);
+    uses->selects = true;
+    if (places & BIT(IN_FLAGS)) {
+        uses->decides = true;
+        uses->is_unsigned = instruction->use.read.other & BIT(FLAG_CF);
+    } else if (instruction->passage == PASSAGE_SELECT) {
+        uses->replaces |= (places & options) != options;
+    }
+}
+
 static void note_use(struct uses *uses, const struct site *site)
 {
     const struct instruction *instruction = &site->instruction;
@@ -231,11 +261,13 @@ static void note_use(struct uses *uses, const struct site *site)
     uses->updates |= stores_element;
     uses->other |= (places & address_places(instruction)) ||
                    (stores_element && !g_hash_table_contains(uses->reached, site->updated));
-    if (instruction->passage == PASSAGE_COMPARE || instruction->mnemonic == M(CMP)) {
+    if (instruction->passage == PASSAGE_COMPARE || instruction->mnemonic == M(CMP) ||
+        makes_mask(site)) {
         uses->comparison = instruction->finds_extreme ? uses->comparison : site;
-    } else if (instruction->passage == PASSAGE_SELECT || instruction->kind == KIND_BRANCH) {
-        uses->selects = true;
-        uses->decides |= (places & BIT(IN_FLAGS)) != 0;
+    } else if (is_selection(uses, instruction) || instruction->kind == KIND_BRANCH) {
+        note_choice(uses, instruction, places);
+    } else if (uses->blends && is_bias(site, fold)) {
+        uses->is_unsigned = true;
     } else if (!is_copy(instruction)) {
         uses->other |= !folds_once(instruction, fold, places) ||
                        (uses->fold.operation && uses->fold.operation != fold.operation);
@@ -243,17 +275,32 @@ static void note_use(struct uses *uses, const struct site *site)
     }
 }
 
-/* As in `if (x > best) best = x`. */
-static bool keeps_compared_value(const struct uses *uses)
+static void note_uses(struct uses *uses)
+{
+    const GPtrArray *carries = uses->nest->region->carries;
+    const GPtrArray *sites = uses->nest->region->sites;
+    for (guint i = 0; i < carries->len; i++) {
+        const struct carry *carry = carries->pdata[i];
+        if (carries_same_scalar(uses->dependence, carry))
+            sites_reach_more(uses->nest, carry->link->reader, FORWARD, uses->reached);
+    }
+    for (guint i = 0; i < sites->len && !uses->blends; i++)
+        uses->blends =
+            g_hash_table_contains(uses->reached, sites->pdata[i]) && makes_mask(sites->pdata[i]);
+    for (guint i = 0; i < sites->len && !uses->other; i++)
+        if (g_hash_table_contains(uses->reached, sites->pdata[i]))
+            note_use(uses, sites->pdata[i]);
+}
+
+static bool was_compared(const struct uses *uses, const struct site *kept)
 {
     const struct site *comparison = uses->comparison;
-    const struct site *kept = origin_of(uses->nest, uses->dependence->earlier);
-    if (kept->instruction.passage == PASSAGE_SELECT ||
+    if (is_selection(uses, &kept->instruction) ||
         (loads_element(uses->nest, kept) && loads_element(uses->nest, comparison)))
         return true;
     for (guint i = 0; i < comparison->inputs->len; i++) {
         const struct link *link = comparison->inputs->pdata[i];
-        if (!joins(uses->nest, link))
+        if (!link_is_inside(uses->nest, link))
             continue;
         const struct site *compared = origin_of(uses->nest, link->writer);
         const bool is_same =
@@ -267,9 +314,23 @@ static bool keeps_compared_value(const struct uses *uses)
     return false;
 }
 
+/* As in `if (x > best) best = x`. In `best = x > best ? x : best` the way back to x forks. */
+static bool keeps_compared_value(const struct uses *uses, const struct site *writer, int hops)
+{
+    if (was_compared(uses, origin_of(uses->nest, writer)))
+        return true;
+    for (guint i = 0; hops > 0 && is_copy(&writer->instruction) && i < writer->inputs->len; i++) {
+        const struct link *link = writer->inputs->pdata[i];
+        if (is_source(uses->nest, link) && keeps_compared_value(uses, link->writer, hops - 1))
+            return true;
+    }
+    return false;
+}
+
+/* The x87 stack counts as one place, and has no one value. */
 static const GArray *series_of(const struct nest *nest, const struct dependence *dependence)
 {
-    return dependence->is_scalar
+    return dependence->is_scalar && dependence->place != IN_X87
                ? g_hash_table_lookup(nest->region->series, GSIZE_TO_POINTER(dependence->address))
                : NULL;
 }
@@ -277,97 +338,19 @@ static const GArray *series_of(const struct nest *nest, const struct dependence 
 /* False unless the values move one way only. */
 static bool find_extreme(const struct uses *uses, struct fold *fold, bool *stood_still)
 {
+    static const enum operation minima[] = {[AS_SIGNED] = OPERATION_MIN,
+                                            [AS_UNSIGNED] = OPERATION_MIN_UNSIGNED,
+                                            [AS_FLOAT] = OPERATION_FLOAT_MIN};
     const struct instruction *comparison = &uses->comparison->instruction;
-    const GArray *series = series_of(uses->nest, uses->dependence);
-    const bool is_float = comparison->vectors != 0;
-    const unsigned bits = 8U * comparison->width;
-    bool rises = false;
-    bool falls = false;
-    for (guint i = 1; series && i < series->len; i++) {
-        const struct sample *pair = &g_array_index(series, struct sample, i - 1);
-        int64_t keys[2];
-        for (size_t j = 0; j < 2; j++) {
-            keys[j] = sign_extend(pair[j].value, bits);
-            keys[j] ^= is_float && keys[j] < 0 ? INT64_MAX : 0;
-        }
-        rises |= pair[0].visit == pair[1].visit && keys[1] > keys[0];
-        falls |= pair[0].visit == pair[1].visit && keys[1] < keys[0];
-    }
-    const enum operation least = is_float ? OPERATION_FLOAT_MIN : OPERATION_MIN;
-    *fold = (struct fold){least + rises, comparison->width, false};
-    *stood_still = !rises && !falls;
-    return !(rises && falls);
-}
-
-/* The steps of a scalar between the iterations that were seen, in `bytes` bytes. */
-static unsigned count_even_steps(const GArray *series, unsigned bytes, int64_t *stride)
-{
-    unsigned steps = 0;
-    const struct visit *visit = NULL;
-    int64_t step = 0;
-    for (guint i = 1; series && i < series->len; i++) {
-        const struct sample *pair = &g_array_index(series, struct sample, i - 1);
-        const int64_t distance = pair[1].iteration - pair[0].iteration;
-        const uint64_t change = pair[1].value - pair[0].value;
-        if (pair[0].visit != pair[1].visit)
-            continue;
-        if (visit != pair[0].visit)
-            step = sign_extend(change, 8 * bytes) / distance;
-        else
-            steps++;
-        if (((uint64_t)step * (uint64_t)distance - change) & low_bits(UINT64_C(8) * bytes))
-            return 0;
-        steps += !visit;
-        visit = pair[0].visit;
-        *stride = step;
-    }
-    return steps;
-}
-
-static bool predicts_field(const struct learner *learner, const struct row *rows, size_t count,
-                           unsigned field)
-{
-    const size_t taught = count - MAX(count / 4, LEAST_HELD_OUT);
-    const struct examples examples = {rows, taught, taught - 1, field_for(0, field), 1, NULL, 0};
-    g_autofree void *model = g_malloc0(learner->model_bytes);
-    bool right = taught >= learner->least_examples && learner->fit(model, &examples);
-    for (size_t i = taught; right && i < count; i++) {
-        const struct question question = {&rows[i - 1], i - 1, 1, examples.field};
-        right = (learner->predict(model, &question) & low_bits(examples.field.bits)) ==
-                field_of(&rows[i], examples.field);
-    }
-    return right;
-}
-
-/* A learner that, taught the start of the longest slice, gets all the rest of it right. */
-static const char *find_learner(const GArray *series, unsigned bytes)
-{
-    static const struct learner *const learners[] = {
-        &stride_learner, &float_learner,   &polynomial_learner, &wrapping_learner,
-        &affine_learner, &modular_learner, &binary_learner};
-    const struct sample *best = NULL;
-    size_t count = 0;
-    for (guint i = 0, start = 0; series && i < series->len; i++) {
-        const struct sample *sample = &g_array_index(series, struct sample, i);
-        if (i > 0 &&
-            (sample->visit != sample[-1].visit || sample->iteration != sample[-1].iteration + 1))
-            start = i;
-        if (i + 1 - start > count) {
-            count = i + 1 - start;
-            best = sample + 1 - count;
-        }
-    }
-    if (count <= LEAST_HELD_OUT)
-        return NULL;
-    g_autofree struct row *rows = g_new0(struct row, count);
-    for (size_t i = 0; i < count; i++)
-        rows[i].words[0] = best[i].value & low_bits(UINT64_C(8) * bytes);
-    for (size_t i = 0; i < G_N_ELEMENTS(learners); i++)
-        if (predicts_field(learners[i], rows, count, WHOLE) ||
-            (predicts_field(learners[i], rows, count, LOW_HALF) &&
-             predicts_field(&stride_learner, rows, count, HIGH_HALF)))
-            return learners[i]->name;
-    return NULL;
+    const unsigned bytes = uses->blends ? instruction_element_bytes(comparison) : comparison->width;
+    const enum ordering ordering = comparison->vectors != 0 && !uses->blends ? AS_FLOAT
+                                   : uses->is_unsigned                       ? AS_UNSIGNED
+                                                                             : AS_SIGNED;
+    const enum course course =
+        series_course(series_of(uses->nest, uses->dependence), CLAMP(bytes, 1, 8), ordering);
+    *fold = (struct fold){minima[ordering] + (course == COURSE_RISES), bytes, false};
+    *stood_still = course == COURSE_STILL;
+    return course != COURSE_BOTH;
 }
 
 /* Where a compiler enters a loop near the end of its body, that end seems to begin the next
@@ -399,10 +382,12 @@ static enum role role_of_scalar(const struct uses *uses, struct dependence *depe
         return ROLE_NONE;
     if (only_finishes_iteration(uses))
         return ROLE_NONE;
-    if (origin->instruction.width == 4)
+    /* The width of other vector instructions says nothing of their operands. */
+    if (origin->instruction.width == 4 &&
+        (origin->instruction.vectors == 0 || origin->instruction.passage != PASSAGE_NONE))
         dependence->bytes = MIN(dependence->bytes, 4);
     const unsigned bytes = MIN(dependence->bytes, 8);
-    const unsigned steps = count_even_steps(series, bytes, &dependence->stride);
+    const unsigned steps = series_even_steps(series, bytes, &dependence->stride);
     const bool adds = fold_of(&origin->instruction).operation == OPERATION_ADD;
     const bool too_short = uses->nest->visit->observed <= CONVINCING_STEPS;
     if (steps > 0 && dependence->stride == 0 && is_copy(&origin->instruction))
@@ -410,7 +395,7 @@ static enum role role_of_scalar(const struct uses *uses, struct dependence *depe
     if (!is_loaded && (steps >= CONVINCING_STEPS || (adds && (steps > 0 || too_short))) &&
         origin->instruction.operation < OPERATION_FLOAT_ADD)
         return ROLE_INDUCTION;
-    dependence->learner = find_learner(series, bytes);
+    dependence->learner = series_learner(series, bytes);
     return dependence->learner ? ROLE_PREDICTABLE : role_of_rotation(uses->nest, dependence);
 }
 
@@ -419,25 +404,25 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
     /* The dynamic linker has bound a function at its first call. */
     if (dependence->later->instruction.kind == KIND_JUMP && dependence->earlier->count == 1)
         return ROLE_NONE;
-    g_autoptr(GHashTable) reached = sites_reached(nest, dependence->later, true);
+    g_autoptr(GHashTable) reached = sites_reached(nest, dependence->later, FORWARD);
     struct uses uses = {.nest = nest, .dependence = dependence, .reached = reached};
-    for (guint i = 0; i < nest->region->sites->len && !uses.other; i++)
-        if (g_hash_table_contains(reached, nest->region->sites->pdata[i]))
-            note_use(&uses, nest->region->sites->pdata[i]);
+    note_uses(&uses);
     const bool recurs = g_hash_table_contains(reached, dependence->earlier);
     const bool folds = uses.fold.operation != OPERATION_NONE;
     /* The flags of a minimum may also choose what goes with it, such as its index. */
     const bool is_extreme =
         operation_is_extreme(uses.fold.operation) || uses.fold.operation >= OPERATION_FLOAT_MIN;
     const bool steers = uses.decides && !is_extreme;
+    const bool resets = uses.replaces && folds;
 
     if (!uses.other && !folds && !uses.comparison && !uses.selects && !uses.updates &&
         dependence->is_scalar)
         return ROLE_NONE;
     const bool reduces = uses.comparison && !is_extreme
-                             ? !folds && keeps_compared_value(&uses) &&
+                             ? !folds &&
+                                   keeps_compared_value(&uses, dependence->earlier, HOPS_TO_FORK) &&
                                    find_extreme(&uses, &uses.fold, &dependence->stood_still)
-                             : recurs && !steers && (folds || uses.selects);
+                             : recurs && !steers && !resets && (folds || uses.selects);
     if (!uses.other && reduces) {
         dependence->operation = uses.fold.operation;
         dependence->bytes = uses.fold.bytes ? uses.fold.bytes : dependence->bytes;
@@ -451,4 +436,5 @@ void roles_assign(struct nest *nest)
     for (EACH_ITEM(struct dependence, dependence, nest->dependences))
         if (dependence->kind == DEPENDENCE_FLOW)
             dependence->role = role_of(nest, dependence);
+    undo_unrolling(nest);
 }

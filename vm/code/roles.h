@@ -2,12 +2,8 @@
 #ifndef ASCVM_VM_CODE_ROLES_H
 #define ASCVM_VM_CODE_ROLES_H
 
-#include "vm/code/nest.h"
+#include "vm/code/feeding.h"
 
 void roles_assign(struct nest *nest);
-
-/* The set of the nest's sites that `start` feeds, or is fed by, however indirectly. It holds
- * `start`, and is the caller's. */
-GHashTable *sites_reached(const struct nest *nest, const struct site *start, bool forward);
 
 #endif

@@ -295,11 +295,28 @@ bool pages_were_stale(const struct lane_pages *pages, const struct relaxed_plan 
             return true;
     for (size_t i = 0; i < pages->copies->count; i++) {
         const guest_addr address = address_of(pages->copies->numbers[i]);
-        if (relaxed_plan_differs(plan, address, PAGE_BYTES, pages->twins + address_of(i),
-                                 pages->live + address))
+        if (relaxed_differs(plan, address, PAGE_BYTES, pages->twins + address_of(i),
+                            pages->live + address))
             return true;
     }
     return false;
+}
+
+/* In a page that the second lane writes in place, the later chunk's changes are already there. */
+static bool merge_copy(const struct lane_pages *pages, const struct relaxed_plan *plan,
+                       size_t index)
+{
+    const uint64_t number = pages->copies->numbers[index];
+    const guest_addr address = address_of(number);
+    const uint8_t *twin = pages->twins + address_of(index);
+    const uint8_t *copy = memory_host(pages->memory, address);
+    uint8_t *live = pages->live + address;
+    if (pages->lane > 0 || !is_foreign(pages, number))
+        return relaxed_merge(plan, address, PAGE_BYTES, twin, copy, live);
+    uint8_t later[PAGE_BYTES];
+    memcpy(later, live, PAGE_BYTES);
+    memcpy(live, copy, PAGE_BYTES);
+    return relaxed_merge(plan, address, PAGE_BYTES, twin, later, live);
 }
 
 bool pages_merge(struct lane_pages *pages, const struct relaxed_plan *plan)
@@ -314,12 +331,26 @@ bool pages_merge(struct lane_pages *pages, const struct relaxed_plan *plan)
             continue;
         pages->table[number].is_guess = false;
         save(pages, number);
-        if (relaxed_plan_differs(plan, address, PAGE_BYTES, twin, copy))
+        if (relaxed_differs(plan, address, PAGE_BYTES, twin, copy))
             append(&pages->ledger->changed, number);
-        if (!relaxed_plan_merge(plan, address, PAGE_BYTES, twin, copy, pages->live + address))
+        if (!merge_copy(pages, plan, i))
             return false;
     }
     return true;
+}
+
+void pages_overwrite(struct lane_pages *pages, const struct relaxed_plan *plan)
+{
+    for (const struct relaxed_item *item = plan->items; item < plan->items + plan->item_count;
+         item++) {
+        for (guest_addr at = item->range.start; item->is_overwritten && at < item->range.end;
+             at++) {
+            if (pages->table[at >> PAGE_BITS].hold == HOLD_COPY) {
+                save(pages, at >> PAGE_BITS);
+                pages->live[at] = *memory_host(pages->memory, at);
+            }
+        }
+    }
 }
 
 /* Neighbours that change alike are mapped in one call. */

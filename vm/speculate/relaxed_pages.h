@@ -13,7 +13,7 @@
 #define ASCVM_VM_SPECULATE_RELAXED_PAGES_H
 
 #include "vm/engine/engine.h"
-#include "vm/speculate/relaxed_plan.h"
+#include "vm/speculate/relaxed_merge.h"
 
 enum { LANES = 2 };
 
@@ -58,6 +58,9 @@ struct page_report pages_report(const struct lane_pages *pages);
 bool pages_were_stale(const struct lane_pages *pages, const struct relaxed_plan *plan);
 /* False on a conflict, after which the stretch must be undone. */
 bool pages_merge(struct lane_pages *pages, const struct relaxed_plan *plan);
+/* After the later chunk has merged. A store of the value that it began with changes nothing in its
+ * copy, yet must undo the earlier chunk's. */
+void pages_overwrite(struct lane_pages *pages, const struct relaxed_plan *plan);
 /* Drops the copies that are no longer likely to be needed, and may take the written pages over. */
 void pages_end_round(struct lane_pages *pages, bool takes_over);
 /* Restores what both lanes have changed in this stretch. */

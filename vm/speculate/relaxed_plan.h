@@ -1,5 +1,5 @@
-/* vm/speculate/relaxed_plan.h - how to start a loop at a later iteration, and how to merge what two
- * chunks of it have done. */
+/* vm/speculate/relaxed_plan.h - what a loop's variables are to a chunk that starts at a later
+ * iteration. */
 #ifndef ASCVM_VM_SPECULATE_RELAXED_PLAN_H
 #define ASCVM_VM_SPECULATE_RELAXED_PLAN_H
 
@@ -19,7 +19,8 @@ struct relaxed_item {
     unsigned bytes;     /* of one element */
     int64_t stride;
     enum operation operation;
-    uint64_t margin; /* how far beyond the range it may go on, unseen */
+    uint64_t margin;     /* how far beyond the range it may go on, unseen */
+    bool is_overwritten; /* a private scalar that every iteration writes */
 };
 
 /* Without pointers, since it goes to other processes. */
@@ -31,7 +32,7 @@ struct relaxed_plan {
     guest_addr exits[MAX_RELAXED_EXITS];
     unsigned item_count;
     struct relaxed_item items[MAX_RELAXED_ITEMS];
-    uint32_t needed;           /* registers that an iteration may take from the one before */
+    uint64_t needed;           /* places that an iteration may take from the one before */
     uint32_t overwritten;      /* registers that every iteration writes */
     uint64_t page_spacing;     /* iterations that keep two chunks' stores a page apart */
     unsigned narrowest_store;  /* in bytes, of those to arrays */
@@ -49,20 +50,8 @@ bool relaxed_plan_jump(const struct relaxed_plan *plan, struct state *state, int
 /* A digest of the inductions' values. */
 uint64_t relaxed_plan_position(const struct relaxed_plan *plan, const struct state *state);
 
-/* The item that covers the byte, or NULL. */
-const struct relaxed_item *relaxed_plan_item(const struct relaxed_plan *plan, guest_addr address);
-
-/* Adds to `merged` the later chunk's changes from `before` to `after`, which are `size` bytes at
- * `address`, a multiple of 8. False if the earlier chunk has changed one of those bytes too, and
- * the plan cannot reconcile that. */
-bool relaxed_plan_merge(const struct relaxed_plan *plan, guest_addr address, size_t size,
-                        const uint8_t *before, const uint8_t *after, uint8_t *merged);
-/* The same for the registers, which both began with but for the inductions. */
-bool relaxed_plan_merge_registers(const struct relaxed_plan *plan, const struct registers *before,
-                                  const struct registers *after, struct registers *merged);
-
-/* True if the two differ in a byte that the plan knows nothing of. */
-bool relaxed_plan_differs(const struct relaxed_plan *plan, guest_addr address, size_t size,
-                          const uint8_t *one, const uint8_t *other);
+/* The item that covers the byte, or NULL. `is_float` says what the value there seems to be. */
+const struct relaxed_item *relaxed_plan_item(const struct relaxed_plan *plan, guest_addr address,
+                                             bool is_float);
 
 #endif

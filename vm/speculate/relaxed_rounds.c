@@ -133,6 +133,8 @@ static void perform(struct lane *lane)
         desk->succeeded = !(desk != crew->desks && crew->model == MODEL_OUT_OF_ORDER &&
                             pages_were_stale(lane->pages, &crew->plan)) &&
                           pages_merge(lane->pages, &crew->plan);
+        if (desk != crew->desks && desk->stop.arrivals > 0)
+            pages_overwrite(lane->pages, &crew->plan);
         break;
     case END_ROUND:
         pages_end_round(lane->pages, desk->flag);
@@ -247,8 +249,8 @@ static enum stretch_end run_seam(struct lane *lead, uint64_t first, uint64_t sea
         return failure_of(lead->desk);
     /* Had it changed a register that the first chunk needs, that would now be out of place. */
     struct registers merged = lead->desk->registers;
-    if (!relaxed_plan_merge_registers(&crew->plan, &crew->result.registers, &crew->result.registers,
-                                      &merged))
+    if (!relaxed_merge_registers(&crew->plan, &crew->result.registers, &crew->result.registers,
+                                 &merged))
         return STRETCH_CONFLICT;
     crew->result.registers = lead->desk->registers;
     return STRETCH_COMMITTED;
@@ -308,8 +310,8 @@ static enum stretch_end commit_chunks(struct lane *lead, uint64_t first, uint64_
     if (desks[0].stop.arrivals != first)
         return STRETCH_OVERSHOT;
     if (desks[0].position != second_start ||
-        !relaxed_plan_merge_registers(&crew->plan, &crew->result.registers, &desks[1].registers,
-                                      &desks[0].registers))
+        !relaxed_merge_registers(&crew->plan, &crew->result.registers, &desks[1].registers,
+                                 &desks[0].registers))
         return STRETCH_CONFLICT;
     do_first(lead, MERGE);
     do_second(lead, MERGE);

@@ -1,0 +1,11 @@
+/* vm/code/unrolling.h - the distances that an unrolled loop's recurrences had in its source. */
+#ifndef ASCVM_VM_CODE_UNROLLING_H
+#define ASCVM_VM_CODE_UNROLLING_H
+
+#include "vm/code/feeding.h"
+
+/* Where recurrences fill an array, several elements to an iteration, it restates their distances
+ * in elements. The roles must have been assigned. */
+void undo_unrolling(struct nest *nest);
+
+#endif

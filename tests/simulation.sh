@@ -50,6 +50,25 @@ learns_after_a_slow_replay() {
     expect generated '.simulation.speedup > 1.3 and any(.speculation.loops[0].learners[]; . == "gf2")'
 }
 
+# Each change of the salt is a miss that comes after long stints.
+keeps_a_loop_through_late_surprises() {
+    gcc -O2 -o salted -x c - <<'END' || exit 1
+static volatile unsigned salt = 1;
+int main(void) {
+    unsigned sum = 0;
+    for (unsigned i = 1; i < 60000; i++) {
+        unsigned x = i + salt;
+        for (int k = 0; k < 4000; k++) x = x * 69069 + (x >> 7);
+        sum += x;
+        if (i % 16384 == 0) salt = x;
+    }
+    return sum == 0;
+}
+END
+    run_as salted --engine native --simulate 2 ./salted
+    expect salted '.simulation.speedup > 1.6 and .speculation.misses > 0'
+}
+
 masks_matter() {
     run_as plain --engine native --plain ./collatz 2000000
     run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
@@ -62,6 +81,7 @@ check "repeats itself (native)" repeats_itself native ./gemm 600
 check "scales and follows its costs" scales_and_follows_its_costs
 check "long jobs on stack variables finish" long_jobs_finish
 check "a generator is learnt when replaying it fails" learns_after_a_slow_replay
+check "keeps a loop through late surprises" keeps_a_loop_through_late_surprises
 check "masks matter" masks_matter
 check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
 check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

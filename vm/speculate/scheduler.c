@@ -369,7 +369,8 @@ uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
     trial->position += stop->arrivals;
     trial->loop->arrivals_before_job += trial->loop->has_had_job ? 0 : stop->arrivals;
     trial->instructions += stop->instructions;
-    trial->instructions_without_job += stop->instructions;
+    if (rounds_next_start(scheduler) == UNLIMITED)
+        trial->instructions_without_job += stop->instructions;
     trial->instructions_since_arrival =
         stop->arrivals > 0 ? 0 : trial->instructions_since_arrival + stop->instructions;
 

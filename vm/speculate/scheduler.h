@@ -146,6 +146,7 @@ bool rounds_study(struct scheduler *scheduler);
 
 /* The likely length of a visit whose end cannot be foreseen, or 0. */
 uint64_t visits_blind_time(const struct trial *trial);
+bool visits_are_shorter_than(const struct trial *trial, uint64_t nanoseconds);
 void visits_set_floor(struct scheduler *scheduler, guest_addr floor);
 void visits_end(struct trial *trial);
 void visits_follow(struct scheduler *scheduler, bool may_be_at_exit);

@@ -17,6 +17,7 @@ enum {
     TIME_PER_AMNESTY = 48,
     GAPS_BEFORE_A_GAMBLE = 64,
     GAMBLE_PENALTY = 16,
+    INSTRUCTIONS_PER_SKIPPED = 3, /* at most, in a loop that gains well */
     PRODUCTIVE_YIELD = 55,
     EXCELLENT_YIELD = 84,
     MISSES_IN_A_GAMBLE = 4,
@@ -34,6 +35,7 @@ enum {
 #define WATCH_COST MICROSECONDS(300)
 /* Beyond this, an enclosing loop has little to add. */
 #define LONG_VISIT MILLISECONDS(200)
+#define BRIEF_VISIT MILLISECONDS(2)
 
 /* The instruction counts at some earlier moment. */
 struct checkpoint {
@@ -196,12 +198,27 @@ static void survey(struct speculator *speculator, uint64_t now)
 
 static void release(struct speculator *speculator, enum progress progress, uint64_t now)
 {
-    struct loop *loop = speculator->scheduler.trial.loop;
-    uint64_t length = speculator->scheduler.trial.instructions;
+    const struct trial *trial = &speculator->scheduler.trial;
+    struct loop *loop = trial->loop;
+    /* The time for which it gained is not held against it. */
+    const uint64_t length =
+        trial->instructions -
+        MIN(trial->instructions, INSTRUCTIONS_PER_SKIPPED * trial->instructions_skipped);
     scheduler_release(&speculator->scheduler);
     recognizer_release(speculator->recognizer, loop,
                        progress == LOOP_FAILED || (progress == LOOP_ENDED && !loop->proven), now,
                        speculator->gambling ? GAMBLE_PENALTY * length : length);
+}
+
+/* The longest iteration that is worth a try. Brief visits lose some time at each of their ends,
+ * however well they do otherwise. */
+static uint64_t largest_gap(const struct trial *trial, double yield, uint64_t now)
+{
+    if (yield < PRODUCTIVE_YIELD)
+        return UNLIMITED;
+    if (yield < EXCELLENT_YIELD || (trial->loop && visits_are_shorter_than(trial, BRIEF_VISIT)))
+        return now / GAPS_BEFORE_A_GAMBLE;
+    return trial->loop ? 0 : GAMBLING_GAP;
 }
 
 /* Trying a loop wastes several of its iterations. While speculation pays, that is risked only for
@@ -211,10 +228,8 @@ static void choose(struct speculator *speculator, const struct loop *just_report
     const struct trial *trial = &speculator->scheduler.trial;
     double yield = recent_yield(speculator, now);
     bool productive = yield >= PRODUCTIVE_YIELD;
-    uint64_t largest_gap = yield >= EXCELLENT_YIELD ? (trial->loop ? 0 : GAMBLING_GAP)
-                           : productive             ? now / GAPS_BEFORE_A_GAMBLE
-                                                    : UNLIMITED;
-    struct loop *best = recognizer_best(speculator->recognizer, now, largest_gap);
+    struct loop *best =
+        recognizer_best(speculator->recognizer, now, largest_gap(trial, yield, now));
     struct keeper *keeper = speculator->scheduler.keeper;
     if (keeper && best && !trial->loop)
         stand_in_offer_anchor(keeper, best, false);
@@ -224,9 +239,6 @@ static void choose(struct speculator *speculator, const struct loop *just_report
         !(best->proven || can_afford(speculator, best)))
         return;
     if (trial->loop) {
-        bool short_visits =
-            trial->loop->visit_time != 0 &&
-            MAX(trial->loop->visit_time, trial->loop->time_spent - trial->visit_start) < LONG_VISIT;
         bool outer =
             loop_encloses(best, trial->loop, (uint64_t)trial->pace.instructions_per_arrival);
         bool returning =
@@ -234,7 +246,7 @@ static void choose(struct speculator *speculator, const struct loop *just_report
                              (!trial->loop->proven && trial->instructions_skipped == 0 &&
                               !loop_outranks(trial->loop, best)));
         if (model_is_preset(trial->loop->model) ||
-            (!returning && (!outer || (productive && !short_visits))))
+            (!returning && (!outer || (productive && !visits_are_shorter_than(trial, LONG_VISIT)))))
             return;
         release(speculator, LOOP_GOES_ON, now);
     }

@@ -3,13 +3,22 @@
 
 enum { MAX_FALSE_EXITS = 3 };
 
-uint64_t visits_blind_time(const struct trial *trial)
+/* The longer of the last whole visit and this one; 0 if there has been no whole one. */
+static uint64_t likely_time(const struct trial *trial)
 {
     const struct loop *loop = trial->loop;
-    bool foreseen = loop->exit != 0 && loop->visit_arrivals[0] != 0;
-    return foreseen || loop->visit_time == 0
-               ? 0
-               : MAX(loop->visit_time, loop->time_spent - trial->visit_start);
+    return loop->visit_time == 0 ? 0 : MAX(loop->visit_time, loop->time_spent - trial->visit_start);
+}
+
+uint64_t visits_blind_time(const struct trial *trial)
+{
+    const bool foreseen = trial->loop->exit != 0 && trial->loop->visit_arrivals[0] != 0;
+    return foreseen ? 0 : likely_time(trial);
+}
+
+bool visits_are_shorter_than(const struct trial *trial, uint64_t nanoseconds)
+{
+    return likely_time(trial) != 0 && likely_time(trial) < nanoseconds;
 }
 
 void visits_set_floor(struct scheduler *scheduler, guest_addr floor)

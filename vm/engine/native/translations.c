@@ -14,12 +14,27 @@ struct table {
     uint8_t *miss;
 };
 
-/* The area, in order. Data has pages to itself, since stores near running code are slow. */
+/* The area, in order. Data has pages to itself, since stores near running code are slow. Cold code
+ * takes sheets downwards from where hot code starts, because a branch that has once been taken
+ * slows its loop if its target is megabytes away. */
 #define TABLES_OFFSET KIB(64)
-#define HOT_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
-#define COLD_OFFSET (HOT_OFFSET + MIB(128))
-#define AREA_BYTES (COLD_OFFSET + MIB(256))
+#define COLD_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
+#define HOT_OFFSET (COLD_OFFSET + MIB(256))
+#define AREA_BYTES (HOT_OFFSET + MIB(128))
+#define SHEET_BYTES KIB(128)
+#define ROOM_FOR_AN_INSTRUCTION KIB(8)
 #define ROOM_FOR_A_TRACE MIB(4)
+
+static void start_sheet(struct translations *translations, uint8_t *end)
+{
+    translations->cold.at = translations->cold_sheet = end - SHEET_BYTES;
+}
+
+void translations_make_cold_room(struct translations *translations)
+{
+    if (translations->cold.at + ROOM_FOR_AN_INSTRUCTION > translations->cold_sheet + SHEET_BYTES)
+        start_sheet(translations, translations->cold_sheet);
+}
 
 static void free_trace(gpointer pointer)
 {
@@ -35,14 +50,13 @@ static void free_trace(gpointer pointer)
 bool translations_open(struct translations *translations, bool tracked)
 {
     uint8_t *area = host_reserve(0, AREA_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE);
-    if (!area || mprotect(area + HOT_OFFSET, AREA_BYTES - HOT_OFFSET,
+    if (!area || mprotect(area + COLD_OFFSET, AREA_BYTES - COLD_OFFSET,
                           PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
         return false;
     *translations = (struct translations){
         .area = area,
         .context = (struct context *)area,
         .hot = {area + HOT_OFFSET},
-        .cold = {area + COLD_OFFSET},
         .versions = g_hash_table_new(NULL, NULL),
         .tables = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .traces = g_ptr_array_new_with_free_func(free_trace),
@@ -51,6 +65,7 @@ bool translations_open(struct translations *translations, bool tracked)
     };
     translations->gateway = gateway_build(&translations->hot, translations->context, tracked);
     translations->first_hot = translations->hot.at;
+    start_sheet(translations, area + HOT_OFFSET);
     return true;
 }
 
@@ -66,9 +81,9 @@ void translations_close(struct translations *translations)
 
 void translations_clear(struct translations *translations)
 {
-    madvise(translations->area + TABLES_OFFSET, HOT_OFFSET - TABLES_OFFSET, MADV_DONTNEED);
+    madvise(translations->area + TABLES_OFFSET, COLD_OFFSET - TABLES_OFFSET, MADV_DONTNEED);
     translations->hot.at = translations->first_hot;
-    translations->cold.at = translations->area + COLD_OFFSET;
+    start_sheet(translations, translations->area + HOT_OFFSET);
     g_hash_table_remove_all(translations->versions);
     g_hash_table_remove_all(translations->tables);
     g_ptr_array_set_size(translations->traces, 0);
@@ -78,14 +93,16 @@ void translations_clear(struct translations *translations)
 
 bool translations_nearly_full(const struct translations *translations)
 {
-    return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + COLD_OFFSET ||
-           translations->cold.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES;
+    return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES ||
+           translations->cold_sheet < translations->area + COLD_OFFSET + ROOM_FOR_A_TRACE;
 }
 
 bool translations_hold_code(const struct translations *translations, uintptr_t host_address)
 {
-    return host_address >= (uintptr_t)translations->first_hot &&
-           host_address < (uintptr_t)translations->area + AREA_BYTES;
+    const uintptr_t area = (uintptr_t)translations->area;
+    return range_holds((struct range){area + COLD_OFFSET, area + HOT_OFFSET}, host_address) ||
+           range_holds((struct range){(uintptr_t)translations->first_hot, area + AREA_BYTES},
+                       host_address);
 }
 
 struct trace *translations_add_trace(struct translations *translations)

@@ -81,6 +81,7 @@ struct translations {
     struct assembler hot;
     struct assembler cold;
     uint8_t *first_hot;
+    uint8_t *cold_sheet;  /* the start of the one being filled */
     GHashTable *versions; /* address -> the newest version there */
     GHashTable *tables;   /* flow state -> its table of indirect targets */
     GPtrArray *traces;
@@ -93,6 +94,8 @@ bool translations_open(struct translations *translations, bool tracked);
 void translations_close(struct translations *translations);
 void translations_clear(struct translations *translations);
 bool translations_nearly_full(const struct translations *translations);
+/* Leaves room for one instruction's cold code, which may then start elsewhere. */
+void translations_make_cold_room(struct translations *translations);
 bool translations_hold_code(const struct translations *translations, uintptr_t host_address);
 
 struct trace *translations_add_trace(struct translations *translations);

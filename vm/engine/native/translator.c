@@ -7,7 +7,7 @@ enum {
     MAX_TRACE_VERSIONS = 16,
     LOOP_ALIGNMENT = 64,
     UNROLLED_INSTRUCTIONS = 64,
-    MAX_UNROLLING = 4
+    MAX_UNROLLING = 8
 };
 
 struct exit translator_exit(const struct translator *translator, enum exit_kind kind)
@@ -121,8 +121,7 @@ static void move_counter(struct translator *translator, unsigned to)
     translator->place.counter = (uint8_t)to;
 }
 
-static void emit_edge(struct translator *translator, struct assembler *assembler,
-                      unsigned condition, guest_addr target)
+static void emit_edge(struct translator *translator, unsigned condition, guest_addr target)
 {
     struct translations *translations = translator->translations;
     struct exit exit = {.kind = EXIT_EDGE, .place = translator->place};
@@ -130,7 +129,7 @@ static void emit_edge(struct translator *translator, struct assembler *assembler
     exit.unconditional = condition == ALWAYS;
     exit.backward = target <= translator->instruction->address;
     exit.passing = translator->instruction->kind == KIND_CALL && exit.backward;
-    exit.jump_end = emit_jump(assembler, condition, NULL);
+    exit.jump_end = emit_jump(&translations->hot, condition, NULL);
     retarget_jump(exit.jump_end, translations->cold.at);
     uint32_t index = translations_add_exit(translations, &translations->cold, exit);
     struct version *known =
@@ -167,7 +166,7 @@ static void emit_indirect_jump(struct translator *translator)
     exit.jump_end = emit_jump(hot, ALWAYS, NULL);
     for (int i = 0; i < GUESSES; i++) {
         emit_memory(hot, OP_LOAD, RCX, at_host(&translations->context->scratch[RCX]), 0);
-        emit_edge(translator, hot, ALWAYS, 0);
+        emit_edge(translator, ALWAYS, 0);
     }
     retarget_jump(exit.jump_end, translations->cold.at);
     emit_memory(&translations->cold, OP_STORE, RCX, at_host(&translations->context->target), 0);
@@ -198,6 +197,7 @@ void translator_add_guess(struct translator *translator, uint32_t index, guest_a
     retarget_jump(exit->jump_end, translations->hot.at);
     translator->place = exit->place;
     move_counter(translator, USUAL_COUNTER);
+    translations_make_cold_room(translations);
     translations_emit_lookup(translations, translator->place.flow);
 }
 
@@ -212,7 +212,7 @@ static bool emit_branch(struct translator *translator)
     if (!instruction_ends_block(instruction))
         return true;
     if (instruction->kind == KIND_BRANCH) {
-        emit_edge(translator, hot, instruction_condition(instruction), target);
+        emit_edge(translator, instruction_condition(instruction), target);
         return true;
     }
     if (instruction->kind == KIND_COUNT_BRANCH) {
@@ -221,7 +221,7 @@ static bool emit_branch(struct translator *translator)
         EMIT(hot, opcode[0], 0x02, 0xeb, 0x05); /* to the edge; else past it */
     }
     if (instruction_is_direct_branch(instruction)) {
-        emit_edge(translator, hot, ALWAYS, target);
+        emit_edge(translator, ALWAYS, target);
     } else {
         emit_indirect_jump(translator);
     }
@@ -242,6 +242,7 @@ static bool translate_instruction(struct translator *translator)
     bool has_tags = tracker && (tracker->plan.word_count > 0 || tracker->hopeful);
     struct flow_state after;
 
+    translations_make_cold_room(translations);
     translator->place.address = instruction->address;
     translator->scratch = 0;
     translator->unchecked_load = false;
@@ -307,6 +308,7 @@ static struct version *add_version(struct translator *translator, struct trace *
     translator->version = version;
     translator->index = index;
     translator->scratch = 0;
+    translations_make_cold_room(translator->translations);
     version->armed_stub = add_cold_exit(translator, translator_exit(translator, EXIT_ARMED));
     return version;
 }
@@ -339,21 +341,24 @@ static uint32_t iterations_per_charge(const struct translator *translator)
                : 1;
 }
 
-static void refund(struct assembler *assembler, unsigned counter, uint32_t instructions)
+static void refund(const struct translator *translator, int64_t instructions)
 {
-    emit_memory(assembler, OP_LEA, counter,
-                at_register(counter, (int64_t)instructions << COUNTER_SHIFT), 0);
+    const unsigned counter = translator->place.counter;
+    emit_memory(&translator->translations->hot, OP_LEA, counter,
+                at_register(counter, instructions * (1 << COUNTER_SHIFT)), 0);
 }
 
 /* In the tightest loops even the counter costs much, so the first iteration pays for several. A
- * copy does just what the first does, and is never armed. */
-static void unroll(struct translator *translator, struct trace *trace)
+ * copy does just what the first does, and is never armed. True if it has emitted the loop, with its
+ * branch. */
+static bool unroll(struct translator *translator, struct trace *trace)
 {
     struct translations *translations = translator->translations;
     const struct block *block = translator->version->block;
     uint32_t iterations = iterations_per_charge(translator);
+    uint8_t *early_exits[MAX_UNROLLING];
     if (iterations == 1)
-        return;
+        return false;
     /* Both forms of the charge end with its amount. */
     uint8_t *amount = translator->version->charge_end - sizeof(int32_t);
     int32_t charge = 0;
@@ -363,14 +368,20 @@ static void unroll(struct translator *translator, struct trace *trace)
 
     for (uint32_t left = iterations - 1; left > 0; left--) {
         translator->version->prepaid = (uint8_t)(left * block->count);
-        emit_jump(&translations->hot, instruction_condition(block_last(block)) ^ 1,
-                  translations->cold.at);
-        refund(&translations->cold, translator->place.counter, translator->version->prepaid);
-        emit_edge(translator, &translations->cold, ALWAYS, block->range.end);
+        early_exits[left] =
+            emit_jump(&translations->hot, instruction_condition(block_last(block)) ^ 1, NULL);
         translator->place.address = block->range.start;
         add_version(translator, trace, block, 0);
         translate_body(translator);
     }
+    emit_branch(translator);
+    /* Each early exit lands among the refunds, and the last one pays to pass them all. */
+    refund(translator, -(int64_t)(iterations - 1) * block->count);
+    for (uint32_t left = iterations - 1; left > 0; left--) {
+        retarget_jump(early_exits[left], translations->hot.at);
+        refund(translator, block->count);
+    }
+    return true;
 }
 
 /* Follows the fall-through path. A loop's trace copies blocks that exist elsewhere, so that its
@@ -380,9 +391,7 @@ static void extend(struct translator *translator, struct trace *trace, bool want
 {
     for (int count = 1; translate_body(translator); count++) {
         const struct instruction *last = block_last(translator->version->block);
-        if (count == 1 && is_loop)
-            unroll(translator, trace);
-        if (!emit_branch(translator))
+        if (!(count == 1 && is_loop && unroll(translator, trace)) && !emit_branch(translator))
             break;
         bool closes_loop =
             instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
@@ -391,8 +400,7 @@ static void extend(struct translator *translator, struct trace *trace, bool want
         if (count == MAX_TRACE_VERSIONS ||
             (!is_loop &&
              translations_find(translator->translations, translator->place, wants_check))) {
-            emit_edge(translator, &translator->translations->hot, ALWAYS,
-                      translator->place.address);
+            emit_edge(translator, ALWAYS, translator->place.address);
             break;
         }
         add_version(translator, trace,
@@ -450,7 +458,7 @@ struct version *translate_continuation(struct translator *translator, const stru
 
     struct version *version = add_continuation(translator, trace, &from, from.index);
     if (from.version->prepaid > 0)
-        refund(&translator->translations->hot, from.place.counter, from.version->prepaid);
+        refund(translator, from.version->prepaid);
     translate_instruction(translator);
     add_continuation(translator, trace, &from, from.index + 1U);
     extend(translator, trace, false, false);

@@ -44,6 +44,15 @@ an_interrupted_run_replays_up_to_there() {
     expect replayed ".run == $(jq .run ended.json)"
 }
 
+libraries_are_not_recorded_for_each_child() {
+    for count in 3 30; do
+        run_as recorded --record $count.recording sh -c "seq $count | xargs -n1 echo"
+    done
+    run_as replayed replay 30.recording
+    same_run recorded replayed
+    (($(stat -c %s 30.recording) < 2 * $(stat -c %s 3.recording)))
+}
+
 # reports WORDS RECORDING: whatever the guest had printed by then.
 reports() {
     "$ascvm" replay "$2" >out 2>err
@@ -76,6 +85,7 @@ for engine in unicorn native; do
     check "replays without its files ($engine)" replays_without_its_files $engine
     rm -rf world
 done
-for name in one_recording_serves_a_study an_interrupted_run_replays_up_to_there; do
+for name in one_recording_serves_a_study an_interrupted_run_replays_up_to_there \
+    libraries_are_not_recorded_for_each_child; do
     check "${name//_/ }" $name
 done

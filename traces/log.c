@@ -1,6 +1,11 @@
 #include "traces/log.h"
 
 #include <string.h>
+#include <xxhash.h>
+
+/* Each program that a run starts reads the same libraries again. A reader holds such bytes in
+ * memory, so their total is limited. */
+enum { LEAST_RECURRING_BYTES = 16 << 10, MOST_RECURRING_BYTES = 256 << 20 };
 
 /* The answers are one stream of bytes, which chunks cut anywhere. */
 struct log_writer {
@@ -8,12 +13,19 @@ struct log_writer {
     struct chunk chunk;
     struct chunk latest;
     GByteArray *bytes;
+    GHashTable *seen; /* the hash of an answer's bytes -> their number, or 0 if they came once */
+    uint32_t recurring_count;
+    size_t recurring_bytes;
 };
 
 struct log_writer *log_writer_create(struct container_writer *container)
 {
-    struct log_writer log = {
-        container, {.type = CHUNK_RECORDS}, {.type = CHUNK_RECORDS}, g_byte_array_new()};
+    struct log_writer log = {.container = container,
+                             .chunk.type = CHUNK_RECORDS,
+                             .latest.type = CHUNK_RECORDS,
+                             .bytes = g_byte_array_new(),
+                             .seen = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+                                                           (GDestroyNotify)g_bytes_unref, NULL)};
     return g_memdup2(&log, sizeof log);
 }
 
@@ -34,12 +46,31 @@ static void put_bytes(struct log_writer *log, const uint8_t *bytes, size_t size)
     }
 }
 
+static uint32_t recurring_number(struct log_writer *log, const void *bytes, size_t size)
+{
+    if (size < LEAST_RECURRING_BYTES || size > MOST_RECURRING_BYTES)
+        return 0;
+    const XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    GBytes *key = g_bytes_new(&hash, sizeof hash);
+    gpointer number = NULL;
+    if (g_hash_table_lookup_extended(log->seen, key, NULL, &number) && !number &&
+        log->recurring_bytes + size <= MOST_RECURRING_BYTES) {
+        number = GUINT_TO_POINTER(++log->recurring_count);
+        log->recurring_bytes += size;
+    }
+    g_hash_table_insert(log->seen, key, number);
+    return GPOINTER_TO_UINT(number);
+}
+
 void log_put(struct log_writer *log, struct question_to_host question, int64_t result,
              const void *bytes, size_t size)
 {
-    const struct answer_from_host answer = {question, result, size};
+    const uint32_t known = log->recurring_count;
+    const struct answer_from_host answer = {question, result, (uint32_t)size,
+                                            recurring_number(log, bytes, size)};
     put_bytes(log, (const uint8_t *)&answer, sizeof answer);
-    put_bytes(log, bytes, size);
+    if (answer.recurring == 0 || answer.recurring > known)
+        put_bytes(log, bytes, size);
     log->latest.record++;
     log->latest.instruction = question.instruction;
 }
@@ -60,6 +91,7 @@ void log_writer_abandon(struct log_writer *log)
 {
     if (log->container)
         container_abandon(log->container);
+    g_hash_table_unref(log->seen);
     g_byte_array_unref(log->bytes);
     g_free(log);
 }
@@ -71,18 +103,24 @@ struct log_reader {
     size_t taken;
     struct answer_from_host peeked;
     bool has_peeked;
+    GPtrArray *recurring; /* of GBytes */
+    size_t recurring_bytes;
 };
 
 struct log_reader *log_reader_create(const struct container *container, GError **error)
 {
     if (!container_check(container, error))
         return NULL;
-    struct log_reader log = {.container = container, .bytes = g_byte_array_new()};
+    struct log_reader log = {.container = container,
+                             .bytes = g_byte_array_new(),
+                             .recurring =
+                                 g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
     return g_memdup2(&log, sizeof log);
 }
 
 void log_reader_destroy(struct log_reader *log)
 {
+    g_ptr_array_unref(log->recurring);
     g_byte_array_unref(log->bytes);
     g_free(log);
 }
@@ -104,7 +142,7 @@ static bool refill(struct log_reader *log)
     return true;
 }
 
-bool log_take_bytes(struct log_reader *log, void *bytes, size_t size)
+static bool take(struct log_reader *log, void *bytes, size_t size)
 {
     for (size_t done = 0, part = 0; done < size; done += part, log->taken += part) {
         if (!refill(log))
@@ -115,9 +153,26 @@ bool log_take_bytes(struct log_reader *log, void *bytes, size_t size)
     return true;
 }
 
+bool log_take_bytes(struct log_reader *log, const struct answer_from_host *answer, void *bytes)
+{
+    if (answer->recurring == 0)
+        return take(log, bytes, answer->size);
+    if (answer->recurring <= log->recurring->len) {
+        GBytes *known = log->recurring->pdata[answer->recurring - 1];
+        return g_bytes_get_size(known) == answer->size &&
+               memcpy(bytes, g_bytes_get_data(known, NULL), answer->size);
+    }
+    log->recurring_bytes += answer->size;
+    if (answer->size < LEAST_RECURRING_BYTES || log->recurring_bytes > MOST_RECURRING_BYTES ||
+        !take(log, bytes, answer->size))
+        return false;
+    g_ptr_array_add(log->recurring, g_bytes_new(bytes, answer->size));
+    return true;
+}
+
 const struct answer_from_host *log_peek(struct log_reader *log)
 {
-    log->has_peeked = log->has_peeked || log_take_bytes(log, &log->peeked, sizeof log->peeked);
+    log->has_peeked = log->has_peeked || take(log, &log->peeked, sizeof log->peeked);
     return log->has_peeked ? &log->peeked : NULL;
 }
 

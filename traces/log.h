@@ -33,13 +33,17 @@ void log_reader_destroy(struct log_reader *log);
 struct answer_from_host {
     struct question_to_host question;
     int64_t result;
-    uint64_t size;
+    uint32_t size;
+    /* If not 0, the bytes are among those that recur, and have this number. They follow only the
+     * first answer with that number. */
+    uint32_t recurring;
 };
 
 /* False at the end of the recording. The answer's bytes must be taken before the next one. */
 bool log_next(struct log_reader *log, struct answer_from_host *answer);
 /* The one that `log_next` will give, or NULL. */
 const struct answer_from_host *log_peek(struct log_reader *log);
-bool log_take_bytes(struct log_reader *log, void *bytes, size_t size);
+/* `bytes` has room for the answer's. */
+bool log_take_bytes(struct log_reader *log, const struct answer_from_host *answer, void *bytes);
 
 #endif

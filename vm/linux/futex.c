@@ -16,12 +16,13 @@ static unsigned release_waiters(struct kernel *kernel, struct wait place, unsign
                                 const struct wait *elsewhere)
 {
     unsigned count = 0;
-    for (GList *link = kernel->blocked.head, *next = NULL; link && count < most; link = next) {
+    for (GList *link = kernel->blocked[WAIT_FUTEX].head, *next = NULL; link && count < most;
+         link = next) {
         struct task *task = link->data;
         struct wait *wait = &task->wait;
         next = link->next;
-        if (wait->kind != WAIT_FUTEX || wait->owner != place.owner ||
-            wait->address != place.address || !(wait->bits & place.bits))
+        if (wait->owner != place.owner || wait->address != place.address ||
+            !(wait->bits & place.bits))
             continue;
         count++;
         if (elsewhere) {
@@ -39,11 +40,10 @@ static unsigned release_waiters(struct kernel *kernel, struct wait place, unsign
  * shared page looks at its word again, and goes on waiting if that is unchanged. */
 static void rouse_aliases(struct kernel *kernel, guest_addr address)
 {
-    for (GList *link = kernel->blocked.head, *next = NULL; link; link = next) {
+    for (GList *link = kernel->blocked[WAIT_FUTEX].head, *next = NULL; link; link = next) {
         struct task *task = link->data;
         next = link->next;
-        if (task->wait.kind == WAIT_FUTEX && !task->wait.owner &&
-            (task->wait.address - address) % PAGE_BYTES == 0)
+        if (!task->wait.owner && (task->wait.address - address) % PAGE_BYTES == 0)
             task_wake(task);
     }
 }

@@ -143,8 +143,8 @@ static int64_t ask_recording(struct host *host, struct question_to_host asked,
         return diverge(host, asked,
                        "it diverged from the recording, which has an answer of another size");
     answer->size = logged.size;
-    return log_take_bytes(host->replay, answer->bytes, logged.size) ? logged.result
-                                                                    : diverge(host, asked, ends);
+    return log_take_bytes(host->replay, &logged, answer->bytes) ? logged.result
+                                                                : diverge(host, asked, ends);
 }
 
 static void note_answer(struct host *host, struct question_to_host asked, int64_t result,

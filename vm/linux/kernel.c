@@ -19,6 +19,7 @@ struct kernel *kernel_create(struct kernel_options options)
     kernel->unknown_syscalls = g_hash_table_new(NULL, NULL);
     kernel->processes = g_ptr_array_new();
     kernel->timers = g_ptr_array_new_with_free_func(g_free);
+    kernel->deadlines = g_sequence_new(NULL);
     kernel->last_id = GUEST_PID - 1;
     kernel->alarm_at = kernel->signal_at = NEVER;
     kernel->host = (struct host){.instructions = &kernel->instructions,
@@ -47,6 +48,7 @@ void kernel_destroy(struct kernel *kernel)
     g_rand_free(kernel->random);
     g_ptr_array_unref(kernel->processes);
     g_ptr_array_unref(kernel->timers);
+    g_sequence_free(kernel->deadlines);
     g_hash_table_unref(kernel->inodes);
     g_hash_table_unref(kernel->own_fifos);
     g_hash_table_unref(kernel->unknown_syscalls);

@@ -75,6 +75,17 @@ struct end {
     int code; /* the exit status or the signal */
 };
 
+enum wait_kind {
+    WAIT_TIME,
+    WAIT_SIGNAL,
+    WAIT_FUTEX,
+    WAIT_CHILD,
+    WAIT_VFORK,
+    WAIT_STREAM, /* one that only guests hold */
+    WAIT_OUTSIDE,
+    WAIT_KINDS,
+};
+
 struct kernel {
     struct kernel_options options;
     struct host host;
@@ -106,8 +117,9 @@ struct kernel {
     struct task *current;
     struct space *resident; /* the one at its own addresses */
     GQueue runnable;
-    GQueue blocked;            /* oldest first */
-    uint64_t directory_serial; /* says which working directory and umask the host has */
+    GQueue blocked[WAIT_KINDS]; /* oldest first */
+    GSequence *deadlines;       /* the blocked tasks that have one, soonest first */
+    uint64_t directory_serial;  /* says which working directory and umask the host has */
     uint64_t last_directory_serial;
 
     /* Instruction counts at which the kernel must have the processor. */

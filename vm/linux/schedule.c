@@ -19,7 +19,9 @@ void task_unqueue(struct task *task)
     if (kernel->current == task)
         kernel->current = NULL;
     else
-        g_queue_unlink(task->is_blocked ? &kernel->blocked : &kernel->runnable, &task->link);
+        g_queue_unlink(task->is_blocked ? &kernel->blocked[task->wait.kind] : &kernel->runnable,
+                       &task->link);
+    g_clear_pointer(&task->among_deadlines, g_sequence_remove);
     task->is_blocked = false;
 }
 
@@ -37,13 +39,19 @@ void task_wake(struct task *task)
 
 void kernel_wake(struct kernel *kernel, enum wait_kind kind)
 {
-    for (GList *link = kernel->blocked.head, *next = NULL; link; link = next) {
-        struct task *task = link->data;
-        next = link->next;
-        /* A poll may wait for both. */
-        if (task->wait.kind == kind || (kind == WAIT_STREAM && task->wait.kind == WAIT_OUTSIDE))
-            task_wake(task);
-    }
+    while (kernel->blocked[kind].head)
+        task_wake(kernel->blocked[kind].head->data);
+    /* A poll may wait for both. */
+    if (kind == WAIT_STREAM)
+        kernel_wake(kernel, WAIT_OUTSIDE);
+}
+
+static gint compare_deadlines(gconstpointer a, gconstpointer b, gpointer unused)
+{
+    const uint64_t first = ((const struct task *)a)->call.deadline;
+    const uint64_t second = ((const struct task *)b)->call.deadline;
+    (void)unused;
+    return (first > second) - (first < second);
 }
 
 int64_t call_block(struct call *call, struct wait wait, int64_t if_signalled)
@@ -54,7 +62,10 @@ int64_t call_block(struct call *call, struct wait wait, int64_t if_signalled)
     task_unqueue(task);
     task->wait = wait;
     task->is_blocked = true;
-    g_queue_push_tail_link(&call->kernel->blocked, &task->link);
+    g_queue_push_tail_link(&call->kernel->blocked[wait.kind], &task->link);
+    if (call->deadline != NEVER)
+        task->among_deadlines =
+            g_sequence_insert_sorted(call->kernel->deadlines, task, compare_deadlines, NULL);
     kernel_note_deadline(call->kernel, call->deadline);
     return CALL_BLOCKS;
 }
@@ -95,19 +106,11 @@ static void switch_to(struct kernel *kernel, struct task *task)
     }
 }
 
-static bool is_waiting(const struct kernel *kernel, enum wait_kind kind)
-{
-    for (const GList *link = kernel->blocked.head; link; link = link->next)
-        if (((struct task *)link->data)->wait.kind == kind)
-            return true;
-    return false;
-}
-
 static bool awaits_outside_signal(const struct kernel *kernel)
 {
-    for (const GList *link = kernel->blocked.head; link; link = link->next) {
+    for (const GList *link = kernel->blocked[WAIT_SIGNAL].head; link; link = link->next) {
         const struct task *task = link->data;
-        FOR_EACH_BIT(index, task->wait.kind == WAIT_SIGNAL ? OUTSIDE_SIGNALS : 0)
+        FOR_EACH_BIT(index, OUTSIDE_SIGNALS)
             if (task->process->actions[index].handler > HANDLER_IGNORE ||
                 (task->wait.bits & BIT(index)))
                 return true;
@@ -121,7 +124,7 @@ static void idle(struct kernel *kernel)
     const uint64_t deadline = kernel_ring(kernel);
     if (kernel->runnable.length > 0)
         return;
-    const bool for_input = is_waiting(kernel, WAIT_OUTSIDE);
+    const bool for_input = kernel->blocked[WAIT_OUTSIDE].length > 0;
     const uint64_t now = kernel_nanoseconds(kernel);
     uint64_t span = deadline - MIN(deadline, now);
     if (deadline == NEVER && !for_input && !awaits_outside_signal(kernel)) {

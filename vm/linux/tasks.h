@@ -26,16 +26,6 @@ struct call {
     GString *log_line;
 };
 
-enum wait_kind {
-    WAIT_TIME,
-    WAIT_SIGNAL,
-    WAIT_FUTEX,
-    WAIT_CHILD,
-    WAIT_VFORK,
-    WAIT_STREAM, /* one that only guests hold */
-    WAIT_OUTSIDE,
-};
-
 struct wait {
     enum wait_kind kind;
     const void *owner;
@@ -101,7 +91,8 @@ struct task {
     bool is_blocked;
     bool has_exited;
     struct wait wait;
-    GList link; /* in one of the kernel's queues */
+    GSequenceIter *among_deadlines; /* or NULL */
+    GList link;                     /* in one of the kernel's queues */
 };
 
 /* For the current task. */

@@ -100,13 +100,13 @@ uint64_t kernel_ring(struct kernel *kernel)
         if (!timer->counts_instructions && can_be_noticed(timer))
             next = MIN(next, timer->deadline);
     }
-    for (GList *link = kernel->blocked.head, *later = NULL; link; link = later) {
-        struct task *task = link->data;
-        later = link->next;
-        if (task->call.deadline <= now)
-            task_wake(task);
-        else
+    while (!g_sequence_is_empty(kernel->deadlines)) {
+        struct task *task = g_sequence_get(g_sequence_get_begin_iter(kernel->deadlines));
+        if (task->call.deadline > now) {
             next = MIN(next, task->call.deadline);
+            break;
+        }
+        task_wake(task);
     }
     if (kernel->current)
         process_resume_timers(kernel->current->process);

@@ -142,15 +142,32 @@ limited() {
     expect limited '.run.instructions == 60000000 and .run.exit_status == 124 and .relaxed.loops[0].commits > 0'
 }
 check "relax: an instruction limit is exact" limited
+
+lanes_are_confined() {
+    local filters=Seccomp_filters main lane confined=0
+    "$ascvm" --engine native --relax stale-reads ./breakable endless </dev/null >/dev/null &
+    main=$!
+    for _ in $(seq 600); do
+        confined=0
+        for lane in $(pgrep -P $main); do
+            [[ $(grep $filters "/proc/$lane/status") == "$(grep $filters /proc/$main/status)" ]] || ((++confined))
+        done
+        ((confined < 2)) || break
+        sleep 0.1
+    done
+    kill -KILL $main
+    ((confined == 2)) || fail "$confined processes have a filter of their own"
+}
+check "relax: its processes run under seccomp" lanes_are_confined
 check "relax: --at outside any loop" refuses 125 "not in a loop" --relax stale-reads --at main ./paths
 
 # infers RESULT LOOP [OPTION...]: under stale-reads, for that function's loop.
 infers() {
-    echo seed | "$ascvm" infer --engine native --json inferred.json "${@:3}" ./breakable "$2" >inferred.out ||
-        fail "status $?"
+    echo seed | "$ascvm" infer --engine native --json inferred.json "${@:3}" ./breakable "$2" >inferred.out
+    [[ $? == 1 ]] || fail "another status than 1"
     expect inferred "[.trials[] | select(.model == \"stale-reads\" and (.symbol // \"\" | startswith(\"$2\"))) |
         .result] == [\"$1\"]"
-    [[ $1 == success ]] || grep -q '^No hot loop can be relaxed' inferred.out || fail "$(cat inferred.out)"
+    grep -q '^No hot loop can be relaxed' inferred.out || fail "$(cat inferred.out)"
 }
 check "infer: contention" infers contention chain
 check "infer: mismatch" infers mismatch recurrence
@@ -159,7 +176,7 @@ check "infer: timeout" infers timeout endless --timeout 2
 
 command_works() {
     cp breakable "it's a name"
-    echo seed | "$ascvm" infer "./it's a name" reductions >inferred.out
+    echo seed | "$ascvm" infer "./it's a name" reductions >inferred.out || fail "status $?"
     [[ $(tail -1 inferred.out) == "ascvm --relax "* ]] || fail "$(cat inferred.out)"
     [[ $(echo seed | PATH=$(dirname "$ascvm"):$PATH bash -c "$(tail -1 inferred.out)") == $(echo seed | ./breakable reductions) ]] ||
         fail "the command gives another result"
@@ -187,4 +204,12 @@ files_are_safe() {
     [[ $(find kept -printf '%p %m %T@ %s\n' | sort) == "$before" ]] || fail "$(ls -lR kept)"
 }
 check "infer: files are compared, and left alone" files_are_safe
+
+links_are_not_their_targets() {
+    echo mine >target && ln -s target one && ln -s target other
+    "$ascvm" infer --json linked.json sh -c 'echo more >>one && rm one && mv other moved && grep -q more target &&
+        grep -q mine moved && ! cat one' </dev/null >/dev/null
+    expect linked '.exact.exit_status == 0'
+}
+check "infer: removing a link leaves its target" links_are_not_their_targets
 check "infer: a bad tolerance" refuses 125 "not valid" infer --tolerance much true

@@ -3,6 +3,7 @@
 #include "tools/analysis_text.h"
 #include "tools/commands.h"
 #include "tools/extension.h"
+#include "tools/json_fields.h"
 #include "tools/message.h"
 #include "tools/study_options.h"
 #include "traces/output.h"
@@ -12,6 +13,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+
+enum { STATUS_NOTHING_GAINS = 1 };
 
 /* NULL leaves `*value` alone. A ratio may end in a percent sign. */
 static bool parse_amount(const char *name, const char *text, bool is_ratio, double *value,
@@ -31,7 +34,7 @@ static bool parse_amount(const char *name, const char *text, bool is_ratio, doub
 
 static void print_trial(const json_t *trial)
 {
-    const char *result = json_string_value(json_object_get(trial, "result"));
+    const char *result = text_at(trial, "result");
     const json_t *difference = json_object_get(trial, "difference");
     g_autofree char *place = analysis_loop_place(trial);
     g_autoptr(GString) detail = g_string_new(NULL);
@@ -39,13 +42,12 @@ static void print_trial(const json_t *trial)
         g_string_assign(detail, "its visits are too short to split; ");
     else if (strcmp(result, "timeout") != 0)
         g_string_printf(detail, "%lld rounds committed, %lld conflicted; ",
-                        json_integer_value(json_object_get(trial, "commits")),
-                        json_integer_value(json_object_get(trial, "conflicts")));
+                        integer_at(trial, "commits"), integer_at(trial, "conflicts"));
     if (json_real_value(difference) > 0)
         g_string_append_printf(detail, "numbers differ by up to %.2g%%; ",
                                100 * json_real_value(difference));
     print_line("%s%s, %s: %s (%s%.2f s)", *place ? "loop at " : "loops of ascvm's choice", place,
-               json_string_value(json_object_get(trial, "model")), result, detail->str,
+               text_at(trial, "model"), result, detail->str,
                json_real_value(json_object_get(trial, "seconds")));
     (void)fflush(stdout);
 }
@@ -74,23 +76,22 @@ static void conclude(json_t *report, const GPtrArray *line)
 {
     const json_t *best = json_object_get(report, "best");
     const json_t *exact = json_object_get(report, "exact");
-    const char *address = json_string_value(json_object_get(best, "address"));
-    if (json_integer_value(json_object_get(exact, "exit_status")) != 0)
-        print_line("The exact run ended with status %lld.",
-                   json_integer_value(json_object_get(exact, "exit_status")));
+    const char *address = text_at(best, "address");
+    if (integer_at(exact, "exit_status") != 0)
+        print_line("The exact run ended with status %lld.", integer_at(exact, "exit_status"));
     if (json_is_null(best)) {
         print_line("No hot loop can be relaxed with a gain; run the program as it is.");
         json_object_set_new(report, "command", json_null());
         return;
     }
     g_autoptr(GString) command = g_string_new("ascvm --relax");
-    append_word(command, json_string_value(json_object_get(best, "model")));
-    if (address)
+    append_word(command, text_at(best, "model"));
+    if (*address)
         g_string_append_printf(command, " --at %s", address);
     for (guint i = 1; i < line->len; i++)
         append_word(command, line->pdata[i]);
     json_object_set_new(report, "command", text_to_json(command->str));
-    if (json_integer_value(json_object_get(exact, "output_bytes")) == 0)
+    if (integer_at(exact, "output_bytes") == 0)
         print_line("The program has no output, so only its status was compared.");
     print_line("For this input only: the exact run took %.2f s on one core, and this took %.2f s:",
                json_real_value(json_object_get(exact, "seconds")),
@@ -98,6 +99,7 @@ static void conclude(json_t *report, const GPtrArray *line)
     print_line("%s", command->str);
 }
 
+/* True if it has found a command. */
 static bool run_trials(const GPtrArray *line, const struct inference_options *inference,
                        const char *json_path, GError **error)
 {
@@ -112,8 +114,9 @@ static bool run_trials(const GPtrArray *line, const struct inference_options *in
         return false;
     }
     conclude(report, line);
-    return !json ||
-           output_commit_json(json, report, JSON_INDENT(2) | JSON_REAL_PRECISION(6), error);
+    if (json)
+        output_commit_json(json, report, JSON_INDENT(2) | JSON_REAL_PRECISION(6), error);
+    return !json_is_null(json_object_get(report, "best"));
 }
 
 static int infer_command(int argc, char **argv)
@@ -130,16 +133,17 @@ static int infer_command(int argc, char **argv)
     const struct study_command command = {
         "infer",
         "Tries each --relax model on each hot loop, compares the output with the exact run's,\n"
-        "and prints the command to use. The trial runs change no file.",
+        "and prints the command to use. The status is 1 if none gains. The trials change no file.",
         options};
     struct inference_options inference = {.tolerance = 1e-4, .tried = print_trial};
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) line = study_options_parse(&command, argv, &error);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    if (line && parse_amount("--tolerance", tolerance, true, &inference.tolerance, &error) &&
-        parse_amount("--timeout", timeout, false, &inference.timeout_seconds, &error))
+    const bool found =
+        line && parse_amount("--tolerance", tolerance, true, &inference.tolerance, &error) &&
+        parse_amount("--timeout", timeout, false, &inference.timeout_seconds, &error) &&
         run_trials(line, &inference, json_path, &error);
-    return error ? report_error(error) : 0;
+    return error ? report_error(error) : line && !found ? STATUS_NOTHING_GAINS : 0;
 }
 
 COMMAND("infer", infer_command);

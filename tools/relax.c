@@ -1,5 +1,6 @@
 /* tools/relax.c - attaches --relax to a run. */
 #include "tools/extension.h"
+#include "tools/json_fields.h"
 #include "tools/message.h"
 #include "vm/relaxation.h"
 
@@ -25,13 +26,11 @@ static void summarize(const json_t *report)
 {
     const json_t *loops = json_object_get(report, "loops");
     say("this run was relaxed (%s), so its results may differ from the exact ones",
-        json_string_value(json_object_get(report, "model")));
+        text_at(report, "model"));
     for (size_t i = 0; i < json_array_size(loops); i++) {
         const json_t *loop = json_array_get(loops, i);
-        say("relaxed loop at %s: %lld rounds committed, %lld conflicted",
-            json_string_value(json_object_get(loop, "address")),
-            json_integer_value(json_object_get(loop, "commits")),
-            json_integer_value(json_object_get(loop, "conflicts")));
+        say("relaxed loop at %s: %lld rounds committed, %lld conflicted", text_at(loop, "address"),
+            integer_at(loop, "commits"), integer_at(loop, "conflicts"));
     }
 }
 

@@ -150,7 +150,6 @@ static void look(struct profile *profile, const struct runner *runner)
 {
     const struct space *space = runner->space;
     const uint64_t interval = MAX(profile->now / LOOKS_PER_DOUBLING, SHORTEST_INTERVAL);
-
     struct frames frames = {0};
 
     sampler_grant(profile->sampler, (profile->now - profile->last_look) / step_cost(runner));

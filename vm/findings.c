@@ -21,7 +21,7 @@ static json_t *word_name(struct names *names, guest_addr address)
     if (is_register_address(address))
         return text_of(registers_name(address - REGISTER_PAGE));
     g_autofree char *place = names_place(names, address);
-    return json_sprintf("0x%" PRIx64 " (%s)", address, place);
+    return text_of(g_strdup_printf("0x%" PRIx64 " (%s)", address, place));
 }
 
 static json_t *loop_object(const struct speculation_options *options, struct names *names,

@@ -1,7 +1,7 @@
+/* vm/findings.h - what speculation did, summed over the programs of a run. */
 #ifndef ASCVM_VM_FINDINGS_H
 #define ASCVM_VM_FINDINGS_H
 
-/* vm/findings.h - what speculation did, summed over the programs of a run. */
 #include "vm/linux/kernel.h"
 #include "vm/speculate/speculator.h"
 

@@ -3,6 +3,7 @@
 #include "state/failure.h"
 #include "vm/sampler.h"
 #include "vm/speculate/cores.h"
+#include "vm/speculate/relaxed_pace.h"
 
 #include <inttypes.h>
 
@@ -15,52 +16,15 @@ enum {
     STEP_COST = 4000,
     LONG_VISIT = 1 << 18,                /* a loop that is not named must run this long at a time */
     LONGEST_STUDIED_ITERATION = 1 << 24, /* and come round this soon */
-    SHORTEST_ROUND = 1 << 15,
-    FIRST_ROUND = 1 << 22, /* of a visit whose length is not known */
-    LONGEST_BLIND_ROUND = 1 << 26,
-    SHORTEST_PART = 1 << 21,
-    LONGEST_ROUND = 1 << 30,
-    LONGEST_STRETCH = 1 << 30,
-    LARGEST_LOSS = 1 << 29,
 
     LEAST_STUDIED_ITERATIONS = 3,
     SECOND_STUDY_ITERATIONS = 128,
-    LEAST_ROUND_ITERATIONS = 4,
-    MOST_PARTS = 8,
-    FEW_STORED_BYTES = 1 << 16,
     MOST_STRIKES = 3,
     MOST_SHORT_VISITS = 16,
     MOST_VISITS_IN_A_STRETCH = 256,
-    MOST_DOUBLINGS = 20,
-    BUDGET_FACTOR =
-        16, /* a chunk that takes this many times what the round should has gone astray */
 };
 
 const char *const relaxed_model_names[] = {"stale-reads", "out-of-order", NULL};
-
-struct relaxed_loop {
-    const struct cycle *cycle;
-    struct relaxed_plan *plan; /* NULL until it has been studied */
-    bool is_retired;
-    unsigned strikes, short_visits, failures;
-    uint64_t visit_iterations; /* of its last whole visit; 0 if unknown */
-    uint64_t iteration_cost;
-    uint64_t rounds_to_sit_out;
-    unsigned visits, most_visits; /* in its next stretch */
-    int64_t balance;              /* what overlapping has saved, less its overheads */
-    int64_t saving;               /* the same, without forgetting */
-    uint64_t rounds[STRETCH_ENDS];
-    uint64_t instructions; /* in rounds that committed */
-};
-
-/* The visit of `current` that the run is in. */
-struct progress_in_loop {
-    bool from_start;
-    uint64_t iterations;
-    uint64_t instructions;
-    uint64_t alone_until; /* an iteration */
-    uint64_t blind_round;
-};
 
 struct relaxer {
     enum relaxed_model model;
@@ -228,7 +192,6 @@ static void end_visit(struct relaxer *relaxer)
         loop->short_visits = is_short ? loop->short_visits + 1 : 0;
     }
     loop->is_retired |= loop->short_visits >= MOST_SHORT_VISITS;
-
     set_current(relaxer, NULL);
 }
 
@@ -299,7 +262,6 @@ static bool arrive(struct relaxer *relaxer, GError **error)
 
 static struct stop seek(struct relaxer *relaxer, uint64_t horizon, GError **error)
 {
-
     const struct stop stop = engine_run(
         relaxer->runner->engine, (struct run_limits){relaxer->until_look, horizon, UNLIMITED});
     relaxer->until_look -= MIN(relaxer->until_look, stop.instructions);
@@ -320,44 +282,12 @@ static bool has_writable_code(const struct memory *memory)
     return false;
 }
 
-/* Sizes the next round. False if the main run should go through those iterations by itself. */
+/* False if the main run should go through the stretch's iterations by itself. */
 static bool plan_stretch(struct relaxer *relaxer, uint64_t horizon, struct stretch *stretch)
 {
-    struct relaxed_loop *loop = relaxer->current;
-    struct progress_in_loop *visit = &relaxer->visit;
-    const uint64_t cost = loop->iteration_cost;
-    const bool is_known = visit->from_start && visit->iterations < loop->visit_iterations;
-    const uint64_t left = loop->visit_iterations - visit->iterations;
-    /* A visit that soon ends is better measured than guessed at. */
-    const bool measures = !is_known && visit->blind_round == 0;
-    if (!is_known)
-        visit->blind_round = CLAMP(2 * visit->blind_round, FIRST_ROUND, LONGEST_BLIND_ROUND);
-    const uint64_t most =
-        MAX(MIN(is_known ? LONGEST_ROUND : visit->blind_round << 2 * measures, horizon / 2) / cost,
-            LEAST_ROUND_ITERATIONS);
-
-    *stretch = (struct stretch){.registers = relaxer->state->registers,
-                                .iterations = is_known ? MIN(left, most) : most,
-                                .horizon = horizon,
-                                .parts = 1};
-    const uint64_t size = stretch->iterations * cost;
-    stretch->budget = BUDGET_FACTOR * MAX(size, FIRST_ROUND);
-    if (is_known && stretch->iterations == loop->visit_iterations)
-        stretch->visits =
-            (unsigned)CLAMP(MIN(LONGEST_STRETCH, horizon / 2) / size, 1, loop->visits);
-    if (stretch->visits > 0 && relaxer->model == MODEL_STALE_READS &&
-        loop->plan->reads_earlier_stores &&
-        loop->plan->stored_bytes * stretch->iterations <= FEW_STORED_BYTES)
-        stretch->parts = (unsigned)CLAMP(
-            MIN(size / SHORTEST_PART, stretch->iterations / LEAST_ROUND_ITERATIONS), 1, MOST_PARTS);
-    if (measures || size < SHORTEST_ROUND || size > horizon ||
-        stretch->iterations < LEAST_ROUND_ITERATIONS ||
-        stretch->registers.gpr[RSP] != loop->plan->rsp)
+    *stretch = (struct stretch){.registers = relaxer->state->registers, .horizon = horizon};
+    if (!relaxed_pace_size(relaxer->current, &relaxer->visit, relaxer->model, stretch))
         return false;
-    if (loop->rounds_to_sit_out > 0) {
-        loop->rounds_to_sit_out--;
-        return false;
-    }
     const uint64_t epoch = memory_epoch(relaxer->state->memory);
     if (epoch != relaxer->checked_epoch && has_writable_code(relaxer->state->memory))
         return false;
@@ -365,63 +295,21 @@ static bool plan_stretch(struct relaxer *relaxer, uint64_t horizon, struct stret
     return true;
 }
 
-static void back_off(struct relaxed_loop *loop)
-{
-    loop->rounds_to_sit_out = low_bits(MIN(2 * loop->failures, MOST_DOUBLINGS));
-    loop->failures++;
-}
-
-static void note_failure(struct relaxer *relaxer, const struct stretch *stretch,
-                         const struct stretch_result *result)
+/* The first study may have seen iterations that were not typical, and missed a reduction. */
+static void study_again(struct relaxer *relaxer)
 {
     struct relaxed_loop *loop = relaxer->current;
-    if (result->rounds > 0) {
-        /* Those that went well are run again. */
-        loop->most_visits = MAX(loop->most_visits / 2, 1);
-        loop->visits = MIN(result->rounds, stretch->visits / 2);
-        if (loop->visits > 0)
-            return;
-    }
-    loop->visits = 1;
-    loop->rounds[result->end]++;
-    relaxer->visit.alone_until = relaxer->visit.iterations + stretch->iterations;
-    back_off(loop);
-    /* The first study may have seen iterations that were not typical, and missed a reduction. */
-    if (result->end == STRETCH_CONFLICT && loop->rounds[STRETCH_CONFLICT] == 1 &&
-        sampler_can_join(relaxer->sampler, loop->cycle)) {
-        set_current(relaxer, NULL);
-        g_free(g_steal_pointer(&loop->plan));
-        begin_study(relaxer, loop, relaxer->visit.from_start && relaxer->visit.iterations == 0);
-    }
-}
-
-static void note_commit(struct relaxer *relaxer, const struct stretch_result *result)
-{
-    struct relaxed_loop *loop = relaxer->current;
-    struct progress_in_loop *visit = &relaxer->visit;
-    relaxer->state->registers = result->registers;
-    if (result->rounds > 1)
-        visit->iterations = 0;
-    visit->iterations += result->iterations;
-    visit->instructions += result->instructions;
-    loop->iteration_cost = result->instructions / (result->rounds * result->iterations) + 1;
-    loop->rounds[STRETCH_COMMITTED] += result->rounds;
-    loop->instructions += result->instructions;
-    loop->visits = MIN(2 * loop->visits, loop->most_visits);
-    const int64_t saving = (int64_t)result->overlapped - (int64_t)result->overhead;
-    loop->saving += saving;
-    loop->balance = MIN(loop->balance + saving, 0);
-    if (loop->balance < -LARGEST_LOSS)
-        back_off(loop);
-    else
-        loop->failures -= loop->failures > 0;
-    if (result->left_loop)
-        end_visit(relaxer);
+    if (!sampler_can_join(relaxer->sampler, loop->cycle))
+        return;
+    set_current(relaxer, NULL);
+    g_free(g_steal_pointer(&loop->plan));
+    begin_study(relaxer, loop, relaxer->visit.from_start && relaxer->visit.iterations == 0);
 }
 
 static struct stop run_rounds(struct relaxer *relaxer, uint64_t horizon, GError **error)
 {
     const struct speculation_options *options = &relaxer->runner->options;
+    struct relaxed_loop *loop = relaxer->current;
     struct stop stop = {.reason = STOP_BUDGET};
     struct stretch stretch;
     struct stretch_result result;
@@ -432,14 +320,17 @@ static struct stop run_rounds(struct relaxer *relaxer, uint64_t horizon, GError 
     if (!relaxer->crew)
         relaxer->crew = crew_create(relaxer->state->memory, options->engine, relaxer->model,
                                     options->workers > 0 && usable_cores() > 1, error);
-    if (!relaxer->crew ||
-        !crew_run(relaxer->crew, relaxer->current->plan, &stretch, &result, error))
+    if (!relaxer->crew || !crew_run(relaxer->crew, loop->plan, &stretch, &result, error))
         return stop;
     if (result.end == STRETCH_COMMITTED) {
-        note_commit(relaxer, &result);
+        relaxer->state->registers = result.registers;
         stop.instructions = result.instructions;
-    } else {
-        note_failure(relaxer, &stretch, &result);
+        relaxed_pace_commit(loop, &relaxer->visit, &result);
+        if (result.left_loop)
+            end_visit(relaxer);
+    } else if (relaxed_pace_fail(loop, &relaxer->visit, &stretch, &result) &&
+               result.end == STRETCH_CONFLICT && loop->rounds[STRETCH_CONFLICT] == 1) {
+        study_again(relaxer);
     }
     return stop;
 }

@@ -7,7 +7,7 @@
 #ifndef ASCVM_VM_RELAXATION_H
 #define ASCVM_VM_RELAXATION_H
 
-#include "vm/speculate/relaxed_rounds.h"
+#include "vm/speculate/relaxed_crew.h"
 #include "vm/vm.h"
 
 /* In the order of `enum relaxed_model`, ending with NULL. */

@@ -88,7 +88,7 @@ static int reopen(const char *path, uint64_t flags)
     return file < 0 ? -errno : (int)file;
 }
 
-/* NULL if the guest's own kernel should deal with it. */
+/* With all links resolved but the last. NULL if the guest's own kernel should deal with it. */
 static char *absolute_path(const struct call *call, size_t index, struct path *path)
 {
     if (path_argument(call, index, path) != 0 || !path->text[0])
@@ -96,22 +96,42 @@ static char *absolute_path(const struct call *call, size_t index, struct path *p
     g_autofree char *link = descriptor_path(path->directory);
     g_autofree char *directory =
         path->directory == AT_FDCWD ? g_get_current_dir() : g_file_read_link(link, NULL);
-    g_autofree char *named = directory && g_path_is_absolute(directory)
-                                 ? g_canonicalize_filename(path->text, directory)
-                                 : NULL;
-    char *real = named ? realpath(named, NULL) : NULL;
-    return real ? real : g_steal_pointer(&named);
+    if (!directory || !g_path_is_absolute(directory))
+        return NULL;
+    g_autofree char *named = g_path_is_absolute(path->text)
+                                 ? g_strdup(path->text)
+                                 : g_build_filename(directory, path->text, NULL);
+    g_autofree char *folder = g_path_get_dirname(named);
+    g_autofree char *last = g_path_get_basename(named);
+    g_autofree char *real = realpath(folder, NULL);
+    return real && !g_str_has_suffix(named, "/") ? g_canonicalize_filename(last, real)
+                                                 : g_canonicalize_filename(named, directory);
+}
+
+static bool is_known(const struct trial_files *files, const char *name)
+{
+    return g_tree_lookup_node(files->copies, name) != NULL;
+}
+
+/* Takes over `name`. A link that the run has removed or replaced leads nowhere else. */
+static char *follow_link(const struct trial_files *files, char *name)
+{
+    char *real = name && !is_known(files, name) ? realpath(name, NULL) : NULL;
+    if (!real)
+        return name;
+    g_free(name);
+    return real;
 }
 
 /* Returns its descriptor, or minus an errno. */
 static int copy_for(struct trial_files *files, const char *name, uint64_t flags)
 {
     gpointer known = NULL;
-    const bool is_known = g_tree_lookup_extended(files->copies, name, NULL, &known);
-    const bool exists = is_known ? GPOINTER_TO_INT(known) != REMOVED : access(name, F_OK) == 0;
+    const bool was_changed = g_tree_lookup_extended(files->copies, name, NULL, &known);
+    const bool exists = was_changed ? GPOINTER_TO_INT(known) != REMOVED : access(name, F_OK) == 0;
     if (exists ? (flags & O_CREAT) && (flags & O_EXCL) : !(flags & O_CREAT))
         return exists ? -EEXIST : -ENOENT;
-    if (exists && is_known)
+    if (exists && was_changed)
         return GPOINTER_TO_INT(known);
     const int copy = memfd_create("ascvm-trial", MFD_CLOEXEC);
     if (copy < 0)
@@ -132,10 +152,11 @@ static int64_t open_copy(struct trial_files *files, const struct call *call, siz
 {
     struct path path;
     struct stat status = {0};
-    g_autofree char *name = absolute_path(call, index, &path);
-    if (!name || (!(flags & CHANGING) && !g_tree_lookup_extended(files->copies, name, NULL, NULL)))
+    g_autofree char *name = follow_link(files, absolute_path(call, index, &path));
+    if (!name || (!(flags & CHANGING) && !is_known(files, name)))
         return NOT_HANDLED;
-    stat(name, &status);
+    if (!is_known(files, name))
+        stat(name, &status);
     int host = -EISDIR;
     if (path.through) {
         host = fcntl(path.through->host, F_DUPFD_CLOEXEC, 0);

@@ -16,6 +16,7 @@ START_TEST(numbers_are_compared_by_value)
     ck_assert_double_eq(difference("sum 1.50\n", "sum 15e-1\n"), 0);
     ck_assert_double_eq_tol(difference("1 -200, 7", "1 -198, 7"), 0.01, 1e-12);
     ck_assert_double_eq_tol(difference("x =  9.9999", "x = 10.0000"), 1e-5, 1e-12);
+    ck_assert_double_gt(difference("12345678901234567890", "12345678901234567891"), 0);
 }
 END_TEST
 

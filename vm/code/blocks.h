@@ -18,7 +18,7 @@ struct block {
 struct code_source {
     void *context;
     /* The bytes of the page at `page`, or NULL if it may not be executed. They must hold still
-     * until `code_forget` is told otherwise. */
+     * until `code_forget_page` is told otherwise. */
     const uint8_t *(*fetch)(void *context, guest_addr page);
     /* Told of each direct call and backward branch that is decoded. May be NULL. */
     void (*found_branch)(void *context, const struct instruction *branch);

@@ -14,9 +14,9 @@ struct decoding {
 
 #define M(name) ZYDIS_MNEMONIC_##name
 
-/* The kind of a register operand and its number, with ah to bh counted as rax to rbx. */
 ZyanStatus decoding_run(struct decoding *decoding, struct mode mode, const uint8_t *bytes,
                         size_t available);
+/* The kind of a register operand and its number, with ah to bh counted as rax to rbx. */
 struct operand decoding_register(ZydisRegister name);
 
 /* In this order, each sets what its name says. */

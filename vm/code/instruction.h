@@ -1,4 +1,4 @@
-/* vm/code/instruction.h - what one instruction reads, writes and does, as both engines see it. */
+/* vm/code/instruction.h - what one instruction reads, writes and does, as the engines see it. */
 #ifndef ASCVM_VM_CODE_INSTRUCTION_H
 #define ASCVM_VM_CODE_INSTRUCTION_H
 

@@ -1,17 +1,8 @@
 #include "vm/speculate/relaxed_rounds.h"
 
-#include "state/failure.h"
-#include "vm/speculate/clock.h"
 #include "vm/speculate/worker.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum {
     LEAST_SCOUTED_ITERATIONS = 64,
@@ -23,145 +14,6 @@ enum {
     UNICORN_SLOWDOWN = 10,
 };
 
-#define LONGEST_SPIN MILLISECONDS(2)
-#define HEALTH_INTERVAL MILLISECONDS(50)
-
-enum verb {
-    BEGIN_STRETCH,
-    BEGIN_ROUND,
-    JUMP,
-    RUN,
-    MERGE,
-    END_ROUND,
-    REST,
-};
-
-/* What a lane is to do next, and what came of that. */
-struct desk {
-    _Alignas(LINE_BYTES) _Atomic uint32_t asked;
-    _Alignas(LINE_BYTES) _Atomic uint32_t answered;
-    enum verb verb;
-    bool flag; /* BEGIN_STRETCH: reset the pages. END_ROUND: take them over */
-    enum page_source source;
-    int64_t iterations;
-    uint64_t budget;
-
-    struct registers registers;
-    struct stop stop; /* with the counts of the whole round */
-    uint64_t position;
-    struct page_report report;
-    bool succeeded;
-};
-
-/* Shared by the main run and the lanes. */
-struct crew {
-    struct desk desks[LANES];
-    _Atomic uint32_t started, finished; /* stretches */
-    struct relaxed_plan plan;
-    struct stretch stretch;
-    struct stretch_result result;
-    bool resets; /* what the lanes hold is of no more use */
-
-    struct memory *memory;
-    struct page_ledger *ledger;
-    struct engine_config config;
-    enum relaxed_model model;
-    bool spins;
-    pid_t pids[LANES];
-    uint64_t epoch;
-};
-
-struct lane {
-    struct crew *crew;
-    struct desk *desk;
-    struct state state;
-    struct engine *engine;
-    struct lane_pages *pages;
-    int shunned_core;
-};
-
-static void set_exit_probes(const struct lane *lane, bool wanted)
-{
-    const struct relaxed_plan *plan = &lane->crew->plan;
-    for (unsigned i = 0; i < plan->exit_count; i++)
-        (wanted ? engine_probe : engine_remove_probe)(lane->engine, plan->exits[i]);
-}
-
-/* A chunk ends at the head, or where the loop does. With no iterations it runs up to the head. */
-static void run_chunk(struct lane *lane)
-{
-    struct desk *desk = lane->desk;
-    const struct relaxed_plan *plan = &lane->crew->plan;
-    struct run_limits limits = {desk->budget, UNLIMITED, (uint64_t)desk->iterations};
-    pages_set_source(lane->pages, desk->source);
-    engine_watch(lane->engine, plan->head);
-    set_exit_probes(lane, desk->iterations > 0);
-    const struct stop stop = engine_run(lane->engine, limits);
-    set_exit_probes(lane, false);
-    desk->stop.reason = stop.reason;
-    desk->stop.instructions += stop.instructions;
-    desk->stop.arrivals += stop.arrivals;
-}
-
-static void perform(struct lane *lane)
-{
-    struct desk *desk = lane->desk;
-    const struct crew *crew = lane->crew;
-    switch (desk->verb) {
-    case BEGIN_STRETCH:
-        if (desk->flag)
-            pages_reset(lane->pages);
-        pages_begin_stretch(lane->pages);
-        break;
-    case BEGIN_ROUND:
-        desk->stop = (struct stop){.reason = STOP_ARRIVAL};
-        pages_begin_round(lane->pages);
-        pages_set_source(lane->pages, SOURCE_LIVE);
-        break;
-    case JUMP:
-    case RUN:
-        lane->state.registers = desk->registers;
-        if (desk->verb == RUN)
-            run_chunk(lane);
-        else if (!relaxed_plan_jump(&crew->plan, &lane->state, desk->iterations))
-            desk->stop.reason = STOP_FAULT;
-        desk->registers = lane->state.registers;
-        desk->position = relaxed_plan_position(&crew->plan, &lane->state);
-        desk->report = pages_report(lane->pages);
-        break;
-    case MERGE:
-        desk->succeeded = !(desk != crew->desks && crew->model == MODEL_OUT_OF_ORDER &&
-                            pages_were_stale(lane->pages, &crew->plan)) &&
-                          pages_merge(lane->pages, &crew->plan);
-        if (desk != crew->desks && desk->stop.arrivals > 0)
-            pages_overwrite(lane->pages, &crew->plan);
-        break;
-    case END_ROUND:
-        pages_end_round(lane->pages, desk->flag);
-        break;
-    default:
-        break;
-    }
-}
-
-static void wait_for_change(_Atomic uint32_t *word, uint32_t old, bool spins)
-{
-    while (!mailbox_wait(word, old, spins ? LONGEST_SPIN : 0, SECONDS(3600)))
-        continue;
-}
-
-static _Noreturn void follow(struct lane *lane)
-{
-    struct desk *desk = lane->desk;
-    for (bool resting = true;; mailbox_post(&desk->answered, desk->asked)) {
-        wait_for_change(&desk->asked, desk->answered, lane->crew->spins && !resting);
-        perform(lane);
-        resting = desk->verb == REST;
-    }
-}
-
-/* The rest runs in the leading lane. */
-
 static void ask_second(struct lane *lead, enum verb verb)
 {
     struct desk *desk = &lead->crew->desks[1];
@@ -172,13 +24,13 @@ static void ask_second(struct lane *lead, enum verb verb)
 static void await_second(struct lane *lead)
 {
     struct desk *desk = &lead->crew->desks[1];
-    wait_for_change(&desk->answered, desk->asked - 1, lead->crew->spins);
+    lane_await(&desk->answered, desk->asked - 1, lead->crew->spins);
 }
 
 static void do_first(struct lane *lead, enum verb verb)
 {
     lead->desk->verb = verb;
-    perform(lead);
+    lane_perform(lead);
 }
 
 static void do_second(struct lane *lead, enum verb verb)
@@ -391,7 +243,7 @@ static void keep_apart(struct lane *lead)
     lead->shunned_core = core;
 }
 
-static void run_stretch(struct lane *lead)
+void relaxed_rounds_run(struct lane *lead)
 {
     struct crew *crew = lead->crew;
     struct stretch_result *result = &crew->result;
@@ -411,104 +263,4 @@ static void run_stretch(struct lane *lead)
     if (crew->config.kind == ENGINE_UNICORN)
         result->overhead /= UNICORN_SLOWDOWN;
     do_second(lead, REST);
-}
-
-static _Noreturn void lane_main(struct crew *crew, unsigned index, pid_t parent)
-{
-    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
-    struct lane lane = {crew, &crew->desks[index], {.memory = crew->memory}, NULL, NULL, -1};
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (size_t i = 0; i < G_N_ELEMENTS(meant_for_main); i++)
-        sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    /* A reader of the guest's pipes would notice if they stayed open. */
-    crew->memory->file = dup2(crew->memory->file, STDIN_FILENO);
-    closefrom(STDOUT_FILENO);
-    lane.engine = engine_create(&lane.state, crew->config, NULL);
-    if (lane.engine)
-        lane.pages = pages_create(crew->ledger, index, crew->memory, lane.engine,
-                                  index > 0 && crew->model == MODEL_OUT_OF_ORDER);
-    if (!lane.pages || getppid() != parent)
-        _exit(EXIT_FAILURE);
-    if (index > 0)
-        follow(&lane);
-    for (;; mailbox_post(&crew->finished, crew->started)) {
-        wait_for_change(&crew->started, crew->finished, false);
-        run_stretch(&lane);
-    }
-}
-
-void crew_destroy(struct crew *crew)
-{
-    for (size_t i = 0; i < LANES; i++)
-        if (crew->pids[i] > 0)
-            kill(crew->pids[i], SIGKILL);
-    for (size_t i = 0; i < LANES; i++)
-        if (crew->pids[i] > 0)
-            TEMP_FAILURE_RETRY(waitpid(crew->pids[i], NULL, 0));
-    if (crew->ledger)
-        ledger_destroy(crew->ledger);
-    munmap(crew, sizeof *crew);
-}
-
-struct crew *crew_create(struct memory *memory, struct engine_config config,
-                         enum relaxed_model model, bool spins, GError **error)
-{
-    const pid_t parent = getpid();
-    struct crew *crew = host_reserve(0, sizeof *crew, PROT_READ | PROT_WRITE, MAP_SHARED);
-    config.skip_warm_up = true;
-    if (crew)
-        *crew = (struct crew){.memory = memory,
-                              .ledger = ledger_create(),
-                              .config = config,
-                              .model = model,
-                              .spins = spins};
-    bool started = crew && crew->ledger;
-    for (unsigned i = 0; i < LANES && started; i++) {
-        const pid_t pid = fork();
-        if (pid == 0)
-            lane_main(crew, i, parent);
-        crew->pids[i] = pid;
-        started = pid > 0;
-    }
-    if (started)
-        return crew;
-    fail(error, STATUS_FAILED, "--relax cannot start its processes: %s; run without it",
-         g_strerror(errno));
-    if (crew)
-        crew_destroy(crew);
-    return NULL;
-}
-
-static bool has_lost_lane(struct crew *crew)
-{
-    for (size_t i = 0; i < LANES; i++) {
-        if (waitpid(crew->pids[i], NULL, WNOHANG) != 0) {
-            crew->pids[i] = 0;
-            return true;
-        }
-    }
-    return false;
-}
-
-bool crew_run(struct crew *crew, const struct relaxed_plan *plan, const struct stretch *stretch,
-              struct stretch_result *result, GError **error)
-{
-    const enum stretch_end last = crew->result.end;
-    /* Owned pages fit one way of splitting one loop, and the guest's mappings as they were. */
-    crew->resets = crew->plan.head != plan->head || crew->epoch != memory_epoch(crew->memory) ||
-                   (last != STRETCH_COMMITTED && last != STRETCH_LACKED_SNAPSHOT) ||
-                   (crew->stretch.visits > 0 && (crew->stretch.iterations != stretch->iterations ||
-                                                 crew->stretch.parts != stretch->parts));
-    crew->epoch = memory_epoch(crew->memory);
-    crew->plan = *plan;
-    crew->stretch = *stretch;
-    mailbox_post(&crew->started, crew->started + 1);
-    while (!mailbox_wait(&crew->finished, crew->started - 1, 0, HEALTH_INTERVAL))
-        if (has_lost_lane(crew))
-            return fail(error, STATUS_FAILED,
-                        "a process of --relax was killed, or ran out of memory; the run cannot go "
-                        "on as it would have, so run it again");
-    *result = crew->result;
-    return true;
 }

@@ -1,0 +1,12 @@
+/* vm/speculate/sandbox.h - confines a process that runs guest code from guessed states. */
+#ifndef ASCVM_VM_SPECULATE_SANDBOX_H
+#define ASCVM_VM_SPECULATE_SANDBOX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* From now on a system call fails with EPERM, unless an engine needs it or its number is among the
+ * `others`. False if the host refuses the filter. */
+bool sandbox_enter(const int *others, size_t other_count);
+
+#endif

@@ -47,10 +47,14 @@ cd work && mkfifo fifo
 exec 4>fifo
 ps -o comm= -p $! && readlink /proc/$!/fd/5 /proc/$!/cwd && find /proc/$!/fd/ -name 5 -printf '%l\n'
 exec 4>&- && wait && [ ! -e /proc/$! ]
+ln -s /dev/stdout log && (echo linked >log) | wc -c
 SCRIPT
 chmod +x inspecting
 check "/proc and /dev/fd" test_program ./inspecting
-check "awk"check "awk" test_program awk '$1 < 3 { print $3 | "sort -n" }' lines.txt
+mkfifo outer
+check "a FIFO that was there before" test_program sh -c 'cksum <outer & cat lines.txt >outer; wait
+    (sleep 0.01; cat lines.txt >outer) & cksum <outer'
+check "awk" test_program awk '$1 < 3 { print $3 | "sort -n" }' lines.txt
 check "perl" test_program perl -e 'local $SIG{ALRM} = sub { die "late\n" }; select undef, undef, undef, 0.01;
     eval { kill ALRM => $$; sleep 9 }; print $@, `echo child`; exit 0 unless fork; wait; print "$?\n"'
 check "python3 with numpy" test_program /usr/bin/python3 -I -B -c 'import numpy, subprocess, threading

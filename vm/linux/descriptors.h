@@ -26,6 +26,8 @@ struct descriptor {
     int host;
     unsigned users;
     enum source source;
+    uint64_t
+        fifo; /* the inode number of a FIFO that was opened without waiting for a writer; or 0 */
     int output_stream;  /* 1 or 2 for ascvm's own standard output or error; else 0 */
     char *path;         /* as it was opened, if it was by name */
     GPtrArray *listing; /* a directory's sorted entries, once it has been read */
@@ -65,7 +67,10 @@ struct path {
 int64_t path_argument(const struct call *call, size_t index, struct path *path);
 /* The same, except that `exe` in /proc stays a link. */
 int64_t path_argument_unfollowed(const struct call *call, size_t index, struct path *path);
-/* Where such a link leads. NULL for any other path. */
+/* If the path is a link to a name such as /dev/stdout, puts the guest's meaning of that in its
+ * place. */
+int64_t path_follow_link(const struct task *task, struct path *path);
+/* Where `exe` in /proc leads. NULL for any other path. */
 const char *path_executable(const struct path *path);
 
 /* files.c: has the process remember the host's working directory and umask, as its own. */
@@ -77,8 +82,9 @@ int64_t lock_records(struct call *call, const struct descriptor *descriptor, int
 void process_drop_locks(struct process *process, const struct descriptor *closing);
 
 /* streams.c */
-bool is_own_stream(struct kernel *kernel, const struct path *path);
-int64_t open_own_stream(struct call *call, const struct path *path, uint64_t flags);
+/* For a path whose opening could wait for another guest. Else returns NOT_A_STREAM. */
+int64_t open_stream(struct call *call, const struct path *path, uint64_t flags);
+#define NOT_A_STREAM INT64_MIN
 int64_t write_own_stream(struct call *call, const struct descriptor *stream, const uint8_t *bytes,
                          uint64_t size, bool may_block);
 

@@ -96,11 +96,11 @@ int64_t sys_open(struct call *call)
     uint64_t mode = call->argument[creating ? 1 : index + 2];
     struct path path;
     int64_t host = path_argument(call, index, &path);
-    if (host < 0)
+    if (host == 0 && !(flags & (O_NOFOLLOW | O_EXCL)))
+        host = path_follow_link(call->task, &path);
+    if (host < 0 || (host = open_stream(call, &path, flags)) != NOT_A_STREAM)
         return host;
 
-    if (is_own_stream(call->kernel, &path))
-        return open_own_stream(call, &path, flags);
     const struct task *subject = path.about ? path.about : call->task;
     g_auto(GStrv) names = synthetic_directory(subject->process, path.text);
     g_autoptr(GString) text = synthetic_file(subject, path.text);

@@ -129,6 +129,21 @@ int64_t path_argument_unfollowed(const struct call *call, size_t index, struct p
     return 0;
 }
 
+int64_t path_follow_link(const struct task *task, struct path *path)
+{
+    char target[PATH_MAX] = "";
+    if (path->through || path->about ||
+        HOST(task->process->kernel, readlinkat, WORD(path->directory), WORD(path->text),
+             WORD(target), sizeof target - 1) <= 0 ||
+        !(g_str_has_prefix(target, "/dev/") || g_str_has_prefix(target, "/proc/")))
+        return 0;
+    struct path followed = {.directory = AT_FDCWD};
+    const int64_t result = redirect(task, target, &followed);
+    if (followed.through)
+        *path = followed;
+    return result;
+}
+
 const char *path_executable(const struct path *path)
 {
     return path->about && strcmp(path->text, OWN_DIRECTORY "exe") == 0

@@ -55,7 +55,7 @@ int64_t await_input(struct call *call, uint64_t number, bool may_block)
     if (!outside && descriptor->source != SOURCE_GUEST)
         return 0;
     call->kernel->depends_on_timing |= outside && !may_block;
-    if (outside && may_block
+    if (outside && may_block && descriptor->fifo == 0
             ? kernel_has_one_concern(call->kernel) && task_due_signal(call->task) == 0
             : HOST(call->kernel, poll, WORD(input), 1, 0) > 0)
         return 0;

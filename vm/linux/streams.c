@@ -39,7 +39,8 @@ int64_t sys_eventfd(struct call *call)
         flags & EFD_CLOEXEC);
 }
 
-static uint64_t inode_at(struct kernel *kernel, const struct path *path)
+/* Its inode number, or 0 if the path names no FIFO. */
+static uint64_t fifo_at(struct kernel *kernel, const struct path *path)
 {
     struct stat status;
     bool is_fifo =
@@ -54,32 +55,62 @@ int64_t sys_mknod(struct call *call)
     struct path path;
     int64_t result = sys_create(call);
     uint64_t inode = result == 0 && path_argument(call, call->number == SYS_mknodat, &path) == 0
-                         ? inode_at(call->kernel, &path)
+                         ? fifo_at(call->kernel, &path)
                          : 0;
     if (inode != 0)
         g_hash_table_add(call->kernel->own_fifos, GSIZE_TO_POINTER(inode));
     return result;
 }
 
-bool is_own_stream(struct kernel *kernel, const struct path *path)
+/* True if a guest has this FIFO open for reading. From now on, that end is between guests. */
+static bool claim_readers(const struct kernel *kernel, uint64_t fifo)
 {
-    if (path->through)
-        return path->through->source == SOURCE_GUEST;
-    return g_hash_table_size(kernel->own_fifos) > 0 &&
-           g_hash_table_contains(kernel->own_fifos, GSIZE_TO_POINTER(inode_at(kernel, path)));
+    bool found = false;
+    for (guint i = 0; i < kernel->processes->len; i++) {
+        const struct process *process = kernel->processes->pdata[i];
+        for (guint number = 0; number < process->descriptors->len; number++) {
+            struct descriptor *reader = descriptor_at(process, number);
+            if (reader && reader->fifo == fifo) {
+                reader->source = SOURCE_GUEST;
+                found = true;
+            }
+        }
+    }
+    return found;
 }
 
 /* A reader waits for a writer when it first reads, not when it opens. */
-int64_t open_own_stream(struct call *call, const struct path *path, uint64_t flags)
+int64_t open_stream(struct call *call, const struct path *path, uint64_t flags)
 {
-    int64_t host = HOST(call->kernel, openat, WORD(path->directory), WORD(path->text),
-                        flags | O_CLOEXEC | O_NONBLOCK, 0);
-    if (host == -ENXIO && !(flags & O_NONBLOCK) && !path->through)
-        return call_block(call, (struct wait){.kind = WAIT_STREAM}, CALL_RESTARTS);
+    struct kernel *kernel = call->kernel;
+    const bool alone = kernel_has_one_concern(kernel);
+    const bool reads = (flags & O_ACCMODE) == O_RDONLY;
+    const uint64_t fifo = path->through || (alone && g_hash_table_size(kernel->own_fifos) == 0)
+                              ? 0
+                              : fifo_at(kernel, path);
+    const bool is_own =
+        path->through
+            ? path->through->source == SOURCE_GUEST
+            : fifo != 0 && (g_hash_table_contains(kernel->own_fifos, GSIZE_TO_POINTER(fifo)) ||
+                            (!reads && claim_readers(kernel, fifo)));
+    if (!is_own && (fifo == 0 || alone))
+        return NOT_A_STREAM;
+
+    const int64_t host = HOST(kernel, openat, WORD(path->directory), WORD(path->text),
+                              flags | O_CLOEXEC | O_NONBLOCK, 0);
+    if (host == -ENXIO && !(flags & O_NONBLOCK) && !path->through) {
+        kernel->depends_on_timing |= !is_own;
+        return call_block(call, (struct wait){.kind = is_own ? WAIT_STREAM : WAIT_OUTSIDE},
+                          CALL_RESTARTS);
+    }
     if (host >= 0)
-        HOST(call->kernel, fcntl, WORD(host), F_SETFL, flags & O_NONBLOCK);
-    kernel_wake(call->kernel, WAIT_STREAM);
-    return descriptor_adopt_own(call->process, host, flags & O_CLOEXEC);
+        HOST(kernel, fcntl, WORD(host), F_SETFL, flags & O_NONBLOCK);
+    kernel_wake(kernel, WAIT_STREAM);
+    const int64_t number =
+        (is_own ? descriptor_adopt_own : descriptor_adopt)(call->process, host, flags & O_CLOEXEC);
+    if (number >= 0 && reads)
+        descriptor_at(call->process, WORD(number))->fifo = fifo;
+    return number;
 }
 
 int64_t write_own_stream(struct call *call, const struct descriptor *stream, const uint8_t *bytes,

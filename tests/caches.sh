@@ -28,16 +28,16 @@ twice() {
 }
 
 test_second_run() {
-    for engine in unicorn native; do
+    for run in unicorn:100 native:300; do
         for workers in 0 1; do
-            twice "second$workers" $engine --workers $workers -- ./gemm 100
+            twice "second$workers" "${run%:*}" --workers $workers -- ./gemm "${run#*:}"
             expect cold '.cache.entries_listed == 0'
             expect warm "$mostly_recalled"
             is_quiet warm
         done
     done
     [[ $(stat -c %a second0) == 600 ]] || fail "the file is not private"
-    run_as checked --engine native --cache second0 --verify ./gemm 100
+    run_as checked --engine native --cache second0 --verify ./gemm 300
     same_run plain checked
     expect checked '.cache.entries_recalled > 0'
     run_as other --engine native --cpu x86-64-v3 --cache second0 ./gemm 100
@@ -59,6 +59,34 @@ test_other_arguments() {
     # The registers agree here, and only the pages tell the runs apart.
     run_as first --engine native --cache arguments ./gemm 200 1
     twice arguments native -- ./gemm 200 2
+}
+
+# All laps start with the same registers and stack, so only the trail tells their entries apart.
+test_state_in_memory() {
+    gcc -O2 -o laps -xc - <<<'#include <unistd.h>
+        volatile unsigned long lap, step, value;
+        int main(void) {
+            for (lap = 0; lap < 60; lap++, getppid())
+                for (step = 0; step < 100000; step++) value = value * value + lap + 1;
+        }'
+    for engine in unicorn native; do
+        twice laps.cache $engine --workers 0 -- ./laps
+        expect warm '.cache.instructions_recalled > .run.instructions * 0.95'
+    done
+}
+
+# Each few instructions touch another line, so tracking would cost many times the run itself.
+test_tracking_that_does_not_pay() {
+    gcc -O2 -o scatter -xc - <<<'unsigned table[1 << 16], x = 1;
+        int main(void) {
+            for (int i = 0; i < 1000000; i++) {
+                for (int k = 0; k < 16; k++) x = x * 69069 + 1;
+                table[x >> 16] += x;
+            }
+            return table[7] & 1;
+        }'
+    twice scatter.cache native --workers 0 -- ./scatter
+    expect cold '.cache.bytes_written < 1000000'
 }
 
 test_limits() {

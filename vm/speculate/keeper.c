@@ -9,6 +9,7 @@ enum {
     MOST_SEEK = 1 << 16,
     LEAST_SEEK_SPAN = 1 << 22, /* instructions */
     MOST_SEEK_SPAN = 1 << 28,
+    GUESS_SPAN = 1 << 26,
     SEEK_SHARE = 32, /* speculation waits for one part in this of what a find is worth */
     INSTRUCTIONS_PER_SEEK = 1 << 15, /* of those that the store holds */
     UNSTABLE_PAGES = 256,            /* hashing more for each entry costs more than freezing */
@@ -27,19 +28,38 @@ struct seek {
 struct appointment {
     uint64_t at;
     struct listing *listing;
+    bool is_guess; /* the entry before it was not taken */
 };
 
+static struct appointment *appointment_at(const struct keeper *keeper, guint index)
+{
+    return &g_array_index(keeper->appointments, struct appointment, index);
+}
+
 /* Expects the entries that followed `name`, which ends at `end`. */
-static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_t end)
+static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_t end,
+                              bool is_guess)
 {
     const GPtrArray *next = catalog_after(store_catalog(keeper->store), name);
     for (guint i = next ? next->len : 0; i-- > 0 && keeper->appointments->len < MAX_APPOINTMENTS;) {
         struct listing *listing = next->pdata[i];
-        const struct appointment appointment = {end + listing->card.gap, listing};
+        const struct appointment appointment = {end + listing->card.gap, listing, is_guess};
         g_array_append_val(keeper->appointments, appointment);
         if (i + 1 == next->len)
             store_prefetch(keeper->store, listing);
     }
+}
+
+/* NULL if there is none from now on. */
+static const struct appointment *next_appointment(const struct keeper *keeper)
+{
+    const struct appointment *next = NULL;
+    for (guint i = 0; i < keeper->appointments->len; i++) {
+        const struct appointment *other = appointment_at(keeper, i);
+        if (other->at >= keeper->now && (!next || other->at < next->at))
+            next = other;
+    }
+    return next;
 }
 
 static void probe_heads(struct keeper *keeper)
@@ -76,7 +96,7 @@ struct keeper *keeper_create(struct scheduler *scheduler)
                               .appointments = g_array_new(false, false, sizeof(struct appointment)),
                               .seeks = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
     stand_in_open(keeper);
-    expect_successors(keeper, keeper->last_name, 0);
+    expect_successors(keeper, keeper->last_name, 0, false);
     start_seeking(keeper);
     return keeper;
 }
@@ -89,22 +109,13 @@ void keeper_destroy(struct keeper *keeper)
     g_free(keeper);
 }
 
-/* Reading a byte of an entry back takes about as long as a few instructions of the native engine,
- * or half of one of Unicorn's. */
-bool keeper_would_keep(const struct keeper *keeper, const struct entry *entry)
-{
-    const uint64_t instructions = entry->header.instructions;
-    const bool native = keeper->scheduler->options.engine.kind == ENGINE_NATIVE;
-    return instructions >= SHORTEST_STORED &&
-           entry_size(entry) <= PAGE_BYTES + (native ? instructions : 4 * instructions);
-}
-
 struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, struct card *card)
 {
     const struct scheduler *scheduler = keeper->scheduler;
     /* Memoized calls are short and many, and the memoizer finds them again by itself. */
     const bool at_head = keeper->anchor && keeper->anchor->head == entry->header.start_rip;
-    if (!keeper_would_keep(keeper, entry) || !store_is_writable(keeper->store) ||
+    if (entry->header.instructions < SHORTEST_STORED ||
+        !stand_in_is_worth_recalling(keeper, entry) || !store_is_writable(keeper->store) ||
         (keeper->now < keeper->rest_until && entry->header.instructions < UNIT_INSTRUCTIONS))
         return NULL;
     struct entry *portable = portable_create(entry, scheduler->state, keeper->hashes, card);
@@ -128,6 +139,7 @@ void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct
                         struct entry *portable)
 {
     keeper->now += entry->header.instructions;
+    stand_in_note_hit(keeper, entry);
     if (!portable)
         return;
     extend_trail(keeper, card->name);
@@ -174,43 +186,80 @@ static bool can_afford_refusal(const struct keeper *keeper)
                    TOLERATED_WASTE;
 }
 
-/* Takes a stored entry that starts at this state, newest first. One that cannot be had still shows
- * where the trail goes on. */
-static bool recall_one(struct keeper *keeper, uint64_t horizon)
+/* After a recall. A later run may have filled part of a gap, so the appointment at its far side
+ * stands. */
+static void renew_appointments(struct keeper *keeper)
+{
+    for (guint i = keeper->appointments->len; i-- > 0;)
+        if (appointment_at(keeper, i)->is_guess || appointment_at(keeper, i)->at < keeper->now)
+            g_array_remove_index(keeper->appointments, i);
+    g_array_set_size(keeper->appointments, MIN(keeper->appointments->len, MAX_APPOINTMENTS / 2));
+    expect_successors(keeper, keeper->last_name, keeper->now, false);
+    const struct appointment *next = next_appointment(keeper);
+    keeper->quiet_until = next && next->listing->card.gap_is_barren ? next->at : 0;
+    keeper->guess_until = keeper->now + GUESS_SPAN;
+    keeper->is_on_trail = true;
+}
+
+/* Lists the entries to try at this state, and returns their number. Those that are due come first:
+ * where a program keeps its state in memory, many cards look alike. */
+static unsigned list_candidates(struct keeper *keeper, struct listing *candidates[MAX_TRIES])
 {
     const struct state *state = keeper->scheduler->state;
-    const GPtrArray *listings = catalog_matches(store_catalog(keeper->store), state);
-    const struct card *passed = NULL;
-    unsigned tries = 0;
-    for (guint i = listings->len; i-- > 0 && tries < MAX_TRIES;) {
-        struct listing *listing = listings->pdata[i];
-        if (listing->refusals >= MAX_REFUSALS)
-            continue;
-        if (!can_afford_refusal(keeper))
-            return false;
-        if (listing->card.instructions <= horizon && try_listing(keeper, listing, horizon)) {
-            g_array_set_size(keeper->appointments, 0);
-            expect_successors(keeper, keeper->last_name, keeper->now);
-            const struct appointment *next =
-                keeper->appointments->len > 0 ? (void *)keeper->appointments->data : NULL;
-            keeper->quiet_until = next && next->listing->card.gap_is_barren ? next->at : 0;
-            return true;
-        }
-        passed = passed ? passed : &listing->card;
-        tries++;
+    unsigned count = 0;
+    for (guint i = 0; i < keeper->appointments->len && count < MAX_TRIES; i++) {
+        const struct appointment *appointment = appointment_at(keeper, i);
+        if (appointment->at == keeper->now && card_matches(&appointment->listing->card, state))
+            candidates[count++] = appointment->listing;
     }
+    const uint64_t room = keeper_room(keeper);
+    if (keeper->is_on_trail && room != 0 && room != UNLIMITED)
+        return count;
+    const unsigned due = count;
+    const GPtrArray *matches = catalog_matches(store_catalog(keeper->store), state);
+    for (guint i = matches->len; i-- > 0 && count < MAX_TRIES;) {
+        struct listing *listing = matches->pdata[i];
+        bool is_wanted = listing->refusals < MAX_REFUSALS;
+        for (unsigned known = 0; known < due; known++)
+            is_wanted &= candidates[known] != listing;
+        if (is_wanted)
+            candidates[count++] = listing;
+    }
+    return count;
+}
+
+/* The entry that was due here, if the trail was lost only lately. With other arguments a few
+ * entries may name a loop's bound, and those after them hold again. */
+static const struct listing *missed_listing(const struct keeper *keeper)
+{
+    const struct appointment *next = next_appointment(keeper);
+    return next && next->at == keeper->now && keeper->now < keeper->guess_until ? next->listing
+                                                                                : NULL;
+}
+
+/* Takes a stored entry that starts at this state. One that cannot be had still shows where the
+ * trail goes on. */
+static void recall_one(struct keeper *keeper, uint64_t horizon)
+{
+    struct listing *candidates[MAX_TRIES];
+    const unsigned count = can_afford_refusal(keeper) ? list_candidates(keeper, candidates) : 0;
+    for (unsigned i = 0; i < count; i++) {
+        if (candidates[i]->card.instructions <= horizon &&
+            try_listing(keeper, candidates[i], horizon)) {
+            renew_appointments(keeper);
+            return;
+        }
+    }
+    const struct listing *passed = count > 0 ? candidates[0] : missed_listing(keeper);
     if (passed)
-        expect_successors(keeper, passed->name, keeper->now + passed->instructions);
-    return false;
+        expect_successors(keeper, passed->card.name, keeper->now + passed->card.instructions, true);
 }
 
 static void keep_seeking(struct keeper *keeper, guest_addr head)
 {
     struct seek *seek = g_hash_table_lookup(keeper->seeks, GSIZE_TO_POINTER(head));
-    if (!seek)
-        return;
     /* Once on the trail, a run keeps to it by appointments. */
-    if (keeper->is_on_trail)
+    if (!seek || keeper->is_on_trail)
         return;
     if (seek->stops++ == 0)
         seek->until = keeper->now + LEAST_SEEK_SPAN + MIN(seek->worth / SEEK_SHARE, MOST_SEEK_SPAN);
@@ -237,22 +286,22 @@ uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t 
     /* The trail has ended within a loop, and seeking there would only slow the rest of it. */
     if (keeper->now != start)
         g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(committer->state->registers.rip));
-    for (guint i = keeper->appointments->len; i-- > 0;)
-        if (g_array_index(keeper->appointments, struct appointment, i).at <= keeper->now)
-            g_array_remove_index_fast(keeper->appointments, i);
-    const bool was_on_trail = keeper->is_on_trail || keeper->now != start;
-    keeper->is_on_trail = was_on_trail && keeper->appointments->len > 0;
-    if (was_on_trail && !keeper->is_on_trail)
+    bool trail_goes_on = false;
+    for (guint i = keeper->appointments->len; i-- > 0;) {
+        if (appointment_at(keeper, i)->at <= keeper->now)
+            g_array_remove_index(keeper->appointments, i);
+        else
+            trail_goes_on |= !appointment_at(keeper, i)->is_guess;
+    }
+    if (keeper->is_on_trail && !trail_goes_on) {
+        keeper->is_on_trail = false;
         probe_heads(keeper);
+    }
     return keeper->now - start;
 }
 
 uint64_t keeper_room(const struct keeper *keeper)
 {
-    uint64_t room = UNLIMITED;
-    for (guint i = 0; i < keeper->appointments->len; i++) {
-        const uint64_t at = g_array_index(keeper->appointments, struct appointment, i).at;
-        room = at >= keeper->now ? MIN(room, at - keeper->now) : room;
-    }
-    return room;
+    const struct appointment *next = next_appointment(keeper);
+    return next ? next->at - keeper->now : UNLIMITED;
 }

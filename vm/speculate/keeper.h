@@ -3,8 +3,9 @@
  *
  * Every entry that the main run takes is stored, with the name of the one before it. So that the
  * trail has few gaps, the extra worker *stands in* for the main run, and tracks its segments too.
- * A later run makes an *appointment* at the far side of each gap. One that is off the trail, as
- * with other arguments, *seeks* it at the heads of the loops.
+ * Where that costs too much it *rests*, for twice as long each time. A later run makes an
+ * *appointment* at the far side of each gap. One that is off the trail, as with other arguments,
+ * *seeks* it at the heads of the loops.
  */
 #ifndef ASCVM_VM_SPECULATE_KEEPER_H
 #define ASCVM_VM_SPECULATE_KEEPER_H
@@ -25,7 +26,8 @@ struct keeper {
     uint64_t looked_at;
     GArray *appointments;
     bool is_on_trail;
-    GHashTable *seeks; /* head -> seek */
+    uint64_t guess_until; /* a trail that was lost is followed blindly until then */
+    GHashTable *seeks;    /* head -> seek */
     /* Until then nothing is tracked and no loop is adopted: in a barren gap, and during a seek,
      * since a hit would jump over the trail. */
     uint64_t quiet_until;
@@ -38,7 +40,7 @@ struct keeper {
     uint64_t rest_until;
     uint64_t rest_length;
     uint64_t skipped_before_rest; /* the first since `last_end`; UNLIMITED if there was none */
-    unsigned patience;            /* with segments that are not worth their cost */
+    int64_t credit;               /* the instructions' worth that tracking may still lose */
     uint64_t habits;
     uint64_t segments, next_freeze;
     bool main_is_due; /* it has to meet what stopped the last run */
@@ -52,7 +54,6 @@ struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, s
 /* After it was. Takes `portable`. */
 void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct card *card,
                         struct entry *portable);
-bool keeper_would_keep(const struct keeper *keeper, const struct entry *entry);
 
 /* Freezes memory if the pages that were just hashed would have to be hashed again. */
 void keeper_freeze_if_due(struct keeper *keeper);
@@ -65,6 +66,10 @@ uint64_t keeper_room(const struct keeper *keeper);
 /* stand_in.c */
 
 void stand_in_open(struct keeper *keeper);
+/* True if reading the entry back is quicker than executing its instructions. */
+bool stand_in_is_worth_recalling(const struct keeper *keeper, const struct entry *entry);
+/* Entries that were cheap for other workers to make end a rest early. */
+void stand_in_note_hit(struct keeper *keeper, const struct entry *entry);
 /* True while the main run's segments are tracked. */
 bool stand_in_is_active(const struct keeper *keeper);
 /* True if the next run should be `stand_in_run`, and not the main engine's. */

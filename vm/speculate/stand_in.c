@@ -4,11 +4,8 @@
 enum {
     FIRST_TRACKED = 1 << 18, /* instructions; a shorter program pays nothing */
     FIRST_LENGTH = 1 << 17,
-    WORTHWHILE = 1 << 13, /* instructions that repay the trip to the worker */
-    MOST_PATIENCE = 128,
-    PATIENCE_AFTER_REST = 8,
     SHORTEST_REST = 1 << 16,
-    LONGEST_REST = 1 << 26,
+    TRIAL_SHARE = 32, /* after a rest, tracking may lose one part in this of it */
     NEAR_THE_HORIZON = 4 * EXACT_MARGIN,
 };
 
@@ -16,13 +13,37 @@ enum {
 #define SEGMENT_TIME MILLISECONDS(24)
 #define WORKER_PATIENCE SECONDS(2)
 
+/* What tracking costs, counted in instructions that take the engine as long. Going by the clock
+ * would leave gaps in the trail whenever the machine is busy. */
+struct prices {
+    int64_t segment;                     /* the trip to the worker and back */
+    int64_t tracked_byte, recalled_byte; /* of the entry */
+    int64_t first_credit, most_credit;
+    uint64_t longest_rest;
+};
+
+static const struct prices *prices_of(const struct keeper *keeper)
+{
+    static const struct prices of_engine[] = {
+        [ENGINE_UNICORN] = {1 << 13, 4, 1, 1 << 22, 1 << 25, 1 << 26},
+        [ENGINE_NATIVE] = {1 << 16, 32, 4, 1 << 24, 1 << 28, 1 << 29},
+    };
+    return &of_engine[keeper->scheduler->options.engine.kind];
+}
+
 void stand_in_open(struct keeper *keeper)
 {
     keeper->length = FIRST_LENGTH;
     keeper->rest_until = FIRST_TRACKED;
     keeper->rest_length = SHORTEST_REST;
-    keeper->patience = MOST_PATIENCE;
+    keeper->credit = prices_of(keeper)->first_credit;
     keeper->skipped_before_rest = UNLIMITED;
+}
+
+bool stand_in_is_worth_recalling(const struct keeper *keeper, const struct entry *entry)
+{
+    return entry_size(entry) <=
+           PAGE_BYTES + entry->header.instructions / (uint64_t)prices_of(keeper)->recalled_byte;
 }
 
 bool stand_in_is_active(const struct keeper *keeper)
@@ -57,8 +78,9 @@ void stand_in_offer_anchor(struct keeper *keeper, const struct loop *loop, bool 
 static void rest(struct keeper *keeper, uint64_t at_least)
 {
     keeper->rest_until = keeper->now + MAX(keeper->rest_length, at_least);
-    keeper->rest_length = MIN(2 * keeper->rest_length, LONGEST_REST);
-    keeper->patience = PATIENCE_AFTER_REST;
+    keeper->length = FIRST_LENGTH;
+    keeper->credit = (int64_t)keeper->rest_length / TRIAL_SHARE;
+    keeper->rest_length = MIN(2 * keeper->rest_length, prices_of(keeper)->longest_rest);
     keeper->skipped_before_rest =
         MIN(keeper->skipped_before_rest, keeper->scheduler->tally.instructions_skipped);
 }
@@ -109,16 +131,38 @@ static void learn_from(struct keeper *keeper, const struct job_result *result,
         scheduler->habits++;
         keeper->next_freeze = keeper->segments + keeper->segments / 16 + 2;
     }
-    if (instructions >= WORTHWHILE && keeper_would_keep(keeper, entry)) {
-        keeper->patience =
-            (unsigned)MIN(keeper->patience + instructions / WORTHWHILE, MOST_PATIENCE);
-        if (keeper->patience == MOST_PATIENCE)
-            keeper->rest_length = SHORTEST_REST;
-        return;
-    }
-    keeper->patience -= (unsigned)MIN(keeper->patience, 1 + instructions / WORTHWHILE);
-    if (keeper->patience == 0)
+}
+
+static int64_t gain_from(const struct keeper *keeper, const struct entry *entry, int64_t byte_price)
+{
+    return (int64_t)entry->header.instructions - prices_of(keeper)->segment -
+           byte_price * (int64_t)entry_size(entry);
+}
+
+/* A segment earns its instructions, so tracking goes on while it at most doubles their time. One
+ * that the scheduler cut short says little about the program, and need only be worth recalling. */
+static void settle_credit(struct keeper *keeper, const struct entry *entry, bool was_cut_short)
+{
+    const struct prices *prices = prices_of(keeper);
+    keeper->credit +=
+        gain_from(keeper, entry, was_cut_short ? prices->recalled_byte : prices->tracked_byte);
+    if (keeper->credit < 0) {
         rest(keeper, 0);
+    } else if (keeper->credit >= prices->most_credit) {
+        keeper->credit = prices->most_credit;
+        keeper->rest_length = SHORTEST_REST;
+    }
+}
+
+void stand_in_note_hit(struct keeper *keeper, const struct entry *entry)
+{
+    const struct prices *prices = prices_of(keeper);
+    const int64_t gain = gain_from(keeper, entry, prices->tracked_byte);
+    if (keeper->now >= keeper->rest_until || gain <= 0)
+        return;
+    keeper->credit += gain;
+    if (keeper->credit >= prices->first_credit)
+        keeper->rest_until = keeper->now;
 }
 
 /* False if the main run has to execute the segment itself. */
@@ -154,6 +198,7 @@ static bool run_tracked(struct keeper *keeper, struct run_limits limits, uint64_
         return false;
     }
     learn_from(keeper, result, entry);
+    settle_credit(keeper, entry, job->standing_in.reason == STOP_ARRIVAL);
     *stop = (struct stop){.reason = job->standing_in.reason,
                           .address = entry->header.end_rip,
                           .instructions = entry->header.instructions,

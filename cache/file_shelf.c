@@ -14,6 +14,8 @@
 #define SQLITE(function) LAZY("libsqlite3.so.0", 0, sqlite3_##function)
 
 #define APPLICATION_ID 0x41534343 /* "ASCC" */
+#define APPLICATION_ID_TEXT G_STRINGIFY(APPLICATION_ID)
+#define FORMAT_TEXT G_STRINGIFY(CACHE_FORMAT)
 
 /* The places are those of SQLite's file format. */
 enum { HEADER_BYTES = 100, USER_VERSION_AT = 60, APPLICATION_ID_AT = 68 };
@@ -31,9 +33,8 @@ static const char schema[] =
     "CREATE INDEX IF NOT EXISTS entries_of ON entries (program);"
     "CREATE INDEX IF NOT EXISTS cards_of ON cards (program);"
     "CREATE INDEX IF NOT EXISTS cards_for ON cards (name);"
-    "PRAGMA application_id = " G_STRINGIFY(APPLICATION_ID) ";"
-                                                           "PRAGMA user_version = " G_STRINGIFY(
-                                                               CACHE_FORMAT) "; COMMIT";
+    "PRAGMA application_id = " APPLICATION_ID_TEXT "; PRAGMA user_version = " FORMAT_TEXT
+    "; COMMIT";
 
 struct file_shelf {
     struct shelf base;

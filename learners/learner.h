@@ -88,4 +88,10 @@ extern const struct learner last_learner, mean_learner, stride_learner, float_le
     polynomial_learner, wrapping_learner, affine_learner, modular_learner, binary_learner,
     linear_learner, logistic_learner, tree_learner, network_learner;
 
+/* True for those that predict each bit on its own; see bits.h. */
+static inline bool learner_is_bitwise(const struct learner *learner)
+{
+    return learner == &tree_learner || learner == &logistic_learner || learner == &network_learner;
+}
+
 #endif

@@ -31,7 +31,7 @@ struct tree_node {
 };
 
 /* A tree for each output, one after another. */
-struct forest {
+struct bit_trees {
     struct bit_layout layout;
     uint32_t roots[64];
     uint32_t node_count;

@@ -24,10 +24,9 @@ static size_t learner_count = OWN_LEARNERS;
 struct series {
     const struct learner *champion;
     void *model;
-    uint32_t record;   /* the champion's latest predictions, newest lowest; a one was right */
-    unsigned verdicts; /* how many bits of that count */
-    size_t
-        next_training; /* the number of observations at which costly learners may next be fitted */
+    uint32_t record;      /* the champion's latest predictions, newest lowest; a one was right */
+    unsigned verdicts;    /* how many bits of that count */
+    size_t next_training; /* costly learners wait for this many observations */
 };
 
 struct word {
@@ -216,9 +215,9 @@ static void elect(const struct predictor *predictor, struct series *series,
 
     FOR_EACH_BIT(index, predictor->learners.members & low_bits(limit)) {
         const struct learner *learner = learners[index];
-        /* A stepwise learner does as well on the halves. */
+        /* A bitwise learner does as well on the halves. */
         if (examples.count < learner->least_examples || (is_costly(learner) && !may_train) ||
-            (learner->stepwise && learner != &linear_learner && question->field.bits == 64))
+            (learner_is_bitwise(learner) && question->field.bits == 64))
             continue;
         if (is_costly(learner))
             series->next_training = word->observations + MAX(examples.count / 2, 8);

@@ -12,7 +12,7 @@
 #include <glib.h>
 
 struct learner_set {
-    uint32_t members; /* by their place in `learner_names` */
+    uint32_t members; /* a bit for each index of `learner_at` */
     bool garbage;     /* spoil many predictions on purpose, to test that nothing depends on them */
 };
 

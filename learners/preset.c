@@ -94,10 +94,10 @@ static void save_layout(json_t *object, const struct preset *preset,
                                              "target", layout->gives_values ? "value" : "flip"));
 }
 
-static json_t *tree_of(const struct forest *forest, uint32_t root, uint32_t end)
+static json_t *tree_of(const struct bit_trees *model, uint32_t root, uint32_t end)
 {
     json_t *tree = json_pack("{s[] s[] s[] s[]}", "input", "zero", "one", "answer");
-    for (const struct tree_node *node = forest->nodes + root; node < forest->nodes + end; node++) {
+    for (const struct tree_node *node = model->nodes + root; node < model->nodes + end; node++) {
         bool leaf = node->input == LEAF;
         json_array_append_new(json_object_get(tree, "input"),
                               json_integer(leaf ? -1 : node->input));
@@ -110,14 +110,14 @@ static json_t *tree_of(const struct forest *forest, uint32_t root, uint32_t end)
     return tree;
 }
 
-static json_t *trees_of(const struct forest *forest)
+static json_t *trees_of(const struct bit_trees *model)
 {
     json_t *trees = json_array();
-    for (unsigned i = 0; i < forest->layout.output_count; i++)
-        json_array_append_new(trees,
-                              tree_of(forest, forest->roots[i],
-                                      i + 1 < forest->layout.output_count ? forest->roots[i + 1]
-                                                                          : forest->node_count));
+    for (unsigned i = 0; i < model->layout.output_count; i++)
+        json_array_append_new(
+            trees,
+            tree_of(model, model->roots[i],
+                    i + 1 < model->layout.output_count ? model->roots[i + 1] : model->node_count));
     return trees;
 }
 

@@ -163,10 +163,10 @@ static size_t node_count(const json_t *tree)
 }
 
 /* Children come later than their parent, so every walk ends. */
-static bool read_node(const json_t *tree, size_t index, struct forest *forest, uint32_t root)
+static bool read_node(const json_t *tree, size_t index, struct bit_trees *model, uint32_t root)
 {
     static const char *const branches[] = {"zero", "one"};
-    struct tree_node *node = &forest->nodes[forest->node_count++];
+    struct tree_node *node = &model->nodes[model->node_count++];
     uint64_t value = 0;
     if (!to_number(json_array_get(json_object_get(tree, "input"), index), &value))
         return false;
@@ -175,7 +175,7 @@ static bool read_node(const json_t *tree, size_t index, struct forest *forest, u
         *node = (struct tree_node){.input = LEAF, .answer = value == 1};
         return valid;
     }
-    if (value >= forest->layout.input_count)
+    if (value >= model->layout.input_count)
         return false;
     node->input = (uint16_t)value;
     for (size_t i = 0; i < G_N_ELEMENTS(branches); i++) {
@@ -188,8 +188,8 @@ static bool read_node(const json_t *tree, size_t index, struct forest *forest, u
     return true;
 }
 
-static bool read_forest(struct parser *parser, const json_t *object,
-                        const struct bit_layout *layout, struct fitted *fitted)
+static bool read_trees(struct parser *parser, const json_t *object, const struct bit_layout *layout,
+                       struct fitted *fitted)
 {
     const json_t *trees = json_object_get(object, "trees");
     size_t nodes = 0;
@@ -197,17 +197,17 @@ static bool read_forest(struct parser *parser, const json_t *object,
         return refuse(parser, "'trees' must have one for each output");
     for (size_t i = 0; i < layout->output_count; i++)
         nodes += node_count(json_array_get(trees, i));
-    if (!allocate(parser, fitted, sizeof(struct forest) + nodes * sizeof(struct tree_node)))
+    if (!allocate(parser, fitted, sizeof(struct bit_trees) + nodes * sizeof(struct tree_node)))
         return false;
-    struct forest *forest = fitted->model;
-    forest->layout = *layout;
+    struct bit_trees *model = fitted->model;
+    model->layout = *layout;
     for (size_t i = 0; i < layout->output_count; i++) {
         const json_t *tree = json_array_get(trees, i);
-        forest->roots[i] = forest->node_count;
+        model->roots[i] = model->node_count;
         if (node_count(tree) == 0)
             return refuse(parser, "tree %zu has no nodes", i);
         for (size_t node = 0; node < node_count(tree); node++)
-            if (!read_node(tree, node, forest, forest->roots[i]))
+            if (!read_node(tree, node, model, model->roots[i]))
                 return refuse(parser,
                               "node %zu of tree %zu must have an input and two later nodes, or an "
                               "answer of 0 or 1",
@@ -271,10 +271,10 @@ static bool read_model(struct parser *parser, const json_t *object, unsigned fie
                        struct fitted *fitted)
 {
     struct bit_layout layout = {0};
-    if (fitted->learner->stepwise && fitted->learner != &linear_learner)
+    if (learner_is_bitwise(fitted->learner))
         return read_layout(parser, object, field_for(0, field).bits, &layout) &&
-               (fitted->learner == &tree_learner ? read_forest : read_network)(parser, object,
-                                                                               &layout, fitted);
+               (fitted->learner == &tree_learner ? read_trees : read_network)(parser, object,
+                                                                              &layout, fitted);
     if (!allocate(parser, fitted, fitted->learner->model_bytes))
         return false;
     if (preset_parameters(fitted->learner))

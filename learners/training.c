@@ -22,11 +22,11 @@ enum {
 struct rows {
     GArray *rows;
     GArray *breaks;
-    GArray *right; /* for each: the words that the online learners and the last stride got, as two
-                      masks */
+    GArray *verdicts;
     uint64_t samples;
 };
 
+/* The words of a row that these two guessed, as masks. */
 struct verdicts {
     uint64_t online;
     uint64_t stride;
@@ -62,7 +62,7 @@ void training_destroy(struct training *training)
     for (size_t i = 0; i < PARTS; i++) {
         g_array_unref(training->parts[i].rows);
         g_array_unref(training->parts[i].breaks);
-        g_array_unref(training->parts[i].right);
+        g_array_unref(training->parts[i].verdicts);
     }
     if (training->online)
         predictor_destroy(training->online);
@@ -98,7 +98,7 @@ static void append(struct rows *part, const struct row *row, bool is_break,
 {
     g_array_append_vals(part->rows, row, 1);
     g_array_append_val(part->breaks, is_break);
-    g_array_append_val(part->right, verdicts);
+    g_array_append_val(part->verdicts, verdicts);
     part->samples += !is_break;
 }
 
@@ -177,7 +177,7 @@ static void try_learner(const struct training *training, const struct learner *l
                         struct field field, struct candidate *best)
 {
     const struct rows *part = &training->parts[PART_FIT];
-    bool of_bits = learner->stepwise && learner != &linear_learner;
+    bool of_bits = learner_is_bitwise(learner);
     for (size_t window = 1; window <= (of_bits ? 1 : WINDOWS) && best->accuracy < GOOD_ENOUGH;
          window++) {
         size_t end = of_bits ? part->rows->len : part->rows->len * window / WINDOWS;
@@ -224,7 +224,7 @@ static double online_accuracy(const struct training *training, unsigned word)
     uint64_t right = 0;
     for (size_t i = 0; i < part->rows->len; i++)
         right += !is_break(part, i) &&
-                 (g_array_index(part->right, struct verdicts, i).online & BIT(word));
+                 (g_array_index(part->verdicts, struct verdicts, i).online & BIT(word));
     return (double)right / (double)MAX(part->samples, 1);
 }
 
@@ -271,7 +271,7 @@ struct scores training_score(const struct training *training)
         of_kind[preset->words[word].kind] |= BIT(word);
 
     for (size_t i = 1; i < part->rows->len; i++) {
-        struct verdicts verdicts = g_array_index(part->right, struct verdicts, i);
+        struct verdicts verdicts = g_array_index(part->verdicts, struct verdicts, i);
         struct row guess = {{0}};
         if (is_break(part, i))
             continue;

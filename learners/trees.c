@@ -70,39 +70,40 @@ bool tree_grow(struct grower *grower, uint32_t *examples, size_t count)
 
 static bool fit(void *model, const struct examples *examples)
 {
-    struct forest *forest = model;
+    struct bit_trees *trees = model;
     struct bit_examples bits;
     uint32_t labelled[MAX_BIT_EXAMPLES];
-    if (!bits_gather(examples, &forest->layout, &bits))
+    if (!bits_gather(examples, &trees->layout, &bits))
         return false;
-    struct grower grower = {forest->nodes, 0, MAX_NODES, forest->layout.input_count, 0, NULL};
-    for (unsigned output = 0; output < forest->layout.output_count; output++) {
+    struct grower grower = {trees->nodes, 0, MAX_NODES, trees->layout.input_count, 0, NULL};
+    for (unsigned output = 0; output < trees->layout.output_count; output++) {
         for (size_t i = 0; i < bits.count; i++)
             labelled[i] = bits.inputs[i] | (bits.flips[i] >> output & 1) << ANSWER_BIT;
-        forest->roots[output] = grower.node_count;
+        trees->roots[output] = grower.node_count;
         if (!tree_grow(&grower, labelled, bits.count))
             return false;
     }
-    forest->node_count = grower.node_count;
+    trees->node_count = grower.node_count;
     return true;
 }
 
 static uint64_t predict(const void *model, const struct question *question)
 {
-    const struct forest *forest = model;
+    const struct bit_trees *trees = model;
     uint64_t answers = 0;
-    for (unsigned output = 0; output < forest->layout.output_count; output++) {
-        const struct tree_node *node = &forest->nodes[forest->roots[output]];
+    for (unsigned output = 0; output < trees->layout.output_count; output++) {
+        const struct tree_node *node = &trees->nodes[trees->roots[output]];
         while (node->input != LEAF)
             node =
-                &forest->nodes[node->next[bits_input(&forest->layout, question->row, node->input)]];
+                &trees->nodes[node->next[bits_input(&trees->layout, question->row, node->input)]];
         answers |= (uint64_t)node->answer << output;
     }
-    return bits_apply(&forest->layout, question, answers);
+    return bits_apply(&trees->layout, question, answers);
 }
 
 const struct learner tree_learner = {"tree",
-                                     sizeof(struct forest) + MAX_NODES * sizeof(struct tree_node),
+                                     sizeof(struct bit_trees) +
+                                         MAX_NODES * sizeof(struct tree_node),
                                      LEAST_BIT_EXAMPLES,
                                      true,
                                      fit,

@@ -40,19 +40,19 @@ void print_scores(const struct preset *preset, const struct scores *scores)
                     scores->samples);
 }
 
-static void print_node(const struct preset *preset, const struct forest *forest,
+static void print_node(const struct preset *preset, const struct bit_trees *trees,
                        const struct tree_node *node, int indent)
 {
     if (node->input == LEAF) {
         print_line("%*s%s", indent, "", node->answer ? "flips" : "stays");
         return;
     }
-    unsigned input = forest->layout.inputs[node->input];
+    unsigned input = trees->layout.inputs[node->input];
     print_line("%*sif bit %u of %s is 1:", indent, "", input % 64,
                preset->words[input / 64].column);
-    print_node(preset, forest, &forest->nodes[node->next[1]], indent + 2);
+    print_node(preset, trees, &trees->nodes[node->next[1]], indent + 2);
     print_line("%*selse:", indent, "");
-    print_node(preset, forest, &forest->nodes[node->next[0]], indent + 2);
+    print_node(preset, trees, &trees->nodes[node->next[0]], indent + 2);
 }
 
 static void print_fitted(const struct preset *preset, unsigned word, unsigned field)
@@ -65,10 +65,10 @@ static void print_fitted(const struct preset *preset, unsigned word, unsigned fi
         print_line("  %s %" PRId64, names[i], ((const int64_t *)fitted->model)[i]);
     if (fitted->learner != &tree_learner)
         return;
-    const struct forest *forest = fitted->model;
-    for (unsigned output = 0; output < forest->layout.output_count; output++) {
-        print_line("  bit %u:", forest->layout.outputs[output] + field_for(word, field).shift);
-        print_node(preset, forest, &forest->nodes[forest->roots[output]], 4);
+    const struct bit_trees *trees = fitted->model;
+    for (unsigned output = 0; output < trees->layout.output_count; output++) {
+        print_line("  bit %u:", trees->layout.outputs[output] + field_for(word, field).shift);
+        print_node(preset, trees, &trees->nodes[trees->roots[output]], 4);
     }
 }
 

@@ -61,6 +61,7 @@ static void note_miss(struct scheduler *scheduler, const struct assignment *assi
                                              .worker = assignment->worker,
                                              .position = assignment->start,
                                              .entry = assignment->entry});
+    trial->misses++;
     trial->loop->misses++;
     trial->loop->preset_misses += model_is_preset(trial->loop->model);
     trial->page_misses += verdict == VERDICT_PAGE_CHANGED;

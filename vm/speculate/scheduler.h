@@ -68,6 +68,7 @@ struct trial {
     guest_addr depths[DEPTHS_OF_RECURSION - 1]; /* the values of rsp seen at units; then 0 */
     guest_addr floor;                           /* 0 unless the loop is recursive */
     bool between_frames; /* a recursive loop's visit has ended, and its caller's is awaited */
+    unsigned misses;
     unsigned page_misses;
     unsigned failed_rounds; /* since the last hit */
     unsigned barren_rounds; /* since the last hit or lesson */

@@ -196,14 +196,18 @@ static void survey(struct speculator *speculator, uint64_t now)
         recognizer_survey(speculator->recognizer, now, scheduler->trial.loop);
 }
 
+/* The part of a trial that is held against its loop. */
+static uint64_t instructions_without_gain(const struct trial *trial)
+{
+    return trial->instructions -
+           MIN(trial->instructions, INSTRUCTIONS_PER_SKIPPED * trial->instructions_skipped);
+}
+
 static void release(struct speculator *speculator, enum progress progress, uint64_t now)
 {
     const struct trial *trial = &speculator->scheduler.trial;
     struct loop *loop = trial->loop;
-    /* The time for which it gained is not held against it. */
-    const uint64_t length =
-        trial->instructions -
-        MIN(trial->instructions, INSTRUCTIONS_PER_SKIPPED * trial->instructions_skipped);
+    const uint64_t length = instructions_without_gain(trial);
     scheduler_release(&speculator->scheduler);
     recognizer_release(speculator->recognizer, loop,
                        progress == LOOP_FAILED || (progress == LOOP_ENDED && !loop->proven), now,
@@ -256,6 +260,13 @@ static void choose(struct speculator *speculator, const struct loop *just_report
     speculator->credit -= (int64_t)WATCH_COST;
 }
 
+/* Hits on the first part of each iteration do not make up for the loop that it displaced. */
+static bool has_lost_its_gamble(const struct trial *trial)
+{
+    return trial->failed_rounds >= MISSES_IN_A_GAMBLE ||
+           (2 * trial->misses >= 3 * MISSES_IN_A_GAMBLE && instructions_without_gain(trial) > 0);
+}
+
 static uint64_t attend_to_loops(struct speculator *speculator, const struct stop *stop,
                                 uint64_t now, uint64_t horizon)
 {
@@ -266,8 +277,7 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
     if (stop->reason == STOP_PROBE && scheduler->options.simulates)
         clock_charge(&scheduler->clock, COST_LOOKUP, 1, 0);
     enum progress progress = scheduler->trial.loop ? scheduler_progress(scheduler) : LOOP_GOES_ON;
-    if (scheduler->trial.loop && speculator->gambling &&
-        scheduler->trial.failed_rounds >= MISSES_IN_A_GAMBLE)
+    if (scheduler->trial.loop && speculator->gambling && has_lost_its_gamble(&scheduler->trial))
         progress = LOOP_FAILED;
     if (progress != LOOP_GOES_ON) {
         release(speculator, progress, now);

@@ -83,13 +83,28 @@ static long pairs(long n)
     return sums[n / 2];
 }
 
+/* Vectorized, it has an index that only the inner loop's last, odd element would use. */
+static long rows(long n)
+{
+    const long width = n / 4096 * 8;
+    for (long i = 0; i < 256; i++) /* rows: independent */
+        for (long j = 0; j < width / 2 + n % 2; j++)
+            smoothed[i * width + j] = reals[i + j] + 1;
+    return (long)smoothed[width];
+}
+
 static const struct {
     const char *name;
     long (*run)(long n);
-} loops[] = {{"signed_most", signed_most}, {"unsigned_least", unsigned_least},
-             {"least_index", least_index}, {"short_sum", short_sum},
-             {"two_back", two_back},       {"three_back", three_back},
-             {"prefix_sum", prefix_sum},   {"pairs", pairs}};
+} loops[] = {{"signed_most", signed_most},
+             {"unsigned_least", unsigned_least},
+             {"least_index", least_index},
+             {"short_sum", short_sum},
+             {"two_back", two_back},
+             {"three_back", three_back},
+             {"prefix_sum", prefix_sum},
+             {"pairs", pairs},
+             {"rows", rows}};
 
 int main(int argc, char **argv)
 {

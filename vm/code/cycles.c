@@ -40,6 +40,14 @@ bool cycle_holds(const struct cycle *cycle, const struct cycle *inner)
     return inner != NULL;
 }
 
+const struct spot *cycle_head_spot(const struct cycle *cycle)
+{
+    for (guint i = 0; i < cycle->body->len; i++)
+        if (((const struct spot *)cycle->body->pdata[i])->instruction.address == cycle->head)
+            return cycle->body->pdata[i];
+    g_assert_not_reached();
+}
+
 bool cycle_exits_at(const struct cycle *cycle, guest_addr address)
 {
     for (guint i = 0; i < cycle->exits->len; i++)
@@ -258,11 +266,11 @@ static bool comes_round(const struct detour *detour, const struct spot *from)
     return false;
 }
 
-bool cycle_always_passes(struct cycles *cycles, const struct cycle *cycle, guest_addr address)
+bool cycle_always_passes(const struct cycle *cycle, guest_addr address)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    return address == cycle->head || !comes_round(&(struct detour){cycle, address, 0, seen},
-                                                  cycles_spot(cycles, cycle->head));
+    return address == cycle->head ||
+           !comes_round(&(struct detour){cycle, address, 0, seen}, cycle_head_spot(cycle));
 }
 
 bool cycle_hands_on(const struct cycle *cycle, const struct spot *writer, unsigned number)
@@ -272,8 +280,8 @@ bool cycle_hands_on(const struct cycle *cycle, const struct spot *writer, unsign
            comes_round(&(struct detour){cycle, 0, BIT(number), seen}, writer);
 }
 
-bool cycle_needs_register(struct cycles *cycles, const struct cycle *cycle, unsigned number)
+bool cycle_needs_register(const struct cycle *cycle, unsigned number)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    return is_needed(cycle, cycles_spot(cycles, cycle->head), BIT(number), seen);
+    return is_needed(cycle, cycle_head_spot(cycle), BIT(number), seen);
 }

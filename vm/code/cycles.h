@@ -37,14 +37,15 @@ const struct spot *cycles_spot(struct cycles *cycles, guest_addr address);
 
 /* True if `inner`, which may be NULL, is `cycle` or lies in it. */
 bool cycle_holds(const struct cycle *cycle, const struct cycle *inner);
+const struct spot *cycle_head_spot(const struct cycle *cycle);
 bool cycle_exits_at(const struct cycle *cycle, guest_addr address);
 
 /* True if every way from its head back to its head leads through `address`. */
-bool cycle_always_passes(struct cycles *cycles, const struct cycle *cycle, guest_addr address);
+bool cycle_always_passes(const struct cycle *cycle, guest_addr address);
 
 /* True if an iteration may read the register before it writes it. Vector registers are numbered
  * from GPR_COUNT. */
-bool cycle_needs_register(struct cycles *cycles, const struct cycle *cycle, unsigned number);
+bool cycle_needs_register(const struct cycle *cycle, unsigned number);
 
 /* True if the spot writes the register, and that value may last until the next iteration. */
 bool cycle_hands_on(const struct cycle *cycle, const struct spot *writer, unsigned number);

@@ -90,7 +90,7 @@ void features_count(struct cycles *cycles, const struct cycle *cycle,
     }
     /* A register that goes from one iteration to the next is a scalar too. */
     FOR_EACH_BIT(number, census.written & ~BIT(RSP))
-        features[FEATURE_SCALARS] += cycle_needs_register(cycles, cycle, (unsigned)number);
+        features[FEATURE_SCALARS] += cycle_needs_register(cycle, (unsigned)number);
 }
 
 double features_ease(const uint32_t features[FOREST_FEATURES])

@@ -78,10 +78,7 @@ static bool exits_without(const struct cycle *cycle, const struct spot *spot, gu
 static bool misses_last_iteration(const struct cycle *cycle, guest_addr address)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < cycle->body->len; i++)
-        if (((const struct spot *)cycle->body->pdata[i])->instruction.address == cycle->head)
-            return exits_without(cycle, cycle->body->pdata[i], address, seen);
-    return false;
+    return exits_without(cycle, cycle_head_spot(cycle), address, seen);
 }
 
 static bool fit_domain(const struct nest *nest, const struct site *site,

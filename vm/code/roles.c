@@ -399,6 +399,29 @@ static enum role role_of_scalar(const struct uses *uses, struct dependence *depe
     return dependence->learner ? ROLE_PREDICTABLE : role_of_rotation(uses->nest, dependence);
 }
 
+/* An index looks like a sum if no path that uses it was taken. */
+static bool only_counts(const struct uses *uses)
+{
+    const struct nest *nest = uses->nest;
+    const struct dependence *dependence = uses->dependence;
+    const struct site *adder = origin_of(nest, dependence->earlier);
+    int64_t stride = 0;
+    if (uses->fold.operation != OPERATION_ADD || uses->selects || adder->region != nest->region ||
+        adder->instruction.vectors != 0 ||
+        series_even_steps(series_of(nest, dependence), MIN(uses->fold.bytes, 8), &stride) <
+            CONVINCING_STEPS ||
+        !cycle_always_passes(nest->region->cycle, adder->instruction.address))
+        return false;
+    g_autoptr(GHashTable) feeding = sites_reached(nest, adder, BACKWARD);
+    for (guint i = 0; i < nest->region->sites->len; i++) {
+        const struct site *site = nest->region->sites->pdata[i];
+        if (g_hash_table_contains(feeding, site) && !g_hash_table_contains(uses->reached, site) &&
+            (!is_copy(&site->instruction) || loads_element(nest, site)))
+            return false;
+    }
+    return true;
+}
+
 static enum role role_of(const struct nest *nest, struct dependence *dependence)
 {
     /* The dynamic linker has bound a function at its first call. */
@@ -423,7 +446,7 @@ static enum role role_of(const struct nest *nest, struct dependence *dependence)
                                    keeps_compared_value(&uses, dependence->earlier, HOPS_TO_FORK) &&
                                    find_extreme(&uses, &uses.fold, &dependence->stood_still)
                              : recurs && !steers && !resets && (folds || uses.selects);
-    if (!uses.other && reduces) {
+    if (!uses.other && reduces && !only_counts(&uses)) {
         dependence->operation = uses.fold.operation;
         dependence->bytes = uses.fold.bytes ? uses.fold.bytes : dependence->bytes;
         return ROLE_REDUCTION;

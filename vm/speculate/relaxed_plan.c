@@ -114,7 +114,7 @@ static bool is_planned(const struct relaxed_plan *plan, struct range range)
     return item && range_holds(item->range, range.start);
 }
 
-static void add_store(struct relaxed_plan *plan, const struct nest *nest, struct cycles *cycles,
+static void add_store(struct relaxed_plan *plan, const struct nest *nest,
                       const struct nest_access *store)
 {
     const struct range range = range_of(store);
@@ -140,7 +140,7 @@ static void add_store(struct relaxed_plan *plan, const struct nest *nest, struct
                                        .bytes = bytes,
                                        .is_overwritten =
                                            store->is_fixed &&
-                                           cycle_always_passes(cycles, nest->region->cycle,
+                                           cycle_always_passes(nest->region->cycle,
                                                                store->site->instruction.address)});
 }
 
@@ -171,12 +171,12 @@ bool relaxed_plan_make(struct relaxed_plan *plan, const struct region *region,
     if (range_holds(stack, rsp))
         plan->dead_stack = (struct range){stack.start, calls ? rsp : rsp - red_zone};
     for (unsigned number = 0; number < IN_FLAGS; number++)
-        plan->needed |= (uint64_t)cycle_needs_register(cycles, region->cycle, number) << number;
+        plan->needed |= (uint64_t)cycle_needs_register(region->cycle, number) << number;
     for (EACH_ITEM(const struct dependence, dependence, nest->dependences))
         add_dependence(plan, nest, cycles, dependence);
     for (EACH_ITEM(const struct nest_access, access, nest->accesses))
         if (access->model.writes)
-            add_store(plan, nest, cycles, access);
+            add_store(plan, nest, access);
     nest_destroy(nest);
     return true;
 }

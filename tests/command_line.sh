@@ -45,6 +45,7 @@ check "refuses a bad learner" refuses 125 "no learner" --learner oracle ./collat
 check "refuses a bad symbol" refuses 125 "no symbol" --at nowhere ./collatz
 check "refuses an unwritable --stats file" refuses 125 "cannot write" --stats no/such/file ./collatz
 check "refuses to write --stats over a program" refuses 125 "is a program" --stats ./collatz 100
+check "refuses a script as its file, whatever follows" refuses 125 "is a program" --stats ./script ./collatz 100
 check "refuses to write it over a script" refuses 125 "value of --stats" --stats ./script input
 check "escapes control characters" refuses 127 '\\x1b\[2J\\x0a' $'./\e[2J\n'
 check "stops at --memory-limit" refuses 124 "memory-limit" --memory-limit 20M sort -S 100M /dev/zero

@@ -77,6 +77,9 @@ SOURCE
 }
 
 packages_itself() {
+    in_checkout deb UNICORN_PREFIX="${UNICORN_PREFIX:-/opt/unicorn}" 2>&1 | grep -q "Debian's Unicorn" ||
+        fail "it packages a build that needs another Unicorn"
+    [[ -z ${UNICORN_PREFIX:-} ]] || return 0
     in_checkout deb
     dpkg-deb -f "$build"/ascvm_*.deb Depends | grep -E 'libunicorn2' | grep -q libglib &&
         dpkg-deb -x "$build"/ascvm_*.deb unpacked && unpacked/usr/bin/ascvm ./collatz 20000 | cmp - plain.out

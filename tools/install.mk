@@ -39,6 +39,7 @@ dist:
 	git archive --prefix=ascvm-$(VERSION)/ -o $(BUILD)/ascvm-$(VERSION).tar.gz HEAD
 
 deb: installed
+	$(if $(UNICORN_PREFIX),$(error a package must use Debian's Unicorn; leave out UNICORN_PREFIX))
 	@rm -rf $(BUILD)/deb
 	@$(MAKE) -s install PREFIX=/usr DESTDIR=$(BUILD)/deb
 	@tools/package_deb.sh $(BUILD)/deb $(VERSION) $(BUILD)/ascvm_$(VERSION)_amd64.deb

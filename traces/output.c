@@ -29,7 +29,8 @@ static bool is_program(const char *path)
 {
     char magic[4] = "";
     int file = open(path, O_RDONLY | O_CLOEXEC);
-    bool found = read(file, magic, sizeof magic) > 0 && memcmp(magic, "\177ELF", 4) == 0;
+    bool found = read(file, magic, sizeof magic) > 0 &&
+                 (memcmp(magic, "\177ELF", 4) == 0 || memcmp(magic, "#!", 2) == 0);
     close(file);
     return found;
 }

@@ -64,8 +64,9 @@ static bool resolve_at(struct vm *vm, GError **error)
         at ? names_find(symbols_names(vm->kernel->first_space->symbols), at) : 0;
     return !at || vm->options.speculation.at != 0 ||
            fail(error, STATUS_FAILED,
-                "--at: the program has no symbol '%s'; give a hexadecimal address, as --stats "
-                "lists them",
+                "--at: '%s' is no symbol of the program, and no address in the guest's memory; "
+                "give a "
+                "hexadecimal address, as --stats lists them",
                 at);
 }
 

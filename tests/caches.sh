@@ -46,12 +46,12 @@ test_second_run() {
 
 test_other_arguments() {
     for engine in unicorn native; do
-        run_as first --engine $engine --workers 1 --cache arguments ./collatz 200000
+        run_as first --engine $engine --workers 1 --lockstep --cache arguments ./collatz 200000
         for arguments in 220000 "200000 2"; do
             # shellcheck disable=SC2086
             run_as plain --engine $engine --plain ./collatz $arguments
             # shellcheck disable=SC2086
-            run_as "next${arguments// /}" --engine $engine --workers 1 --cache arguments ./collatz $arguments
+            run_as "next${arguments// /}" --engine $engine --workers 1 --lockstep --cache arguments ./collatz $arguments
             same_run plain "next${arguments// /}"
         done
         expect next220000 '.cache.instructions_recalled > .run.instructions / 2'
@@ -238,6 +238,12 @@ test_workers() {
     eventually has_child || fail "the job's process is not confined"
     ! readlink "/proc/$child/fd/"* | grep -v memfd: || fail "the job's process holds a file"
     kill "$worker" && wait "$worker" || fail "the worker did not end well"
+}
+
+test_idle_worker() {
+    start_server && start_worker && eventually has_workers 1 || exit 1
+    run_as short --workers 0 --cache "$url" --max-instructions 1000000 ./collatz 200000
+    expect short '.cache | .cluster.jobs == 0 and .entries_written > 0'
 }
 
 has_had_jobs() { ask_server info commandstats | grep -qE '^cmdstat_xdel:calls=([0-9]{2}|[3-9])'; }

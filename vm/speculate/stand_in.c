@@ -48,9 +48,10 @@ bool stand_in_is_worth_recalling(const struct keeper *keeper, const struct entry
 
 bool stand_in_is_active(const struct keeper *keeper)
 {
-    /* Tracking would cost a cluster's run a fifth of the main run's speed, so there it only fills
-     * the gaps in an earlier run's trail. */
-    const bool has_distant_workers = keeper->scheduler->trial.pace.travel_stint != 0;
+    /* Tracking would cost the main run a fifth of its speed, so in a loop that remote workers help
+     * with it only fills the gaps in an earlier run's trail. */
+    const struct trial *trial = &keeper->scheduler->trial;
+    const bool has_distant_workers = trial->loop && trial->pace.travel_stint != 0;
     return keeper->now >= MAX(keeper->rest_until, keeper->quiet_until) &&
            store_is_writable(keeper->store) &&
            (!has_distant_workers || keeper_room(keeper) != UNLIMITED);

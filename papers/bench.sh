@@ -204,7 +204,7 @@ table_memory() {
 table_traces() {
     heading "Instruction traces" Program "lackey s" "Trace s" "lackey / trace" "Bytes per instruction" \
         "Bytes per block"
-    for run in collatz:4000 gemm:75 ising:12; do
+    for run in collatz:20000 gemm:100 ising:40; do
         measure "hardware lackey block_trace instruction_trace" "$programs/${run%:*}" "${run#*:}"
         local per_instruction
         per_instruction=$(bytes_per_record)
@@ -214,7 +214,7 @@ table_traces() {
     done
     heading "Loop traces and recordings" Program "--tracked s" "Trace / --tracked" "Bytes per record" \
         "Exported samples per s" "Recording / speculating" "--simulate 1024 / --tracked"
-    for run in collatz:11000000 ising:120000 3sum:3500 readmap:500000 gemm:500 cov:500 2mm:400; do
+    for run in "${kernels[@]%:*}"; do
         local program=("$programs/${run%:*}" "${run#*:}") exporting
         measure "native recording tracked thousand_cores loop_trace" "${program[@]}"
         exporting=$(seconds /dev/null "$ascvm" trace export run.trace -o run.npz 2>/dev/null)

@@ -1,5 +1,5 @@
 # The programs that `make demo` and `make bench` time. All are built as anyone would build them.
-PROGRAM_FOLDERS := papers/kernels papers/loops papers/carried papers/numeric papers/relaxed
+PROGRAM_FOLDERS := papers/kernels papers/loops papers/carried papers/numeric papers/relaxed papers/untuned
 PROGRAM_HEADERS := $(wildcard $(addsuffix /*.h*,$(PROGRAM_FOLDERS)) papers/numeric/*.inc)
 PROGRAMS := $(basename $(notdir $(wildcard $(foreach kind,c cpp f90,$(addsuffix /*.$(kind),$(PROGRAM_FOLDERS))))))
 SEVEN_KERNELS := collatz ising 3sum readmap gemm cov 2mm

@@ -76,11 +76,6 @@ static bool append_file(int target, int source)
     return part == 0;
 }
 
-static char *descriptor_path(int descriptor)
-{
-    return g_strdup_printf("/proc/self/fd/%d", descriptor);
-}
-
 static int reopen(const char *path, uint64_t flags)
 {
     const uint64_t kept = O_ACCMODE | O_APPEND | O_TRUNC;
@@ -93,7 +88,7 @@ static char *absolute_path(const struct call *call, size_t index, struct path *p
 {
     if (path_argument(call, index, path) != 0 || !path->text[0])
         return NULL;
-    g_autofree char *link = descriptor_path(path->directory);
+    g_autofree char *link = host_descriptor_path(path->directory, "");
     g_autofree char *directory =
         path->directory == AT_FDCWD ? g_get_current_dir() : g_file_read_link(link, NULL);
     if (!directory || !g_path_is_absolute(directory))
@@ -165,7 +160,7 @@ static int64_t open_copy(struct trial_files *files, const struct call *call, siz
     } else if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
         host = reopen("/dev/null", flags);
     } else if (!S_ISDIR(status.st_mode) && (host = copy_for(files, name, flags)) >= 0) {
-        g_autofree char *link = descriptor_path(host);
+        g_autofree char *link = host_descriptor_path(host, "");
         host = reopen(link, flags);
     }
     return descriptor_adopt(call->process, host, flags & O_CLOEXEC);

@@ -2,12 +2,11 @@
 
 #include "vm/speculate/clock.h"
 #include "vm/speculate/follower.h"
+#include "vm/speculate/sandbox.h"
 
 #include <emmintrin.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -54,22 +53,6 @@ static void give_up_access(struct memory *memory)
     mprotect(memory->log, sizeof *memory->log, PROT_READ);
 }
 
-static bool forbid_system_calls(void)
-{
-    static const int allowed[] = {
-        SYS_futex,        SYS_pread64,         SYS_mmap,           SYS_mprotect,
-        SYS_madvise,      SYS_munmap,          SYS_mremap,         SYS_brk,
-        SYS_rt_sigreturn, SYS_rt_sigaction,    SYS_rt_sigprocmask, SYS_clock_gettime,
-        SYS_gettimeofday, SYS_restart_syscall, SYS_exit_group};
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    bool built = filter != NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(allowed) && built; i++)
-        built = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0) == 0;
-    built = built && seccomp_load(filter) == 0;
-    seccomp_release(filter);
-    return built;
-}
-
 _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
                            struct engine_config config, pid_t parent, uint64_t spin_nanoseconds)
 {
@@ -89,7 +72,7 @@ _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
     memory->observer = NULL;
     config.tracked = true;
     struct engine *engine = engine_create(&state, config, NULL);
-    if (!engine || !forbid_system_calls())
+    if (!engine || !sandbox_enter(NULL, 0))
         _exit(EXIT_FAILURE);
 
     for (;;) {

@@ -20,7 +20,8 @@ enum {
     INSTRUCTIONS_PER_SKIPPED = 3, /* at most, in a loop that gains well */
     PRODUCTIVE_YIELD = 55,
     EXCELLENT_YIELD = 84,
-    MISSES_IN_A_GAMBLE = 4,
+    MISSES_IN_A_GAMBLE = 4, /* in a row */
+    MEAGRE_MISSES = 12,     /* in all, in a loop that gains little */
     LONG_ITERATION = 1 << 14,
     GAMBLING_GAP = 1 << 20, /* trying a loop with shorter iterations risks little */
 };
@@ -48,6 +49,7 @@ struct speculator {
     struct recognizer *recognizer;
     struct memoizer *memoizer;
     bool gambling;         /* the current loop displaced speculation that was paying */
+    bool displaced_hits;   /* it displaced a loop that had any */
     uint64_t run_start;    /* nanoseconds */
     int64_t credit;        /* nanoseconds that looking and trying may still cost */
     uint64_t next_amnesty; /* on the main run's clock */
@@ -242,6 +244,7 @@ static void choose(struct speculator *speculator, const struct loop *just_report
     if (!best || speculator->scheduler.options.workers == 0 ||
         !(best->proven || can_afford(speculator, best)))
         return;
+    const bool had_hits = trial->loop && trial->instructions_skipped > 0;
     if (trial->loop) {
         bool outer =
             loop_encloses(best, trial->loop, (uint64_t)trial->pace.instructions_per_arrival);
@@ -255,16 +258,20 @@ static void choose(struct speculator *speculator, const struct loop *just_report
         release(speculator, LOOP_GOES_ON, now);
     }
     speculator->gambling = productive && !best->proven && best->gap >= GAMBLING_GAP;
+    speculator->displaced_hits = had_hits;
     recognizer_adopt(speculator->recognizer, best);
     scheduler_adopt(&speculator->scheduler, best, best == just_reported);
     speculator->credit -= (int64_t)WATCH_COST;
 }
 
 /* Hits on the first part of each iteration do not make up for the loop that it displaced. */
-static bool has_lost_its_gamble(const struct trial *trial)
+static bool has_disappointed(const struct speculator *speculator)
 {
-    return trial->failed_rounds >= MISSES_IN_A_GAMBLE ||
-           (2 * trial->misses >= 3 * MISSES_IN_A_GAMBLE && instructions_without_gain(trial) > 0);
+    const struct trial *trial = &speculator->scheduler.trial;
+    const unsigned misses = speculator->gambling ? MEAGRE_MISSES / 2 : MEAGRE_MISSES;
+    return (speculator->gambling && trial->failed_rounds >= MISSES_IN_A_GAMBLE) ||
+           (speculator->displaced_hits && trial->misses >= misses &&
+            instructions_without_gain(trial) > 0);
 }
 
 static uint64_t attend_to_loops(struct speculator *speculator, const struct stop *stop,
@@ -277,7 +284,7 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
     if (stop->reason == STOP_PROBE && scheduler->options.simulates)
         clock_charge(&scheduler->clock, COST_LOOKUP, 1, 0);
     enum progress progress = scheduler->trial.loop ? scheduler_progress(scheduler) : LOOP_GOES_ON;
-    if (scheduler->trial.loop && speculator->gambling && has_lost_its_gamble(&scheduler->trial))
+    if (scheduler->trial.loop && has_disappointed(speculator))
         progress = LOOP_FAILED;
     if (progress != LOOP_GOES_ON) {
         release(speculator, progress, now);

@@ -45,8 +45,7 @@ static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_
         struct listing *listing = next->pdata[i];
         const struct appointment appointment = {end + listing->card.gap, listing, is_guess};
         g_array_append_val(keeper->appointments, appointment);
-        if (i + 1 == next->len)
-            store_prefetch(keeper->store, listing);
+        store_prefetch(keeper->store, listing);
     }
 }
 
@@ -109,6 +108,16 @@ void keeper_destroy(struct keeper *keeper)
     g_free(keeper);
 }
 
+/* For an entry that starts now. */
+static void place_on_trail(const struct keeper *keeper, struct card *card)
+{
+    card->after = keeper->last_name;
+    card->gap = keeper->now - keeper->last_end;
+    card->gap_is_barren =
+        keeper->skipped_before_rest != UNLIMITED &&
+        keeper->scheduler->tally.instructions_skipped - keeper->skipped_before_rest < card->gap / 4;
+}
+
 struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, struct card *card)
 {
     const struct scheduler *scheduler = keeper->scheduler;
@@ -119,12 +128,8 @@ struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, s
         (keeper->now < keeper->rest_until && entry->header.instructions < UNIT_INSTRUCTIONS))
         return NULL;
     struct entry *portable = portable_create(entry, scheduler->state, keeper->hashes, card);
-    card->after = keeper->last_name;
-    card->gap = keeper->now - keeper->last_end;
     card->at_head = at_head;
-    card->gap_is_barren =
-        keeper->skipped_before_rest != UNLIMITED &&
-        scheduler->tally.instructions_skipped - keeper->skipped_before_rest < card->gap / 4;
+    place_on_trail(keeper, card);
     return portable;
 }
 
@@ -154,6 +159,20 @@ void keeper_freeze_if_due(struct keeper *keeper)
     }
 }
 
+/* A run that came to a stored entry by another way files a second card for it. Otherwise its own
+ * trail would be a dead end for later runs. Takes the entry. */
+static void join_trails(struct keeper *keeper, const struct card *stored, struct entry *portable)
+{
+    struct card card = *stored;
+    place_on_trail(keeper, &card);
+    if (XXH128_isEqual(card.after, stored->after) && card.gap == stored->gap) {
+        g_free(portable);
+        return;
+    }
+    portable->header.epoch = 0; /* as it was when it got its name */
+    store_put(keeper->store, &card, portable);
+}
+
 static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t horizon)
 {
     struct scheduler *scheduler = keeper->scheduler;
@@ -169,10 +188,11 @@ static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t
         keeper->wasted_nanoseconds += host_nanoseconds() - start;
         return false;
     }
-    scheduler_tell(scheduler,
-                   (struct event){.kind = EVENT_HIT, .instructions = entry->header.instructions});
+    const uint64_t instructions = entry->header.instructions;
     store_count_recall(keeper->store, entry);
-    keeper->now += entry->header.instructions;
+    join_trails(keeper, &listing->card, g_steal_pointer(&entry));
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT, .instructions = instructions});
+    keeper->now += instructions;
     extend_trail(keeper, listing->card.name);
     return true;
 }
@@ -186,13 +206,17 @@ static bool can_afford_refusal(const struct keeper *keeper)
                    TOLERATED_WASTE;
 }
 
-/* After a recall. A later run may have filled part of a gap, so the appointment at its far side
- * stands. */
-static void renew_appointments(struct keeper *keeper)
+/* After `taken` was recalled. A later run may have filled part of a gap with it, so the appointment
+ * at the gap's far side stands. */
+static void renew_appointments(struct keeper *keeper, const struct card *taken)
 {
-    for (guint i = keeper->appointments->len; i-- > 0;)
-        if (appointment_at(keeper, i)->is_guess || appointment_at(keeper, i)->at < keeper->now)
+    for (guint i = keeper->appointments->len; i-- > 0;) {
+        struct appointment *appointment = appointment_at(keeper, i);
+        if (XXH128_isEqual(appointment->listing->card.after, taken->after))
+            appointment->is_guess = false;
+        if (appointment->is_guess || appointment->at < keeper->now)
             g_array_remove_index(keeper->appointments, i);
+    }
     g_array_set_size(keeper->appointments, MIN(keeper->appointments->len, MAX_APPOINTMENTS / 2));
     expect_successors(keeper, keeper->last_name, keeper->now, false);
     const struct appointment *next = next_appointment(keeper);
@@ -246,7 +270,7 @@ static void recall_one(struct keeper *keeper, uint64_t horizon)
     for (unsigned i = 0; i < count; i++) {
         if (candidates[i]->card.instructions <= horizon &&
             try_listing(keeper, candidates[i], horizon)) {
-            renew_appointments(keeper);
+            renew_appointments(keeper, &candidates[i]->card);
             return;
         }
     }

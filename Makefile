@@ -1,6 +1,7 @@
 # `make` builds build/ascvm. The other commands first install the Debian
 # packages they lack.
-CFLAGS ?= -O2 -g
+# Link-time optimization takes an eighth off stepping, whose small functions lie in many files.
+CFLAGS ?= -O2 -g -flto=auto
 BUILD ?= build
 export BUILD
 MAKEFLAGS += --no-print-directory

@@ -19,10 +19,10 @@ $(addprefix $(BUILD)/programs/,$(GENERATED_PROGRAMS)): $(BUILD)/programs/generat
 	@$< $* | gcc -O2 -o $@ -xc - -lm
 
 $(BUILD)/train-forest: $(call objects,$(addprefix learners/,forest.c trees.c bits.c) papers/forest/train.c)
-	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 $(BUILD)/first-hit: $(FIRST_HIT_OBJECTS)
-	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 # The same with a recognizer that tries easy loops first. It depends on the usual object for the
 # sake of its headers.
@@ -30,6 +30,6 @@ $(BUILD)/objects/easy-first.o: vm/speculate/recognizer.c $(call objects,vm/specu
 	@$(COMPILE) -DTRIES_EASY_LOOPS_FIRST=true -c -o $@ $<
 
 $(BUILD)/first-hit-forest: $(filter-out %/recognizer.o,$(FIRST_HIT_OBJECTS)) $(BUILD)/objects/easy-first.o
-	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 bench-programs: $(addprefix $(BUILD)/,train-forest first-hit first-hit-forest)

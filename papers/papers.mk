@@ -23,10 +23,10 @@ $(BUILD)/programs:
 	@mkdir -p $@
 
 $(BUILD)/bare-unicorn: $(call objects,$(LIBRARY_SOURCES) papers/bare_unicorn.c)
-	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES)
+	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 $(BUILD)/thaw-cost: $(call objects,papers/thaw_cost.c)
-	@$(CC) -pie -o $@ $^
+	@$(CC) -pie $(CFLAGS) -o $@ $^
 
 programs: $(addprefix $(BUILD)/programs/,$(PROGRAMS))
 

@@ -9,7 +9,7 @@ ENGINE_TEST_SOURCES := $(LIBRARY_SOURCES) tests/unit/main.c $(wildcard tests/eng
 $(BUILD)/sanitized/%.o: %.c | check-packages
 	@mkdir -p $(@D)
 	@echo "cc $< (sanitized)"
-	@$(COMPILE) $(SANITIZERS) -c -o $@ $<
+	@$(COMPILE) -fno-lto $(SANITIZERS) -c -o $@ $<
 
 $(BUILD)/tests/unit: $(patsubst %.c,$(BUILD)/sanitized/%.o,$(UNIT_SOURCES))
 	@mkdir -p $(@D)
@@ -17,7 +17,7 @@ $(BUILD)/tests/unit: $(patsubst %.c,$(BUILD)/sanitized/%.o,$(UNIT_SOURCES))
 
 $(BUILD)/tests/engine: $(call objects,$(ENGINE_TEST_SOURCES))
 	@mkdir -p $(@D)
-	@$(CC) -pie -o $@ $^ $(LINK_LIBRARIES) $(CHECK_LIBRARIES)
+	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES) $(CHECK_LIBRARIES)
 
 FUZZ_SOURCES := $(filter state/% traces/% learners/% loader/%,$(LIBRARY_SOURCES))
 

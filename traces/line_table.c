@@ -38,7 +38,13 @@ static gint by_address(gconstpointer a, gconstpointer b)
 
 void line_table_sort(struct line_table *table)
 {
-    g_ptr_array_sort(table->pages, by_address);
+    /* One entry's lines come in order, and most records are one entry. */
+    guint in_order = 1;
+    while (in_order < table->pages->len &&
+           by_address(&table->pages->pdata[in_order - 1], &table->pages->pdata[in_order]) < 0)
+        in_order++;
+    if (in_order < table->pages->len)
+        g_ptr_array_sort(table->pages, by_address);
 }
 
 inline struct table_page *line_table_page(struct line_table *table, guest_addr address)

@@ -7,7 +7,7 @@
  */
 #include "state/sparse.h"
 
-enum { RECENT_TABLE_PAGES = 64 };
+enum { RECENT_TABLE_PAGES = 4096 };
 
 struct table_page {
     guest_addr address;

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154
 source "$root/tests/servers.sh"
-tables+=(warm_unicorn warm_native longer_range cluster)
+tables+=(warm_unicorn warm_native ordinary longer_range cluster)
 
 # KERNELS="gemm cov" measures only those.
 is_chosen() { [[ " ${KERNELS:-$1} " == *" $1 "* ]]; }
@@ -32,6 +32,20 @@ table_warm_unicorn() {
 table_warm_native() {
     heading "Second run, native engine" Program "Native s" "First run s" "Second run s" Speedup "File MiB"
     warm_rows hardware native "${kernels[@]%:*}"
+}
+
+table_ordinary() {
+    local engine command
+    heading "Ordinary programs" Program Engine "No cache s" "First run s" "Second run s"
+    cat "$root"/{cache,learners,vm/*}/*.c >sources.txt
+    truncate -s 400K sources.txt
+    for command in "xz -c" "bzip2 -c" sort sha256sum; do
+        for engine in unicorn native; do
+            # shellcheck disable=SC2086
+            measure "$engine ${engine}_cold ${engine}_warm" $command sources.txt
+            row "$command" $engine "$(time_of $engine)" "$(time_of ${engine}_cold)" "$(time_of ${engine}_warm)"
+        done
+    done
 }
 
 from_shorter() {

@@ -25,8 +25,18 @@ struct prices {
 static const struct prices *prices_of(const struct keeper *keeper)
 {
     static const struct prices of_engine[] = {
-        [ENGINE_UNICORN] = {1 << 13, 4, 1, 1 << 22, 1 << 25, 1 << 26},
-        [ENGINE_NATIVE] = {1 << 16, 32, 4, 1 << 24, 1 << 28, 1 << 29},
+        [ENGINE_UNICORN] = {.segment = 1 << 13,
+                            .tracked_byte = 4,
+                            .recalled_byte = 1,
+                            .first_credit = 1 << 22,
+                            .most_credit = 1 << 25,
+                            .longest_rest = 1 << 26},
+        [ENGINE_NATIVE] = {.segment = 1 << 16,
+                           .tracked_byte = 32,
+                           .recalled_byte = 4,
+                           .first_credit = 1 << 24,
+                           .most_credit = 1 << 28,
+                           .longest_rest = 1 << 29},
     };
     return &of_engine[keeper->scheduler->options.engine.kind];
 }

@@ -13,9 +13,11 @@ enum {
     MAX_CALLS_WITHOUT_HIT = 256,
     MAX_IDLE_RECORDINGS = 48, /* in a row, with no hit between */
     BUDGET_FACTOR = 16,
+    TIME_PER_LOSS = 100,
 };
 
 #define FIRST_BALANCE MILLISECONDS(4)
+#define FIRST_LOSSES MILLISECONDS(8)
 #define LARGEST_BALANCE MILLISECONDS(50)
 #define RECORDING_PATIENCE SECONDS(30)
 
@@ -40,6 +42,7 @@ struct memoizer {
     struct scheduler *scheduler;
     GHashTable *functions; /* address -> function */
     GHashTable *returns;   /* address -> the function that is to return there */
+    int64_t losses;        /* nanoseconds spent on recordings, less twice what entries have saved */
 };
 
 static void free_function(gpointer pointer)
@@ -53,7 +56,7 @@ static void free_function(gpointer pointer)
 struct memoizer *memoizer_create(struct scheduler *scheduler)
 {
     struct memoizer memoizer = {scheduler, g_hash_table_new_full(NULL, NULL, NULL, free_function),
-                                g_hash_table_new(NULL, NULL)};
+                                g_hash_table_new(NULL, NULL), 0};
     return g_memdup2(&memoizer, sizeof memoizer);
 }
 
@@ -197,6 +200,7 @@ static const struct entry *record(struct memoizer *memoizer, struct function *fu
     pool_submit(scheduler->pool, worker);
     const struct job_result *result = pool_result(scheduler->pool, worker, RECORDING_PATIENCE);
     function->idle_recordings++;
+    memoizer->losses += result ? (int64_t)result->nanoseconds : 0;
     if (!result)
         pool_request(scheduler->pool, worker, JOB_CANCEL);
     if (!result || result->cut_short)
@@ -246,6 +250,11 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
     struct scheduler *scheduler = memoizer->scheduler;
     const struct tally *tally = &scheduler->tally;
     uint64_t start = clock_now(&scheduler->clock);
+    const bool time_matters = !scheduler->options.lockstep && !scheduler->options.verify;
+    /* Each function has a balance of its own, but a large program has many functions. */
+    may_record &=
+        !time_matters ||
+        memoizer->losses < (int64_t)(FIRST_LOSSES + tally->main_nanoseconds / TIME_PER_LOSS);
     const struct entry *entry = find_entry(memoizer, function, horizon, may_record);
     uint64_t skipped = entry && scheduler_commit(scheduler, entry) ? entry->header.instructions : 0;
     double saved = tally_time_for(tally, skipped);
@@ -256,7 +265,7 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
     function->balance += (int64_t)(saved * (function->calls_without_hit > 0 ? 1.5 : 1)) -
                          (int64_t)(clock_now(&scheduler->clock) - start + REPORT_COST);
     function->balance = MIN(function->balance, (int64_t)LARGEST_BALANCE);
-    bool time_matters = !scheduler->options.lockstep && !scheduler->options.verify;
+    memoizer->losses -= (int64_t)(2 * saved);
     if ((function->balance < 0 && time_matters && function->idle_recordings != 1) ||
         function->calls_without_hit > MAX_CALLS_WITHOUT_HIT ||
         function->idle_recordings > MAX_IDLE_RECORDINGS)

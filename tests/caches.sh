@@ -206,6 +206,15 @@ test_server() {
     "$ascvm" cache clear "$url" && [[ $(ask_server keys '*') == unrelated ]] || fail "clear went wrong"
 }
 
+# The first run stores only the worker's entries. Those that fill the gaps must not be dead ends.
+test_later_runs() {
+    start_server && start_worker && eventually has_workers 1 || exit 1
+    for run in 1 2 3 4; do
+        run_as later --workers 0 --lockstep --cache "$url" ./collatz 100000
+        ((run < 3)) || expect later '.cache.instructions_recalled > .run.instructions * 0.6'
+    done
+}
+
 test_password() {
     start_server || exit 1
     local password=$ASCVM_REDIS_PASSWORD

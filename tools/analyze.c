@@ -3,6 +3,7 @@
 #include "tools/analysis_text.h"
 #include "tools/commands.h"
 #include "tools/extension.h"
+#include "tools/stats.h"
 #include "tools/study_options.h"
 #include "traces/output.h"
 #include "vm/analysis.h"
@@ -39,8 +40,7 @@ static bool close_analysis(void *self, struct vm *vm, json_t *stats, GError **er
     }
     json_object_set(report, "run", json_object_get(stats, "run"));
     analysis_print(report);
-    return !request->json || output_commit_json(request->json, report,
-                                                JSON_INDENT(2) | JSON_REAL_PRECISION(6), error);
+    return !request->json || output_commit_json(request->json, report, STATS_JSON_FLAGS, error);
 }
 
 EXTENSION(.open = open_analysis, .close = close_analysis);
@@ -50,7 +50,8 @@ static int analyze_command(int argc, char **argv)
     (void)argc;
     struct request request = {0};
     const struct study_option options[] = {
-        {"--json", "FILE", "write the report as JSON too", &request.json_path}, {0}};
+        {{"--json", "FILE", "write the report as JSON too"}, &request.json_path},
+        {.row.name = NULL}};
     const struct study_command command = {
         "analyze",
         "Runs the program, and says on stderr why each hot loop is or is not parallel.\n"

@@ -5,6 +5,7 @@
 #include "tools/extension.h"
 #include "tools/json_fields.h"
 #include "tools/message.h"
+#include "tools/stats.h"
 #include "tools/study_options.h"
 #include "traces/output.h"
 #include "vm/inference.h"
@@ -115,7 +116,7 @@ static bool run_trials(const GPtrArray *line, const struct inference_options *in
     }
     conclude(report, line);
     if (json)
-        output_commit_json(json, report, JSON_INDENT(2) | JSON_REAL_PRECISION(6), error);
+        output_commit_json(json, report, STATS_JSON_FLAGS, error);
     return !json_is_null(json_object_get(report, "best"));
 }
 
@@ -126,10 +127,10 @@ static int infer_command(int argc, char **argv)
     const char *tolerance = NULL;
     const char *timeout = NULL;
     const struct study_option options[] = {
-        {"--tolerance", "RATIO", "how far a number may differ (default 0.01%)", &tolerance},
-        {"--timeout", "SECONDS", "for one trial (default: 10 exact runs and 5 s)", &timeout},
-        {"--json", "FILE", "write the results as JSON too", &json_path},
-        {0}};
+        {{"--tolerance", "RATIO", "how far a number may differ (default 0.01%)"}, &tolerance},
+        {{"--timeout", "SECONDS", "for one trial (default: 10 exact runs and 5 s)"}, &timeout},
+        {{"--json", "FILE", "write the results as JSON too"}, &json_path},
+        {.row.name = NULL}};
     const struct study_command command = {
         "infer",
         "Tries each --relax model on each hot loop, compares the output with the exact run's,\n"

@@ -1,7 +1,6 @@
 #include "tools/study_options.h"
 
 #include "state/failure.h"
-#include "tools/option_table.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,17 +10,12 @@ static const enum option_id of_the_run[] = {
     OPTION_INHERIT_ENV,      OPTION_CPU,          OPTION_STACK_SIZE,
     OPTION_MAX_INSTRUCTIONS, OPTION_MEMORY_LIMIT, OPTION_WORKERS};
 
-static struct option_row row_of(const struct study_option *option)
-{
-    return (struct option_row){option->name, option->value, option->meaning};
-}
-
 static void print_help(const struct study_command *command)
 {
     printf("Usage: ascvm %s [options] [--] PROG [ARGS...]\n\n%s\n\n", command->name,
            command->summary);
-    for (const struct study_option *option = command->options; option->name; option++)
-        option_print_row(row_of(option));
+    for (const struct study_option *option = command->options; option->row.name; option++)
+        option_print_row(option->row);
     for (size_t i = 0; i < G_N_ELEMENTS(of_the_run); i++)
         option_print_row(option_rows[of_the_run[i]]);
 }
@@ -30,9 +24,9 @@ static void print_help(const struct study_command *command)
 static bool take(const struct study_command *command, char ***next, GPtrArray *rest, GError **error)
 {
     char **start = *next;
-    for (const struct study_option *option = command->options; option->name; option++)
-        if (option_is_named(*start, option->name))
-            return option_take(row_of(option), next, option->target, error);
+    for (const struct study_option *option = command->options; option->row.name; option++)
+        if (option_is_named(*start, option->row.name))
+            return option_take(option->row, next, option->target, error);
     for (size_t i = 0; i < G_N_ELEMENTS(of_the_run); i++) {
         if (option_find(*start) != of_the_run[i])
             continue;

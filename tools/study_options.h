@@ -3,13 +3,13 @@
 #ifndef ASCVM_TOOLS_STUDY_OPTIONS_H
 #define ASCVM_TOOLS_STUDY_OPTIONS_H
 
+#include "tools/option_table.h"
+
 #include <glib.h>
 #include <stdbool.h>
 
 struct study_option {
-    const char *name;
-    const char *value; /* its name in the help */
-    const char *meaning;
+    struct option_row row;
     const char **target; /* gets the value */
 };
 

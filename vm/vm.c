@@ -65,8 +65,7 @@ static bool resolve_at(struct vm *vm, GError **error)
     return !at || vm->options.speculation.at != 0 ||
            fail(error, STATUS_FAILED,
                 "--at: '%s' is no symbol of the program, and no address in the guest's memory; "
-                "give a "
-                "hexadecimal address, as --stats lists them",
+                "give a hexadecimal address, as --stats lists them",
                 at);
 }
 

@@ -222,11 +222,11 @@ void store_prefetch(struct store *store, struct listing *listing)
         g_cond_broadcast(&store->changed);
 }
 
-struct entry *store_take(struct store *store, struct listing *listing)
+struct entry *store_take(struct store *store, struct listing *listing, bool is_patient)
 {
     store_prefetch(store, listing);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
-    while (listing->status == LISTING_WANTED && !store->shelf->is_remote)
+    while (listing->status == LISTING_WANTED && (is_patient || !store->shelf->is_remote))
         g_cond_wait(&store->changed, &store->lock);
     return listing->status == LISTING_FETCHED ? release(store, listing) : NULL;
 }

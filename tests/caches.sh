@@ -8,6 +8,7 @@ source "$root/tests/servers.sh"
 for name in collatz gemm; do gcc -O2 -o $name "$root/papers/kernels/$name.c"; done
 gcc -O2 -o halves "$root/tests/guest/two_halves.c"
 
+# How much a run stores depends on the load, unless it is in lockstep.
 mostly_recalled='.cache.instructions_recalled > .run.instructions * 0.8 and .cache.entries_lost == 0'
 
 info_of() { "$ascvm" cache info "$1" 2>/dev/null | awk -v field="$2" '$1 == field { print $2 }'; }
@@ -30,7 +31,9 @@ twice() {
 test_second_run() {
     for run in unicorn:100 native:300; do
         for workers in 0 1; do
-            twice "second$workers" "${run%:*}" --workers $workers -- ./gemm "${run#*:}"
+            twice "racing$workers" "${run%:*}" --workers $workers -- ./gemm "${run#*:}"
+            expect warm '.cache.entries_recalled > 0'
+            twice "second$workers" "${run%:*}" --workers $workers --lockstep -- ./gemm "${run#*:}"
             expect cold '.cache.entries_listed == 0'
             expect warm "$mostly_recalled"
             is_quiet warm
@@ -70,9 +73,16 @@ test_state_in_memory() {
                 for (step = 0; step < 100000; step++) value = value * value + lap + 1;
         }'
     for engine in unicorn native; do
-        twice laps.cache $engine --workers 0 -- ./laps
+        twice laps.cache $engine --workers 0 --lockstep -- ./laps
         expect warm '.cache.instructions_recalled > .run.instructions * 0.95'
     done
+}
+
+# The first segment in gemm's main loop reads a whole matrix by value, and the rest that follows it
+# would be a tenth of the run.
+test_freeze_starts_no_rest() {
+    twice frozen.cache native --workers 0 --lockstep -- ./gemm 300
+    expect warm '.cache.instructions_recalled > .run.instructions * 0.9'
 }
 
 # Each few instructions touch another line, so tracking would cost many times the run itself.
@@ -85,12 +95,12 @@ test_tracking_that_does_not_pay() {
             }
             return table[7] & 1;
         }'
-    twice scatter.cache native --workers 0 -- ./scatter
+    twice scatter.cache native --workers 0 --lockstep -- ./scatter
     expect cold '.cache.bytes_written < 1000000'
 }
 
 test_limits() {
-    run_as first --engine native --cache limits ./collatz 50000
+    run_as first --engine native --lockstep --cache limits ./collatz 50000
     run_as plain --engine native --plain --max-instructions 12345678 ./collatz 50000
     run_as limited --engine native --cache limits --max-instructions 12345678 ./collatz 50000
     same_run plain limited
@@ -113,15 +123,15 @@ test_stored_loops() {
 
 test_runs_at_once() {
     run_as plain --engine native --plain ./gemm 200
-    for name in a b c d; do run_as $name --engine native --workers 0 --cache shared ./gemm 200 & done
+    for name in a b c d; do run_as $name --engine native --workers 0 --lockstep --cache shared ./gemm 200 & done
     wait
-    run_as e --engine native --cache shared ./gemm 200
+    run_as e --engine native --lockstep --cache shared ./gemm 200
     for name in a b c d e; do same_run plain $name && is_quiet $name; done
     expect e "$mostly_recalled"
 }
 
 test_bound_and_clear() {
-    run_as first --engine native --cache bounded --cache-size 2M ./gemm 400
+    run_as first --engine native --lockstep --cache bounded --cache-size 2M ./gemm 400
     expect first '.cache.bytes_written > 2097152'
     twice bounded native -- ./gemm 400
     (($(stat -c %s bounded) <= 2097152)) || fail "the file has $(stat -c %s bounded) bytes"
@@ -193,13 +203,13 @@ test_refusals() {
 test_server() {
     start_server || exit 1
     ask_server set unrelated 1 >/dev/null
-    twice "$url" unicorn --workers 0 -- ./collatz 200000
+    twice "$url" unicorn --workers 0 --lockstep -- ./collatz 200000
     expect warm '.cache.entries_recalled > 0 and .cache.entries_lost == 0'
     has_entries "$url" "$(jq .cache.entries_written cold.json)" || fail "info lists too few"
 
     ask_server eval "for _, key in ipairs(redis.call('keys', 'ascvm:*:entry:*')) do
         redis.call('setbit', key, 400, 1 - redis.call('getbit', key, 400)) end" 0 >/dev/null
-    run_as flipped --workers 0 --cache "$url" ./collatz 200000
+    run_as flipped --workers 0 --lockstep --cache "$url" ./collatz 200000
     same_run plain flipped
     expect flipped '.cache.entries_lost > 0'
 
@@ -251,7 +261,7 @@ test_workers() {
 
 test_idle_worker() {
     start_server && start_worker && eventually has_workers 1 || exit 1
-    run_as short --workers 0 --cache "$url" --max-instructions 1000000 ./collatz 200000
+    run_as short --workers 0 --lockstep --cache "$url" --max-instructions 1000000 ./collatz 200000
     expect short '.cache | .cluster.jobs == 0 and .entries_written > 0'
 }
 

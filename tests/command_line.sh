@@ -83,6 +83,18 @@ verifies() {
     expect verified '.run.exit_status == 0 and .speculation.hits > 0 and .speculation.stitched > 0'
 }
 
+lockstep_ignores_load() {
+    gcc -O2 -o gemm "$root/papers/kernels/gemm.c"
+    for cache in "" --cache=steady.cache; do
+        run_as quiet --engine "$1" --lockstep --workers 2 $cache ./gemm 130
+        rm -f steady.cache*
+        beside_a_busy_loop run_as loaded --engine "$1" --lockstep --workers 2 $cache ./gemm 130 || exit 1
+        rm -f steady.cache*
+        expect quiet '.speculation.hits > 0'
+        diff <(jq '.speculation, .cache' quiet.json) <(jq '.speculation, .cache' loaded.json) || exit 1
+    done
+}
+
 overrides() {
     run_as found --lockstep --workers 1 ./collatz 20000
     for field in address symbol; do
@@ -142,15 +154,8 @@ a_closed_pipe_ends_the_run() {
 }
 
 a_signal_leaves_statistics() {
-    timeout -s TERM -k 10 0.5 "$ascvm" --engine "$1" --stats ended.json ./forever
+    interrupted TERM --engine "$1" --stats ended.json ./forever
     expect ended '.run | .stop == "interrupted" and .exit_status == 143'
-}
-
-wait_for_workers() {
-    for _ in {1..500}; do
-        pgrep -P "$1" && return
-        sleep 0.01
-    done
 }
 
 # Workers are stopped, crashed and killed for as long as the run lasts.
@@ -168,17 +173,16 @@ abused_workers_cost_only_time() {
     same_run plain abused
 }
 
+are_gone() { ! ps -o stat= -p "$1" | grep -qv Z; }
+
 no_worker_outlives_the_run() {
     "$ascvm" --workers 2 ./collatz 100000000 &
     local run=$! workers
-    workers=$(wait_for_workers $run | paste -sd,)
+    workers=$(eventually pgrep -d, -P $run)
+    local found=$?
     kill -KILL $run
-    [[ -n $workers ]] || fail "no worker started"
-    for _ in {1..500}; do
-        ps -o stat= -p "$workers" | grep -qv Z || return 0
-        sleep 0.01
-    done
-    fail "workers $workers are still running"
+    ((found == 0)) || fail "no worker started"
+    eventually are_gone "$workers"
 }
 
 for name in help_and_version options_end_at_the_program overrides the_world_follows_the_seed cpu_models \
@@ -187,7 +191,7 @@ for name in help_and_version options_end_at_the_program overrides the_world_foll
     check "${name//_/ }" $name
 done
 for engine in unicorn native; do
-    for name in fault_message exact_limits verifies a_signal_leaves_statistics; do
+    for name in fault_message exact_limits verifies lockstep_ignores_load a_signal_leaves_statistics; do
         check "${name//_/ } ($engine)" $name $engine
     done
 done

@@ -4,6 +4,7 @@ set -u
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$(cd "$root" && realpath "${BUILD:-build}")
 ascvm=${ASCVM:-$build/ascvm}
+source "$root/tests/waiting.sh"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit 1
@@ -109,6 +110,24 @@ refuses() {
 
 first_core() {
     taskset -pc $$ | grep -oE ': [0-9]+' | cut -c3-
+}
+
+# beside_a_busy_loop COMMAND...: the two share one core.
+beside_a_busy_loop() (
+    taskset -pc "$(first_core)" $BASHPID
+    timeout 120 sh -c 'while :; do :; done' >/dev/null &
+    trap 'kill $!' EXIT
+    "$@"
+)
+
+has_computed() { (($(cut -d' ' -f14 "/proc/$1/stat") >= 20)); }
+
+# interrupted SIGNAL ARGUMENTS...: signals the run once it has had 20 clock ticks of its own.
+interrupted() {
+    env --default-signal=INT "$ascvm" "${@:2}" &
+    eventually has_computed $!
+    kill "-$1" $!
+    wait $!
 }
 
 # directive NAME FILE: see tests/guest/guest.h.

@@ -135,7 +135,7 @@ succeeds() {
 catches_ctrl_c() {
     rm -f caught.recording ready.out
     env --default-signal=INT "$ascvm" --engine "$1" --record caught.recording --stats ready.json ./interrupted >ready.out &
-    for _ in {1..1000}; do [[ -s ready.out ]] || sleep 0.01; done
+    eventually test -s ready.out
     kill -INT $!
     wait $!
     expect ready '.run | .exit_status == 7 and .depends_on_timing'

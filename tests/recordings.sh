@@ -38,7 +38,7 @@ one_recording_serves_a_study() {
 }
 
 an_interrupted_run_replays_up_to_there() {
-    timeout -s INT 0.5 "$ascvm" --engine native --record ended.recording --stats ended.json ./collatz 1000000000
+    interrupted INT --engine native --record ended.recording --stats ended.json ./collatz 1000000000
     run_as replayed replay ended.recording
     expect ended '.run.stop == "interrupted"'
     expect replayed ".run == $(jq .run ended.json)"

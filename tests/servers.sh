@@ -1,16 +1,8 @@
 # Starts and stops a Redis server and workers, for caches.sh and papers/tables/cache.sh.
 # shellcheck shell=bash
 # shellcheck disable=SC2154
+source "$(dirname "${BASH_SOURCE[0]}")/waiting.sh"
 started=()
-
-# eventually COMMAND...: tries it for up to 30 seconds.
-eventually() {
-    local deadline=$((SECONDS + 30))
-    until "$@"; do
-        ((SECONDS < deadline)) || { echo "gave up waiting for: $*" && return 1; }
-        sleep 0.02
-    done
-}
 
 server_has_spoken() { grep -qsE 'Ready to accept|Failed listening|Could not create' server.log; }
 

@@ -10,10 +10,7 @@ done
 repeats_itself() {
     run_as plain --engine "$1" --plain "${@:2}"
     run_as first --engine "$1" --simulate 16 "${@:2}"
-    taskset -pc "$(first_core)" $BASHPID
-    timeout 60 sh -c 'while :; do :; done' >/dev/null &
-    OPENBLAS_CORETYPE=Prescott run_as second --engine "$1" --simulate 16 "${@:2}"
-    kill $!
+    OPENBLAS_CORETYPE=Prescott beside_a_busy_loop run_as second --engine "$1" --simulate 16 "${@:2}" || exit 1
     same_run plain first
     same_run first second 'del(.host)'
     expect first '.simulation | .cores == 16 and .speedup > 1.5'

@@ -31,15 +31,6 @@ lacks() {
     ! grep -aqE -- "$2" "$1" || fail "'$2' in: $(head -c 3000 "$1")"
 }
 
-# eventually COMMAND...
-eventually() {
-    local deadline=$((SECONDS + 30))
-    until "$@"; do
-        ((SECONDS < deadline)) || fail "never true: $*; $(cat shown 2>/dev/null)"
-        sleep 0.03
-    done
-}
-
 # lesson NAME PATTERN...: as docs/classroom.md runs it.
 lesson() {
     run_as "$1" --simulate 4 --explain -- "./$1"
@@ -179,24 +170,26 @@ screen new-session -d -c "$scratch" 'sleep 600' \; set -g status off
 start() { in_terminal "$@" && touch sized; }
 
 is_shown() { screen capture-pane -p -t :1 >shown && grep -aqE -- "$1" shown; }
-# after KEY PATTERN...: presses the key, waits for the first pattern, and checks the others.
+shows() { is_shown "$1" && (has shown "${@:2}") >lacking; }
+# after KEY PATTERN...: presses the key, and waits for the first pattern, and for the others in order.
 after() {
     [[ -z $1 ]] || screen send-keys -t :1 "$1"
-    eventually is_shown "$2"
-    eventually is_complete
-    has shown "${@:3}"
+    eventually shows "${@:2}" || fail "$(cat lacking shown)"
 }
-# Two looks in a row agree, so the screen was not caught half drawn.
-is_complete() { cp shown shown_before && is_shown '' && cmp -s shown shown_before; }
+# A screen is wholly drawn once a later change to it has come and gone.
+settle() {
+    after + "paused 1/s"
+    after - "paused 0.5/s"
+}
 
 is_restored() {
     [[ $(screen display -p -t :1 '#{alternate_on}#{cursor_flag}') == 01 &&
         $(stty -g -F "$(screen display -p -t :1 '#{pane_tty}')") == "$(cat before)" ]]
 }
 ends_with() {
-    eventually test -e status
+    eventually test -e status || exit 1
     [[ $(cat status) == "$1" ]] || fail "status $(cat status): $(screen capture-pane -p -t :1)"
-    eventually is_restored
+    eventually is_restored || exit 1
     after "" "earlier text" "${@:2}"
 }
 
@@ -206,11 +199,13 @@ watch_steps() {
     after h '\[HIT\]' "Hit: the worker was right" "speedup .*\(simulated\) +8 +for" "hits 1," \
         "cache [0-9.]+ kB" "i is predicted.*all bits right" "guess +[01]{64}" "actual +[01]{64}" \
         "main run +=+@" "worker 1 +\++ +HIT" "worker 3"
+    settle
     cp shown at_hit
     screen capture-pane -ep -t :1 >coloured
     has coloured $'\e\\[32m'
     after Left '\[CHECK\]' "hits 0,"
     after Right '\[HIT\]'
+    settle
     cmp shown at_hit || exit 1
     after m '\[MISS\]' "Miss: .* total" "total .* wrong" "\^" "worker [0-9] +x+ +MISS"
     screen send-keys -t :1 + + + + -
@@ -262,7 +257,7 @@ watch_stays_closed() {
     after q "the program goes on"
     after C-z "Stopped"
     screen send-keys -t :1 "clear; fg" Enter
-    eventually is_relaying
+    eventually is_relaying || exit 1
     screen send-keys -t :1 x y Enter
     after "" "^yx"
     [[ $(grep -c xy shown) == 1 && $(screen display -p -t :1 '#{alternate_on}') == 0 ]] || fail "$(cat shown)"
@@ -304,7 +299,7 @@ debug() {
     rm -f debugged.err
     # shellcheck disable=SC2086
     run_as debugged --gdb socket $1 &
-    eventually grep -qs "waiting for gdb" debugged.err
+    eventually grep -qs "waiting for gdb" debugged.err || exit 1
     [[ $(stat -c %a socket) == 700 ]] || fail "others may use the socket"
     DEBUGINFOD_URLS='' timeout 90 gdb -q -nx -batch -iex 'set debug-file-directory' \
         -ex 'target remote socket' "${commands[@]}" >gdb.log 2>&1
@@ -374,7 +369,10 @@ gdb_leaves() {
     run_as undisturbed --engine native --plain -- ./counter
     debug "--engine native ./counter" "break 10" continue
     same_run undisturbed debugged
-    debug "--engine native ./collatz 100000000000" 'shell (sleep 1; kill -INT $PPID) &' continue kill
+    gcc -O2 -o endless -x c - <<<'#include <unistd.h>
+        int main(void) { write(1, "running", 7); for (volatile long i = 0;; i++); }'
+    debug "--engine native ./endless" \
+        'shell (until [ -s debugged.out ]; do sleep 0.05; done; kill -INT $PPID) &' continue kill
     has gdb.log "received signal SIGINT" "killed"
     expect debugged '.run.exit_status == 137'
 }

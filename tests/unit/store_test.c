@@ -164,7 +164,7 @@ START_TEST(a_file_gives_entries_back_to_their_program_alone)
     ck_assert_uint_eq(catalog_matches(store_catalog(store), &state)->len, 1);
     ck_assert_uint_eq(store_notes(store)->len, 1);
     g_autofree struct entry *second =
-        store_take(store, catalog_after(store_catalog(store), cards[0].name)->pdata[0]);
+        store_take(store, catalog_after(store_catalog(store), cards[0].name)->pdata[0], false);
     ck_assert(XXH128_isEqual(XXH3_128bits(second, cards[1].size_bytes), cards[1].name));
     store_close(store);
     memory_destroy(state.memory);

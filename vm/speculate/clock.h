@@ -54,7 +54,8 @@ static inline uint64_t cost_of(const struct costs *costs, enum cost cost, uint64
 }
 
 struct clock {
-    const struct costs *costs; /* NULL for the host's time */
+    const struct costs *costs;   /* NULL for the host's time */
+    const struct costs *nominal; /* NULL unless the host's time must not steer */
     uint64_t virtual_now;
     uint64_t charged[COST_COUNT]; /* the rest of the virtual time was spent waiting */
     /* What the host took. */
@@ -65,6 +66,13 @@ struct clock {
 static inline uint64_t clock_now(const struct clock *clock)
 {
     return clock->costs ? clock->virtual_now : host_nanoseconds();
+}
+
+/* The time that choices go by, for `units` of work that took `measured`. */
+static inline uint64_t clock_steering(const struct clock *clock, enum cost cost, uint64_t units,
+                                      uint64_t measured)
+{
+    return clock->nominal ? cost_of(clock->nominal, cost, units) : measured;
 }
 
 /* Notes a measurement made elsewhere. */

@@ -177,7 +177,8 @@ static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t
 {
     struct scheduler *scheduler = keeper->scheduler;
     const uint64_t start = host_nanoseconds();
-    g_autofree struct entry *entry = store_take(keeper->store, listing);
+    g_autofree struct entry *entry =
+        store_take(keeper->store, listing, scheduler->options.lockstep);
     if (!entry)
         return false;
     const bool holds = portable_admit(entry, scheduler->state, keeper->hashes, horizon) &&
@@ -185,7 +186,8 @@ static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t
     keeper_freeze_if_due(keeper);
     if (!holds) {
         listing->refusals++;
-        keeper->wasted_nanoseconds += host_nanoseconds() - start;
+        keeper->wasted_nanoseconds += clock_steering(
+            &scheduler->clock, COST_TRACKED_LINE, entry_weight(entry), host_nanoseconds() - start);
         return false;
     }
     const uint64_t instructions = entry->header.instructions;
@@ -202,7 +204,8 @@ static bool can_afford_refusal(const struct keeper *keeper)
     const struct tally *tally = &keeper->scheduler->tally;
     return (double)keeper->wasted_nanoseconds <
            (double)FIRST_WASTE +
-               tally_time_for(tally, tally->main_instructions + tally->instructions_skipped) /
+               scheduler_time_for(keeper->scheduler,
+                                  tally->main_instructions + tally->instructions_skipped) /
                    TOLERATED_WASTE;
 }
 

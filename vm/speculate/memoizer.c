@@ -248,16 +248,14 @@ static uint64_t serve_call(struct memoizer *memoizer, struct function *function,
                            uint64_t horizon, bool may_record)
 {
     struct scheduler *scheduler = memoizer->scheduler;
-    const struct tally *tally = &scheduler->tally;
     uint64_t start = clock_now(&scheduler->clock);
     const bool time_matters = !scheduler->options.lockstep && !scheduler->options.verify;
     /* Each function has a balance of its own, but a large program has many functions. */
-    may_record &=
-        !time_matters ||
-        memoizer->losses < (int64_t)(FIRST_LOSSES + tally->main_nanoseconds / TIME_PER_LOSS);
+    may_record &= !time_matters ||
+                  memoizer->losses < (int64_t)(FIRST_LOSSES + scheduler->main_time / TIME_PER_LOSS);
     const struct entry *entry = find_entry(memoizer, function, horizon, may_record);
     uint64_t skipped = entry && scheduler_commit(scheduler, entry) ? entry->header.instructions : 0;
-    double saved = tally_time_for(tally, skipped);
+    double saved = scheduler_time_for(scheduler, skipped);
 
     if (skipped > 0)
         scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT, .instructions = skipped});

@@ -175,7 +175,8 @@ const struct assignment *rounds_reach(struct scheduler *scheduler)
     pace_worker_progress(&trial->pace,
                          result->cut_short || result->instructions >= UNIT_INSTRUCTIONS);
     if (assignment->entry) {
-        pace_worker_ran(&trial->pace, result->instructions, result->nanoseconds, result->cut_short);
+        pace_worker_ran(&trial->pace, result->instructions, scheduler_job_time(scheduler, result),
+                        result->cut_short);
         trial->wants_refreeze = entry_wants_freeze(assignment->entry);
         keep(scheduler, assignment->entry);
     }

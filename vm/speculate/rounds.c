@@ -140,7 +140,7 @@ static bool can_afford_study(const struct scheduler *scheduler)
     double time =
         scheduler->trial.pace.instructions_per_arrival * STUDY_NANOSECONDS_PER_INSTRUCTION;
     return scheduler->trial.pace.instructions_per_arrival < LONGEST_STUDIED_ITERATION &&
-           time < (double)MAX(scheduler->tally.main_nanoseconds, MILLISECONDS(100));
+           time < (double)MAX(scheduler->main_time, MILLISECONDS(100));
 }
 
 bool rounds_study(struct scheduler *scheduler)
@@ -232,6 +232,9 @@ bool rounds_dispatch(struct scheduler *scheduler)
     if (scheduler->has_cluster)
         cluster_send(scheduler->pool, deadline);
     plant_tree(scheduler);
+    /* A worker that ran beside the main run would see more or less of what that writes. */
+    if (lockstep)
+        rounds_collect(scheduler);
     bool dispatched = scheduler->round.count > 0;
     trial->rounds += dispatched;
     trial->loop->has_had_job |= dispatched;

@@ -36,6 +36,8 @@ void scheduler_open(struct scheduler *scheduler, const struct speculation_option
         .round.assignments = g_new0(struct assignment, most_workers),
         .notes = g_new0(struct worker_notes, most_workers),
         .clock.costs = options->simulates ? &scheduler->options.costs : NULL,
+        .clock.nominal =
+            options->lockstep && !options->simulates ? &scheduler->options.costs : NULL,
     };
     scheduler->pool = options->simulates
                           ? simulated_pool_create(options->workers, state->memory, options->engine,
@@ -87,13 +89,24 @@ void scheduler_tell(struct scheduler *scheduler, struct event event)
     listener->hear(listener->context, &event);
 }
 
-/* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
-static enum effort effort_for(const struct loop *loop, const struct tally *tally)
+uint64_t scheduler_note_run(struct scheduler *scheduler, uint64_t instructions, uint64_t measured)
 {
-    if (loop->failures >= 3 && tally->main_nanoseconds > SECONDS(10))
+    const uint64_t ran =
+        clock_steering(&scheduler->clock, COST_INSTRUCTION, instructions, measured);
+    scheduler->main_time += ran;
+    scheduler_tell(scheduler, (struct event){.kind = EVENT_MAIN_RAN,
+                                             .instructions = instructions,
+                                             .nanoseconds = measured});
+    return ran;
+}
+
+/* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
+static enum effort effort_for(const struct loop *loop, uint64_t main_time)
+{
+    if (loop->failures >= 3 && main_time > SECONDS(10))
         return EFFORT_GRADIENTS;
-    return loop->failures >= 2 && tally->main_nanoseconds > MILLISECONDS(500) ? EFFORT_REGRESSION
-                                                                              : EFFORT_ALGEBRA;
+    return loop->failures >= 2 && main_time > MILLISECONDS(500) ? EFFORT_REGRESSION
+                                                                : EFFORT_ALGEBRA;
 }
 
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
@@ -102,8 +115,8 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     if (loop->model && !loop->proven)
         model_destroy(g_steal_pointer(&loop->model));
     if (!loop->model) {
-        loop->model =
-            model_create(scheduler->options.learners, effort_for(loop, tally), &scheduler->scores);
+        loop->model = model_create(scheduler->options.learners,
+                                   effort_for(loop, scheduler->main_time), &scheduler->scores);
         if (loop->failures > 0)
             model_be_patient(loop->model);
         loop->period = scheduler->options.period ? scheduler->options.period
@@ -119,7 +132,7 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     scheduler->trial = (struct trial){
         .loop = loop,
         .pace = pace_start(loop->gap, (double)(tally->main_instructions + 1) /
-                                          (double)(tally->main_nanoseconds + 1)),
+                                          (double)(scheduler->main_time + 1)),
         .position = loop->next_unit * loop->period,
         .observed_position = UNLIMITED,
         .visit_start = loop->time_spent,

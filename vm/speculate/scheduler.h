@@ -104,12 +104,27 @@ struct scheduler {
     struct worker_notes *notes;
     uint64_t habits; /* grows when what workers have learnt about memory goes stale */
     struct clock clock;
+    uint64_t main_time; /* what the main run's instructions took, as `clock_steering` has it */
     struct tally tally;
     struct learner_scores scores;
     struct trial trial;
     uint64_t skipped; /* during the current call */
     uint64_t horizon; /* when that began */
 };
+
+/* What the main run would take for that many. */
+static inline double scheduler_time_for(const struct scheduler *scheduler, uint64_t instructions)
+{
+    return (double)instructions * (double)scheduler->main_time /
+           (double)(scheduler->tally.main_instructions + 1);
+}
+
+static inline uint64_t scheduler_job_time(const struct scheduler *scheduler,
+                                          const struct job_result *result)
+{
+    return clock_steering(&scheduler->clock, COST_TRACKED_INSTRUCTION, result->instructions,
+                          result->nanoseconds);
+}
 
 void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
                     struct state *state, struct engine *engine);
@@ -119,6 +134,8 @@ void scheduler_close(struct scheduler *scheduler);
 void scheduler_count_workers(struct scheduler *scheduler);
 
 void scheduler_tell(struct scheduler *scheduler, struct event event);
+/* Tells of a run of the main engine, and returns its time as `clock_steering` has it. */
+uint64_t scheduler_note_run(struct scheduler *scheduler, uint64_t instructions, uint64_t measured);
 
 /* `at_its_report` means that the state is that of the loop's last snapshot. */
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report);

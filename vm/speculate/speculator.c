@@ -146,8 +146,7 @@ struct run_limits speculator_before_run(struct speculator *speculator, uint64_t 
 static bool can_afford(const struct speculator *speculator, const struct loop *loop)
 {
     const struct speculation_options *options = &speculator->scheduler.options;
-    uint64_t overdraft =
-        FIRST_ALLOWANCE + speculator->scheduler.tally.main_nanoseconds / TIME_PER_OVERDRAFT;
+    uint64_t overdraft = FIRST_ALLOWANCE + speculator->scheduler.main_time / TIME_PER_OVERDRAFT;
     if (!loop || (loop->failures <= 1 && loop->gap >= LONG_ITERATION))
         overdraft *= 3;
     else if (loop->failures > 1)
@@ -310,7 +309,7 @@ static uint64_t attend_to_loops(struct speculator *speculator, const struct stop
  * between amnesties grows with the run, their cost is logarithmic. */
 static void grant_amnesty(struct speculator *speculator)
 {
-    uint64_t elapsed = speculator->scheduler.tally.main_nanoseconds;
+    uint64_t elapsed = speculator->scheduler.main_time;
     if (elapsed < speculator->next_amnesty)
         return;
     speculator->next_amnesty = MAX(elapsed + elapsed / 2, FIRST_AMNESTY);
@@ -326,7 +325,7 @@ static void settle_accounts(struct speculator *speculator, uint64_t ran, uint64_
     const struct tally *tally = &scheduler->tally;
     uint64_t thaws = scheduler->state->memory->thaw_count;
     uint64_t cost = spent + (thaws - speculator->thaws_seen) * THAW_COST;
-    double saved = tally_time_for(tally, skipped);
+    double saved = scheduler_time_for(scheduler, skipped);
 
     /* One long delay may be the host's doing, and should not end a trial by itself. */
     cost = MIN(cost, (uint64_t)saved + ran / 8 + LARGEST_SINGLE_LOSS);
@@ -351,11 +350,8 @@ static uint64_t speculate(struct speculator *speculator, const struct stop *stop
     struct scheduler *scheduler = &speculator->scheduler;
     uint64_t start = clock_charge(&scheduler->clock, COST_INSTRUCTION, stop->instructions,
                                   speculator->run_start);
-    uint64_t ran = start - speculator->run_start;
+    uint64_t ran = scheduler_note_run(scheduler, stop->instructions, start - speculator->run_start);
 
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_MAIN_RAN,
-                                             .instructions = stop->instructions,
-                                             .nanoseconds = ran});
     struct loop *loop = scheduler->trial.loop;
     uint64_t skipped = loop ? scheduler_advance(scheduler, stop, ran, horizon) : 0;
     if (skipped == 0 && stop->reason == STOP_PROBE)
@@ -369,10 +365,11 @@ static uint64_t speculate(struct speculator *speculator, const struct stop *stop
         here.reason = STOP_BUDGET;
     }
     skipped += attend_to_loops(speculator, &here, now + skipped, horizon - skipped);
-    settle_accounts(speculator, ran,
-                    clock_now(&scheduler->clock) - start +
-                        (stop->reason == STOP_PROBE ? REPORT_COST : STOP_COST),
-                    skipped);
+    settle_accounts(
+        speculator, ran,
+        clock_steering(&scheduler->clock, COST_LOOKUP, 1, clock_now(&scheduler->clock) - start) +
+            (stop->reason == STOP_PROBE ? REPORT_COST : STOP_COST),
+        skipped);
     if (loop) {
         loop->instructions_followed += stop->instructions + skipped;
         loop->time_followed += clock_now(&scheduler->clock) - speculator->run_start;
@@ -385,9 +382,7 @@ static void after_recall(struct speculator *speculator, const struct stop *stop,
                          uint64_t now)
 {
     struct scheduler *scheduler = &speculator->scheduler;
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_MAIN_RAN,
-                                             .instructions = stop->instructions,
-                                             .nanoseconds = ran});
+    scheduler_note_run(scheduler, stop->instructions, ran);
     if (scheduler->trial.loop) {
         struct loop *loop = scheduler->trial.loop;
         release(speculator, LOOP_GOES_ON, now);

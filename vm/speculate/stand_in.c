@@ -120,16 +120,17 @@ static void fill_job(struct keeper *keeper, struct job *job, struct run_limits l
         own->points.watch = keeper->anchor->head;
 }
 
-static void learn_from(struct keeper *keeper, const struct job_result *result,
+/* True if it froze memory, which makes later entries smaller. */
+static bool learn_from(struct keeper *keeper, const struct job_result *result,
                        const struct entry *entry)
 {
     struct scheduler *scheduler = keeper->scheduler;
     const uint64_t instructions = entry->header.instructions;
+    const uint64_t time = scheduler_job_time(scheduler, result);
     if (instructions >= keeper->length)
-        keeper->length = result->nanoseconds < SEGMENT_TIME / 2 ? 2 * keeper->length
-                         : result->nanoseconds > SEGMENT_TIME
-                             ? MAX(keeper->length * 3 / 4, FIRST_LENGTH)
-                             : keeper->length;
+        keeper->length = time < SEGMENT_TIME / 2 ? 2 * keeper->length
+                         : time > SEGMENT_TIME   ? MAX(keeper->length * 3 / 4, FIRST_LENGTH)
+                                                 : keeper->length;
     /* A word on trial may be compared in a tight loop, which is slow. */
     if (bounds_learn(&keeper->bounds, entry, scheduler->state->registers.gpr[RSP]))
         keeper->length = FIRST_LENGTH;
@@ -137,11 +138,12 @@ static void learn_from(struct keeper *keeper, const struct job_result *result,
         instructions > absence_that_ends(keeper->anchor->gap))
         stand_in_offer_anchor(keeper, NULL, true);
 
-    if (++keeper->segments >= keeper->next_freeze && entry_wants_freeze(entry)) {
-        memory_freeze(scheduler->state->memory);
-        scheduler->habits++;
-        keeper->next_freeze = keeper->segments + keeper->segments / 16 + 2;
-    }
+    if (++keeper->segments < keeper->next_freeze || !entry_wants_freeze(entry))
+        return false;
+    memory_freeze(scheduler->state->memory);
+    scheduler->habits++;
+    keeper->next_freeze = keeper->segments + keeper->segments / 16 + 2;
+    return true;
 }
 
 static int64_t gain_from(const struct keeper *keeper, const struct entry *entry, int64_t byte_price)
@@ -188,8 +190,8 @@ static bool run_tracked(struct keeper *keeper, struct run_limits limits, uint64_
         fill_job(keeper, job, limits, budget);
         pool_submit(scheduler->pool, worker);
     }
-    const struct job_result *result =
-        job ? pool_result(scheduler->pool, worker, WORKER_PATIENCE) : NULL;
+    const uint64_t patience = scheduler->options.lockstep ? LOCKSTEP_PATIENCE : WORKER_PATIENCE;
+    const struct job_result *result = job ? pool_result(scheduler->pool, worker, patience) : NULL;
     if (job && !result)
         pool_request(scheduler->pool, worker, JOB_CANCEL);
     if (!result) {
@@ -208,8 +210,9 @@ static bool run_tracked(struct keeper *keeper, struct run_limits limits, uint64_
         rest(keeper, result->instructions + 1);
         return false;
     }
-    learn_from(keeper, result, entry);
-    settle_credit(keeper, entry, job->standing_in.reason == STOP_ARRIVAL);
+    /* What a segment cost before a freeze says nothing about the next one. */
+    if (!learn_from(keeper, result, entry))
+        settle_credit(keeper, entry, job->standing_in.reason == STOP_ARRIVAL);
     *stop = (struct stop){.reason = job->standing_in.reason,
                           .address = entry->header.end_rip,
                           .instructions = entry->header.instructions,

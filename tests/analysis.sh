@@ -112,7 +112,7 @@ is_serializable() {
     expect relaxed ".relaxed.loops[0] | .commits + .conflicts > 0 and .commits >= $3"
 }
 for program in ./breakable-O0 ./breakable; do
-    for row in best_index:0 streak:0 product:0 x87_sum:0 unsigned_most:8 last_bit:8; do
+    for row in best_index:0 streak:0 product:0 x87_sum:0 carry:0 unsigned_most:8 last_bit:8 latest:8; do
         check "relax: ${row%:*} in $program" is_serializable $program "${row%:*}" "${row#*:}"
     done
 done

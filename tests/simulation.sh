@@ -66,6 +66,19 @@ END
     expect salted '.simulation.speedup > 1.6 and .speculation.misses > 0'
 }
 
+# Each function gets the same argument every time, but a state that never repeats, and recording is dear.
+bounds_what_memoizing_loses() {
+    {
+        echo 'static volatile unsigned long state;'
+        for number in {1..200}; do
+            echo "__attribute__((noipa)) void f$number(int n) { while (n--) state = state * 69069 + $number; }"
+        done
+        echo "int main(void) { for (int i = 0; i < 100; i++) { $(printf 'f%d(5000); ' {1..200}) } }"
+    } | gcc -O2 -o unrepeatable -x c - || exit 1
+    run_as unrepeatable --engine native --simulate 1 --costs tracked_instruction=100 ./unrepeatable
+    expect unrepeatable '.speculation.hits > 0 and .simulation.speedup > 0.55'
+}
+
 masks_matter() {
     run_as plain --engine native --plain ./collatz 2000000
     run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
@@ -79,6 +92,7 @@ check "scales and follows its costs" scales_and_follows_its_costs
 check "long jobs on stack variables finish" long_jobs_finish
 check "a generator is learnt when replaying it fails" learns_after_a_slow_replay
 check "keeps a loop through late surprises" keeps_a_loop_through_late_surprises
+check "bounds what memoizing loses" bounds_what_memoizing_loses
 check "masks matter" masks_matter
 check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
 check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

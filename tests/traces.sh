@@ -172,6 +172,29 @@ shows_progress_on_a_terminal() {
     grep -qE 'ascvm: [a-z ]+: [0-9]+%' terminal
 }
 
+is_waiting() { [[ $(cut -d' ' -f3 "/proc/$1/stat") == S ]]; }
+
+# lose_tracker SIGNAL: for the run, while it waits for a unit. Then its tracker dies.
+lose_tracker() {
+    local tracker
+    "$ascvm" --engine native --trace signalled.trace ./collatz 100000000000 2>signalled.err &
+    tracker=$(eventually pgrep -P $!) && eventually has_computed "$tracker"
+    kill -STOP "$tracker" && eventually is_waiting $!
+    kill "-$1" $!
+    kill -KILL "$tracker"
+    wait $!
+}
+
+a_signal_to_both_processes_leaves_a_whole_trace() {
+    lose_tracker TERM
+    (($? == 143)) && ! grep "was lost" signalled.err && "$ascvm" trace check signalled.trace
+}
+
+a_lost_tracker_is_an_error() {
+    lose_tracker 0
+    (($? == 125)) && grep "tracks the run was lost" signalled.err
+}
+
 patched() {
     cp "$1" "$2"
     printf '%b' "$4" | dd of="$2" bs=1 seek="$3" conv=notrunc status=none
@@ -212,6 +235,7 @@ check "trains beside a sum (gf2)" trains_beside_a_sum xorshift online
 for name in starts_and_stops seeks_and_lists shows_what_a_system_call_wrote finds_the_first_difference \
     follows_a_loop_of_long_iterations exports_agree the_example_goes_through_scikit_learn a_network_from_scikit_learn_predicts_the_same \
     a_wrong_model_changes_nothing a_truncated_trace_gives_its_complete_chunks a_full_disk_destroys_nothing \
-    a_failed_run_destroys_nothing symbols_stay_text shows_progress_on_a_terminal; do
+    a_failed_run_destroys_nothing symbols_stay_text shows_progress_on_a_terminal \
+    a_signal_to_both_processes_leaves_a_whole_trace a_lost_tracker_is_an_error; do
     check "${name//_/ }" $name
 done

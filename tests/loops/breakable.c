@@ -118,7 +118,42 @@ static uint64_t x87_sum(long n, uint64_t seed)
     return (uint64_t)sum;
 }
 
-/* These two do merge, but not as signed numbers, or by what has changed. */
+/* Only the carry flag passes from one iteration to the next. */
+static uint64_t carry(long n, uint64_t seed)
+{
+    static uint8_t carries[COUNT + 1];
+    __asm__ volatile("clc\n"
+                     "1: setc (%[carries], %[n])\n"
+                     "lea (%[seed], %[n]), %%rax\n"
+                     ".rept 100\n"
+                     "imul %%rax, %%rax\n"
+                     "add %[n], %%rax\n"
+                     ".endr\n"
+                     "stc\n"
+                     "dec %[n]\n"
+                     "jnz 1b"
+                     : [n] "+&r"(n)
+                     : [seed] "r"(seed), [carries] "r"(carries)
+                     : "rax", "cc", "memory");
+    return 3 * seed + (memchr(carries + 1, 0, COUNT - 1) != NULL);
+}
+
+/* These do merge, but not as signed numbers, by what has changed, or in any order. */
+
+/* The second chunk comes to own the last page. In every other visit the first writes it too. */
+static uint64_t latest(long n, uint64_t seed)
+{
+    static volatile _Alignas(4096) uint64_t results[COUNT];
+    static int visits;
+    const uint64_t least = visits++ % 2 == 1 ? 3 * COUNT / 4 : 0;
+    for (long i = 0; i < n - 1; i++) {
+        const uint64_t value = grind(seed + (uint64_t)i);
+        results[i] = value;
+        if (value % 5 == 0 && (uint64_t)i >= least)
+            results[COUNT - 1] = value;
+    }
+    return 3 * seed + results[COUNT - 1];
+}
 
 static uint64_t unsigned_most(long n, uint64_t seed)
 {
@@ -147,7 +182,8 @@ static const struct {
              {"endless", endless},       {"best_index", best_index},
              {"streak", streak},         {"product", product},
              {"x87_sum", x87_sum},       {"unsigned_most", unsigned_most},
-             {"last_bit", last_bit}};
+             {"last_bit", last_bit},     {"carry", carry},
+             {"latest", latest}};
 
 int main(int argc, char **argv)
 {

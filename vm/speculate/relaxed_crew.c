@@ -9,8 +9,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,13 +17,10 @@
 
 static _Noreturn void lane_main(struct crew *crew, unsigned index, pid_t parent)
 {
-    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
     static const int placing[] = {SYS_getcpu, SYS_sched_getaffinity, SYS_sched_setaffinity};
     struct lane lane = {crew, &crew->desks[index], {.memory = crew->memory}, NULL, NULL, -1};
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (size_t i = 0; i < G_N_ELEMENTS(meant_for_main); i++)
-        sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    if (!sandbox_bind_to(parent, SIG_IGN))
+        _exit(EXIT_FAILURE);
     /* A reader of the guest's pipes would notice if they stayed open. */
     crew->memory->file = dup2(crew->memory->file, STDIN_FILENO);
     closefrom(STDOUT_FILENO);
@@ -33,7 +28,7 @@ static _Noreturn void lane_main(struct crew *crew, unsigned index, pid_t parent)
     if (lane.engine)
         lane.pages = pages_create(crew->ledger, index, crew->memory, lane.engine,
                                   index > 0 && crew->model == MODEL_OUT_OF_ORDER);
-    if (!lane.pages || getppid() != parent || !sandbox_enter(placing, G_N_ELEMENTS(placing)))
+    if (!lane.pages || !sandbox_enter(placing, G_N_ELEMENTS(placing)))
         _exit(EXIT_FAILURE);
     if (index > 0)
         lane_follow(&lane);

@@ -3,7 +3,21 @@
 #include <errno.h>
 #include <glib.h>
 #include <seccomp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
+#include <unistd.h>
+
+bool sandbox_bind_to(pid_t parent, void (*disposition)(int))
+{
+    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (size_t i = 0; i < G_N_ELEMENTS(meant_for_main); i++)
+        sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = disposition}, NULL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    return getppid() == parent;
+}
 
 static bool allow(scmp_filter_ctx filter, const int *numbers, size_t count)
 {

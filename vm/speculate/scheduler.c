@@ -39,6 +39,7 @@ void scheduler_open(struct scheduler *scheduler, const struct speculation_option
         .clock.nominal =
             options->lockstep && !options->simulates ? &scheduler->options.costs : NULL,
     };
+    state->memory->timeless |= options->lockstep;
     scheduler->pool = options->simulates
                           ? simulated_pool_create(options->workers, state->memory, options->engine,
                                                   &scheduler->clock)

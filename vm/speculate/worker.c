@@ -10,8 +10,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -56,17 +54,12 @@ static void give_up_access(struct memory *memory)
 _Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
                            struct engine_config config, pid_t parent, uint64_t spin_nanoseconds)
 {
-    static const int meant_for_main[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
     struct state state = {.memory = memory};
     struct entry *entry = (struct entry *)mailbox->entry;
     struct follower *follower = NULL;
 
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
+    if (!sandbox_bind_to(parent, SIG_DFL))
         _exit(EXIT_FAILURE);
-    for (size_t i = 0; i < G_N_ELEMENTS(meant_for_main); i++)
-        sigaction(meant_for_main[i], &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     give_up_access(memory);
     mailbox_post(&mailbox->has_closed_files, true);
     memory->observer = NULL;

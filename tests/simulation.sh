@@ -79,6 +79,27 @@ bounds_what_memoizing_loses() {
     expect unrepeatable '.speculation.hits > 0 and .simulation.speedup > 0.55'
 }
 
+# A worker cannot stop at a loop's exit if a call to a library comes next.
+sees_the_end_of_a_visit_that_it_skips() {
+    gcc -O2 -o steps -x c - <<'END' || exit 1
+#include <string.h>
+static unsigned now[1 << 15], next[1 << 15];
+int main(void) {
+    for (int step = 0; step < 200; step++) {
+        for (unsigned i = 0; i < 1 << 15; i++) {
+            unsigned x = now[i ^ 1] + i;
+            for (int k = 0; k < 100; k++) x = x * 69069 + (x >> 7);
+            next[i] = x;
+        }
+        memcpy(now, next, sizeof now);
+    }
+    return now[5] == 0;
+}
+END
+    run_as steps --engine native --simulate 2 ./steps
+    expect steps '.speculation | .hits > 100 and .jobs_dropped < .hits / 4'
+}
+
 masks_matter() {
     run_as plain --engine native --plain ./collatz 2000000
     run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
@@ -93,6 +114,7 @@ check "long jobs on stack variables finish" long_jobs_finish
 check "a generator is learnt when replaying it fails" learns_after_a_slow_replay
 check "keeps a loop through late surprises" keeps_a_loop_through_late_surprises
 check "bounds what memoizing loses" bounds_what_memoizing_loses
+check "sees the end of a visit that it skips" sees_the_end_of_a_visit_that_it_skips
 check "masks matter" masks_matter
 check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
 check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

@@ -121,5 +121,8 @@ bool fast_forward(struct scheduler *scheduler, uint64_t horizon)
     }
     if (hit && assignment && rounds_next_start(scheduler) == UNLIMITED)
         trial->width = MIN(trial->width * WIDTH_FACTOR, trial->width_limit);
+    if (hit && assignment && !trial->loop->recursive && rounds_led_out(scheduler) &&
+        scheduler->state->registers.rip != trial->loop->exit)
+        visits_leave(scheduler);
     return hit;
 }

@@ -77,6 +77,7 @@ static bool run_segment(struct attempt *attempt, guest_addr watch, uint64_t arri
     attempt->result.instructions += instructions;
     attempt->result.cut_short =
         stop.reason != STOP_ARRIVAL && stop.reason != STOP_PROBE && may_go_on(attempt);
+    attempt->result.left_loop = stop.reason == STOP_PROBE;
     attempt->result.segment = *attempt->request == JOB_CANCEL
                                   ? (struct segment_result){SEGMENT_REFUSED, 0}
                                   : engine_end_segment(attempt->engine);

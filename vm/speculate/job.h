@@ -73,6 +73,7 @@ struct job {
 struct job_result {
     struct segment_result segment;
     bool cut_short; /* it ended by itself, before its arrivals were done */
+    bool left_loop; /* it came to the loop's exit, though its entry may end a little later */
     uint64_t instructions;
     uint64_t slice_instructions;
     uint64_t nanoseconds;

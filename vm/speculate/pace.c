@@ -46,8 +46,11 @@ void pace_main_ran(struct pace *pace, uint64_t instructions, uint64_t arrivals,
 
 void pace_worker_ran(struct pace *pace, uint64_t instructions, uint64_t nanoseconds, bool cut_short)
 {
-    pace->worker_speed =
-        blend(pace->worker_speed, (double)instructions / (double)MAX(nanoseconds, 1));
+    /* The scraps at the end of a visit are mostly overhead, and must not size the next visit. */
+    const double weight = (double)MAX(nanoseconds, 1);
+    pace->worker_time = pace->worker_time / 2 + weight;
+    pace->worker_speed +=
+        ((double)instructions / weight - pace->worker_speed) * weight / pace->worker_time;
     /* A worker that cannot go on, at a system call or with a full entry, should not idle long. */
     pace->longest_stint =
         cut_short ? MAX(nanoseconds, pace->stint / 2) : pace->longest_stint * 5 / 4;

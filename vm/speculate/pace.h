@@ -11,6 +11,7 @@
 struct pace {
     double instructions_per_arrival;
     double main_speed;   /* instructions per nanosecond */
+    double worker_time;  /* the nanoseconds behind `worker_speed`, older ones discounted */
     double worker_speed; /* 0 until a job has been done */
     uint64_t hits;
     uint64_t stint; /* nanoseconds */

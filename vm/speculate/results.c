@@ -56,6 +56,15 @@ void rounds_pass(struct scheduler *scheduler, uint64_t position)
     leave_behind(scheduler, position, false);
 }
 
+bool rounds_led_out(const struct scheduler *scheduler)
+{
+    const struct round *round = &scheduler->round;
+    const struct assignment *last = &round->assignments[round->next - 1];
+    return last->entry && last->result->left_loop &&
+           last->start + last->entry->header.arrivals == scheduler->trial.position &&
+           last->entry->header.end_rip == scheduler->state->registers.rip;
+}
+
 void rounds_close(struct scheduler *scheduler)
 {
     struct round *round = &scheduler->round;

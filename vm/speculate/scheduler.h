@@ -167,6 +167,8 @@ uint64_t visits_blind_time(const struct trial *trial);
 bool visits_are_shorter_than(const struct trial *trial, uint64_t nanoseconds);
 void visits_set_floor(struct scheduler *scheduler, guest_addr floor);
 void visits_end(struct trial *trial);
+/* The main run has come to the exit of a loop that is not recursive, or skipped over it. */
+void visits_leave(struct scheduler *scheduler);
 void visits_follow(struct scheduler *scheduler, bool may_be_at_exit);
 
 /* fast_forward.c */
@@ -193,6 +195,8 @@ const struct entry *rounds_best_stitched(struct scheduler *scheduler,
                                          const struct assignment *assignment, uint64_t horizon);
 /* The main run has skipped to `position`, over whatever jobs start before it. */
 void rounds_pass(struct scheduler *scheduler, uint64_t position);
+/* After a hit in this round: true if a job that left the loop ended here. */
+bool rounds_led_out(const struct scheduler *scheduler);
 void rounds_close(struct scheduler *scheduler);
 
 #endif

@@ -47,7 +47,7 @@ static void start_over(struct scheduler *scheduler)
     trial->observed_position = UNLIMITED;
 }
 
-static void leave_by_exit(struct scheduler *scheduler)
+void visits_leave(struct scheduler *scheduler)
 {
     struct trial *trial = &scheduler->trial;
     struct loop *loop = trial->loop;
@@ -93,5 +93,5 @@ void visits_follow(struct scheduler *scheduler, bool may_be_at_exit)
     if (loop->recursive)
         climb(scheduler);
     else if (may_be_at_exit && scheduler->state->registers.rip == loop->exit)
-        leave_by_exit(scheduler);
+        visits_leave(scheduler);
 }

@@ -65,6 +65,19 @@ END
 }
 
 # Each iteration of the outer loop takes over 20 million instructions.
+# Only the iterations that a survey sees are long.
+lengthens_units_that_are_too_short() {
+    gcc -O2 -o shrinking -x c - <<'END' || exit 1
+volatile long sink;
+int main(void) {
+    for (long i = 0; i < 1000000; i++)
+        for (long k = i < 8 ? 20000 : 3; k > 0; k--) sink = k;
+}
+END
+    quietly --trace shrinking.trace ./shrinking
+    (($(info shrinking.trace .records) < 20000)) || fail "$(info shrinking.trace .loops)"
+}
+
 follows_a_loop_of_long_iterations() {
     gcc -O2 -o 3sum "$root/papers/kernels/3sum.c"
     quietly --trace long.trace --max-instructions 500000000 ./3sum 3000 2>/dev/null
@@ -233,6 +246,7 @@ done
 check "trains beside a sum (affine)" trains_beside_a_sum lcg affine
 check "trains beside a sum (gf2)" trains_beside_a_sum xorshift online
 for name in starts_and_stops seeks_and_lists shows_what_a_system_call_wrote finds_the_first_difference \
+    lengthens_units_that_are_too_short \
     follows_a_loop_of_long_iterations exports_agree the_example_goes_through_scikit_learn a_network_from_scikit_learn_predicts_the_same \
     a_wrong_model_changes_nothing a_truncated_trace_gives_its_complete_chunks a_full_disk_destroys_nothing \
     a_failed_run_destroys_nothing symbols_stay_text shows_progress_on_a_terminal \

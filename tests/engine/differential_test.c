@@ -124,6 +124,7 @@ static void compare_sets(const struct outcome *native, const struct outcome *uni
 START_TEST(entries_hold_for_every_state_that_they_accept)
 {
     const struct outcome *native = check_entries(TRACKED_NATIVE);
+    compare_sets(native, check_entries(TRACKED_NATIVE_POLLING));
     compare_sets(native, check_entries(TRACKED_UNICORN));
     compare_sets(native, check_entries(TRACKED_UNICORN_WITH_HOOKS));
 }

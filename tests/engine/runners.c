@@ -183,6 +183,19 @@ static void run_tracked(struct engine *worker, struct engine *reference,
     outcome->expected = execute(reference);
 }
 
+/* After short segments alone, the native engine would take to polling. */
+static void run_a_long_segment(struct engine *worker, struct state *state)
+{
+    static const struct sequence endless = {.code = {0x85, 0xc0, 0xeb, 0xfc}, /* test; jmp back */
+                                            .size = 4};
+    static struct entry entry;
+    install(state, &endless);
+    registers_reset(&worker->state->registers);
+    worker->state->registers.rip = CODE_ADDRESS;
+    engine_begin_segment(worker, &(struct segment_start){.plan = &endless.plan, .entry = &entry});
+    engine_run(worker, (struct run_limits){1 << 20, UNLIMITED, UNLIMITED});
+}
+
 static struct engine *create(struct state *state, bool unicorn, bool tracked, bool stepping)
 {
     /* Stepping alone needs no backend, and Unicorn's reserves nothing at guest addresses. */
@@ -217,6 +230,8 @@ static void run_all(enum runner runner, uint32_t count, struct outcome *outcomes
         machine_stop(&backend->machine);
     }
     for (uint32_t seed = 0; seed < count; seed++) {
+        if (runner == TRACKED_NATIVE && seed % 16 == 0)
+            run_a_long_segment(worker, &state);
         sequence_generate(&sequence, seed);
         install(&state, &sequence);
         if (runner >= TRACKED_UNICORN)

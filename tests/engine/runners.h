@@ -11,6 +11,7 @@ enum runner {
     ON_STEPPER_LIKE_UNICORN,
     ON_UNICORN,
     TRACKED_NATIVE,
+    TRACKED_NATIVE_POLLING, /* after its first few hundred sequences */
     TRACKED_UNICORN,
     TRACKED_UNICORN_WITH_HOOKS,
 };

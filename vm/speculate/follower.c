@@ -5,6 +5,8 @@
 enum {
     FIRST_SURVEY_INTERVAL = 1 << 16,
     LONGEST_SURVEY_INTERVAL = 1 << 28,
+    REVIEWED_UNITS = 4096, /* many, since a new period splits the samples of an export */
+    TOLERATED_SHRINKING = 8,
 };
 
 struct follower {
@@ -13,6 +15,8 @@ struct follower {
     struct range ignored;
     struct loop *loop; /* the one being followed, or NULL */
     uint64_t last_arrival;
+    uint64_t reviewed_at; /* when its gap was last compared with what it does */
+    uint64_t arrivals;    /* since then */
     uint64_t next_survey;
     uint64_t survey_interval;
 };
@@ -40,12 +44,29 @@ static void turn_to(struct follower *follower, struct loop *loop, uint64_t now,
     if (loop)
         recognizer_adopt(follower->recognizer, loop);
     follower->loop = loop;
-    follower->last_arrival = now;
+    follower->last_arrival = follower->reviewed_at = now;
+    follower->arrivals = 0;
     follower->survey_interval = FIRST_SURVEY_INTERVAL;
     follower->next_survey = loop ? now + FIRST_SURVEY_INTERVAL : now;
     result->turns = true;
     result->next_head = loop ? loop->head : 0;
     result->next_gap = loop ? loop->gap : 0;
+}
+
+/* A survey sees three arrivals, and their gaps may be far from the usual one. Units that are much
+ * too short cost more than their instructions, and hide the loop that encloses them. */
+static void review_gap(struct follower *follower, uint64_t now, struct job_result *result)
+{
+    struct loop *loop = follower->loop;
+    if (follower->arrivals < REVIEWED_UNITS * period_for(loop->gap))
+        return;
+    const uint64_t gap = (now - follower->reviewed_at) / follower->arrivals;
+    follower->reviewed_at = now;
+    follower->arrivals = 0;
+    if (period_for(gap) < TOLERATED_SHRINKING * period_for(loop->gap))
+        return;
+    loop->gap = gap;
+    turn_to(follower, loop, now, result);
 }
 
 /* A loop gives way to one that encloses it, or ends by staying away. */
@@ -57,10 +78,13 @@ static void consider(struct follower *follower, const struct stop *stop, const s
         stop->reason == STOP_PROBE ? recognizer_report(follower->recognizer, state, now) : NULL;
     if (stop->arrivals > 0)
         follower->last_arrival = now;
+    follower->arrivals += stop->arrivals;
     if (reported && (!current || loop_encloses(reported, current, current->gap)))
         turn_to(follower, reported, now, result);
     else if (current && now - follower->last_arrival > absence_that_ends(current->gap))
         turn_to(follower, NULL, now, result);
+    else if (current)
+        review_gap(follower, now, result);
 }
 
 static void survey_if_due(struct follower *follower, uint64_t now)

@@ -34,6 +34,7 @@ struct context {
     guest_addr floor, minus_floor;
     struct logged_read *read_log; /* its end; each record is a `struct logged_read` */
     uint8_t *replay_log;
+    uint32_t *poll_log;          /* its end; each record is the index of a poll */
     struct registers *registers; /* vectors and MXCSR go straight there */
     const uint8_t *resume_at;
     uint64_t host_fs;

@@ -1,6 +1,6 @@
 /* vm/engine/native/native.c - the native engine's dispatcher: what happens at each exit. */
 #include "state/failure.h"
-#include "vm/engine/native/translator.h"
+#include "vm/engine/native/first_runs.h"
 #include "vm/engine/tracking/windows.h"
 
 #include <asm/hwcap2.h>
@@ -18,11 +18,12 @@ struct native {
     struct translator translator;
     struct windows windows;
     struct logged_read *read_log;
-    GHashTable *visited; /* versions that this segment has disarmed, by address */
+    struct first_runs first_runs;
     bool hopeful;
     bool folds_counters;
     const struct entry *entry;
     uint64_t arrivals_not_loaded;
+    uint64_t segment_instructions; /* those that ran as translated code */
     volatile sig_atomic_t running;
 };
 
@@ -37,17 +38,12 @@ static void set_gs(uint64_t base)
 static void clear(struct native *native)
 {
     translations_clear(&native->translations);
-    g_hash_table_remove_all(native->visited);
+    first_runs_clear(&native->first_runs);
 }
 
 static void forget(struct native *native, struct range range)
 {
-    GHashTableIter iterator;
-    gpointer version = NULL;
-    for (g_hash_table_iter_init(&iterator, native->visited);
-         g_hash_table_iter_next(&iterator, &version, NULL);)
-        if (ranges_overlap(((struct version *)version)->trace->range, range))
-            g_hash_table_iter_remove(&iterator);
+    first_runs_forget(&native->first_runs, range);
     translations_forget(&native->translations, range);
 }
 
@@ -205,12 +201,7 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
         return NULL;
     }
     version_disarm(version);
-    if (engine->tracker) {
-        engine_note_block(engine, address);
-        lane_use_append(&engine->tracker->use, &version->use);
-        engine->tracker->escaped |= version->escaped;
-        g_hash_table_add(native->visited, version);
-    }
+    first_runs_note_armed(&native->first_runs, version);
     return version->code;
 }
 
@@ -296,6 +287,7 @@ static void run(void *self)
         clear(native);
     native->translator.exact |= native->engine->exact;
 
+    const int64_t budget = native->engine->budget;
     const uint8_t *code = version_for(native, load_state(native), BY_DISPATCH)->code;
     while (code) {
         native->running = true;
@@ -303,8 +295,10 @@ static void run(void *self)
             arm_everything(native);
         gateway_run(translations->gateway, translations->context, code);
         native->running = false;
+        first_runs_note_polls(&native->first_runs);
         code = take_exit(native);
     }
+    native->segment_instructions += (uint64_t)(budget - native->engine->budget);
 }
 
 /* A loop that touches no flags never checks its budget, so it is stopped by arming it. */
@@ -349,29 +343,24 @@ static void closed(void *self, struct range range, enum openness was)
         windows_close(&((struct native *)self)->windows, range);
 }
 
-static gboolean rearm(gpointer version, gpointer value, gpointer unused)
-{
-    (void)value;
-    (void)unused;
-    version_arm(version);
-    return true;
-}
-
 static void begin_segment(void *self, bool plan_changed, bool forget_habits)
 {
     struct native *native = self;
     const struct tracker *tracker = native->engine->tracker;
     if (forget_habits)
         g_hash_table_remove_all(native->translator.checked_loads);
+    const bool changes_way =
+        first_runs_choose_way(&native->first_runs, native->segment_instructions);
+    native->segment_instructions = 0;
     /* Versions are found by their tags, so only these parts of a plan are built into the code. */
-    if (forget_habits || native->hopeful != tracker->hopeful ||
+    if (forget_habits || changes_way || native->hopeful != tracker->hopeful ||
         (plan_changed && (native->folds_counters != tracker->plan.fold_counters ||
                           native->entry != tracker->entry)))
         clear(native);
     native->folds_counters = tracker->plan.fold_counters;
     native->entry = tracker->entry;
     native->hopeful = tracker->hopeful;
-    g_hash_table_foreach_remove(native->visited, rearm, NULL);
+    first_runs_begin_segment(&native->first_runs);
 }
 
 static void destroy(void *self)
@@ -379,7 +368,7 @@ static void destroy(void *self)
     struct native *native = self;
     if (native->translations.area)
         translations_close(&native->translations);
-    g_hash_table_unref(native->visited);
+    first_runs_close(&native->first_runs);
     g_hash_table_unref(native->translator.checked_loads);
     g_free(native);
 }
@@ -404,7 +393,7 @@ static void *create(struct engine *engine, GError **error)
     }
     struct native *native = g_new0(struct native, 1);
     native->engine = engine;
-    native->visited = g_hash_table_new(NULL, NULL);
+    first_runs_open(&native->first_runs, &native->translator);
     native->translator = (struct translator){.engine = engine,
                                              .translations = &native->translations,
                                              .checked_loads = g_hash_table_new(NULL, NULL)};

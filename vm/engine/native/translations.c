@@ -7,7 +7,7 @@
 
 /* A table is indexed by the low 16 bits of the target. Its entries are offsets from the stub that
  * handles a miss, so an untouched one needs no filling. */
-enum { TABLE_ENTRIES = 1 << 16, MAX_TABLES = 256 };
+enum { TABLE_ENTRIES = 1 << 16, MAX_TABLES = 256, MAX_POLLS = 1 << 20 };
 
 struct table {
     int32_t *entries;
@@ -17,13 +17,16 @@ struct table {
 /* The area, in order. Data has pages to itself, since stores near running code are slow. Cold code
  * takes sheets downwards from where hot code starts, because a branch that has once been taken
  * slows its loop if its target is megabytes away. */
-#define TABLES_OFFSET KIB(64)
+#define POLLS_OFFSET KIB(64)
+#define POLL_LOG_OFFSET (POLLS_OFFSET + MAX_POLLS * sizeof(struct poll))
+#define TABLES_OFFSET (POLL_LOG_OFFSET + MAX_POLLS * sizeof(uint32_t))
 #define COLD_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
 #define HOT_OFFSET (COLD_OFFSET + MIB(256))
 #define AREA_BYTES (HOT_OFFSET + MIB(128))
 #define SHEET_BYTES KIB(128)
 #define ROOM_FOR_AN_INSTRUCTION KIB(8)
 #define ROOM_FOR_A_TRACE MIB(4)
+#define POLLS_FOR_A_TRACE 1024
 
 static void start_sheet(struct translations *translations, uint8_t *end)
 {
@@ -59,11 +62,14 @@ bool translations_open(struct translations *translations, bool tracked)
         .hot = {area + HOT_OFFSET},
         .versions = g_hash_table_new(NULL, NULL),
         .tables = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .polls = (struct poll *)(area + POLLS_OFFSET),
+        .poll_log = (uint32_t *)(area + POLL_LOG_OFFSET),
         .traces = g_ptr_array_new_with_free_func(free_trace),
         .exits = g_array_new(false, false, sizeof(struct exit)),
         .sites = g_array_new(false, false, sizeof(struct exit)),
     };
     translations->gateway = gateway_build(&translations->hot, translations->context, tracked);
+    translations->context->poll_log = translations->poll_log;
     translations->first_hot = translations->hot.at;
     start_sheet(translations, area + HOT_OFFSET);
     return true;
@@ -83,6 +89,7 @@ void translations_clear(struct translations *translations)
 {
     madvise(translations->area + TABLES_OFFSET, COLD_OFFSET - TABLES_OFFSET, MADV_DONTNEED);
     translations->hot.at = translations->first_hot;
+    translations->poll_count = 0;
     start_sheet(translations, translations->area + HOT_OFFSET);
     g_hash_table_remove_all(translations->versions);
     g_hash_table_remove_all(translations->tables);
@@ -94,7 +101,8 @@ void translations_clear(struct translations *translations)
 bool translations_nearly_full(const struct translations *translations)
 {
     return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES ||
-           translations->cold_sheet < translations->area + COLD_OFFSET + ROOM_FOR_A_TRACE;
+           translations->cold_sheet < translations->area + COLD_OFFSET + ROOM_FOR_A_TRACE ||
+           translations->poll_count + POLLS_FOR_A_TRACE > MAX_POLLS;
 }
 
 bool translations_hold_code(const struct translations *translations, uintptr_t host_address)

@@ -74,6 +74,13 @@ struct version {
     bool armed;
 };
 
+/* See first_runs.h. */
+struct poll {
+    const uint8_t *next; /* the stub, or once that has run, the version's body */
+    const uint8_t *stub;
+    const struct version *version;
+};
+
 struct translations {
     struct context *context;
     struct gateway gateway;
@@ -84,6 +91,9 @@ struct translations {
     uint8_t *cold_sheet;  /* the start of the one being filled */
     GHashTable *versions; /* address -> the newest version there */
     GHashTable *tables;   /* flow state -> its table of indirect targets */
+    struct poll *polls;
+    uint32_t poll_count;
+    uint32_t *poll_log; /* with room for each poll once */
     GPtrArray *traces;
     GArray *exits;
     GArray *sites; /* exits for the instructions that can fault, in the order of their code */

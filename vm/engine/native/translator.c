@@ -325,6 +325,8 @@ static void start_version(struct translator *translator, bool *wants_check)
         version->checks_budget = true;
         *wants_check = false;
     }
+    if (translator->polls)
+        first_runs_emit_poll(translator);
 }
 
 /* How many iterations of a loop of one block should share a charge. */
@@ -408,7 +410,7 @@ static void extend(struct translator *translator, struct trace *trace, bool want
         start_version(translator, &wants_check);
     }
     for (struct version *version = trace->first; version; version = version->next_in_trace)
-        if (translator->engine->tracker ||
+        if ((translator->engine->tracker && !translator->polls) ||
             engine_has_probe(translator->engine, version->place.address))
             version_arm(version);
 }
@@ -441,6 +443,8 @@ static struct version *add_continuation(struct translator *translator, struct tr
     version->depth = from->version->depth + 1;
     version->code = translator->translations->hot.at;
     emit_jump_sized_no_op(&translator->translations->hot); /* room for arming */
+    if (translator->polls)
+        first_runs_emit_poll(translator);
     return version;
 }
 

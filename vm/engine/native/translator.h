@@ -16,6 +16,7 @@ struct translator {
     struct engine *engine;
     struct translations *translations;
     GHashTable *checked_loads; /* instructions that have read a private page */
+    bool polls;                /* see first_runs.h */
     bool exact;                /* every version checks the budget */
 
     /* The instruction being translated. */
@@ -71,6 +72,9 @@ struct memory_operand check_access(struct translator *translator, struct memory_
                                    unsigned size, enum access access);
 /* Forgets the known accesses whose addresses the current instruction changes. */
 void check_after_instruction(struct translator *translator);
+
+/* first_runs.c: for the current version, once it is certain to run. */
+void first_runs_emit_poll(struct translator *translator);
 
 /* Picks the register in which the counter can stay longest, from the current instruction on. */
 unsigned choose_counter(const struct translator *translator);

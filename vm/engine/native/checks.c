@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-enum { MAX_PIECES = 16, RANGE_BYTES = 192 };
+enum { MAX_PIECES = 16, RANGE_BYTES = 192, MANY_CHECKED_LOADS = 512 };
 #define UNTOUCHED_WORD UINT64_C(0x0101010101010101)
 
 /* A part of an access that one comparison covers. */
@@ -332,6 +332,15 @@ static void emit_stored_tags(struct translator *translator, struct memory_operan
                      CELL_BYTES, tag_pattern(stored[cell]));
 }
 
+/* Each wrong hope costs a fault and a translation. In a large program that has dashed many, a check
+ * on every load is cheaper. */
+static bool may_skip_check(const struct translator *translator)
+{
+    return g_hash_table_size(translator->checked_loads) < MANY_CHECKED_LOADS &&
+           !g_hash_table_contains(translator->checked_loads,
+                                  GSIZE_TO_POINTER(translator->place.address));
+}
+
 struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
                                    unsigned size, enum access access)
 {
@@ -342,8 +351,7 @@ struct memory_operand check_access(struct translator *translator, struct memory_
                                                            : translator->loaded;
     bool known = !any_tags(expected) && is_known(translator, operand, size);
     if (access == ACCESS_LOAD && !known && operand.base != RSP && !any_tags(expected) &&
-        !g_hash_table_contains(translator->checked_loads,
-                               GSIZE_TO_POINTER(translator->place.address))) {
+        may_skip_check(translator)) {
         translator->unchecked_load = true;
         return operand;
     }

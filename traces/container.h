@@ -36,12 +36,14 @@ struct container_writer;
 
 struct container_writer *container_create(const char *path, enum container_kind kind,
                                           const json_t *manifest, GError **error);
-/* From now on a thread compresses and writes the chunks. For a caller with a core to spare. */
+/* From now on a thread compresses and writes the chunks. Call it once at most. */
 void container_use_thread(struct container_writer *writer);
 /* After a failure these do nothing, and `container_finish` says why. */
 void container_add(struct container_writer *writer, struct chunk chunk, const void *bytes,
                    size_t size);
 void container_add_json(struct container_writer *writer, struct chunk chunk, const json_t *json);
+/* True while that thread has work. */
+bool container_is_busy(const struct container_writer *writer);
 bool container_has_failed(const struct container_writer *writer);
 /* Each frees the writer. A new file that failed keeps its complete chunks, unless it is abandoned.
  */

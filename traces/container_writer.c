@@ -95,8 +95,6 @@ static gpointer write_parcels(gpointer context)
 
 void container_use_thread(struct container_writer *writer)
 {
-    if (writer->thread)
-        return;
     writer->full = g_async_queue_new();
     writer->empty = g_async_queue_new();
     for (size_t i = 0; i < PARCELS; i++) {
@@ -139,6 +137,11 @@ void container_add_json(struct container_writer *writer, struct chunk chunk, con
     char *text = json_dumps(json, JSON_COMPACT);
     container_add(writer, chunk, text, strlen(text));
     free(text);
+}
+
+bool container_is_busy(const struct container_writer *writer)
+{
+    return writer->thread && g_async_queue_length(writer->empty) < PARCELS;
 }
 
 bool container_has_failed(const struct container_writer *writer)

@@ -55,9 +55,6 @@ static void make_room(struct trace_writer *writer)
 {
     if (writer->at < writer->buffer + USUAL_CHUNK_BYTES)
         return;
-    /* Records this large take longer to write than to track, which leaves a core idle. */
-    if (writer->chunk.type == CHUNK_RECORDS && writer->chunk.record == writer->records)
-        container_use_thread(writer->container);
     end_chunk(writer);
     begin_chunk(writer, (enum chunk_type)writer->chunk.type);
 }

@@ -129,13 +129,12 @@ static void begin(struct tracer *tracer)
     tracer->status = TRACING;
     tracer->any_may_differ = true;
     if (tracer->container) {
-        /* At loop level, the other core is tracking. */
-        if (tracer->options.level != TRACE_LOOP)
-            container_use_thread(tracer->container);
+        container_use_thread(tracer->container);
         tracer->writer = trace_writer_create(tracer->container, state, tracer->space->instructions);
         tracer->journal =
             journal_create(tracer->writer, state, tracer->options.level == TRACE_LOOP);
-        listener = (struct tracked_listener){tracer->journal, tracer, end_record};
+        listener =
+            (struct tracked_listener){tracer->journal, tracer->container, tracer, end_record};
         put_new_symbols(tracer);
     }
     if (tracer->options.level == TRACE_LOOP)

@@ -200,6 +200,9 @@ static struct stop run_piece(struct tracked_run *run, uint64_t now, uint64_t lim
                       !state_is_paged(&run->space->state) && !engine_is_interrupted(run->engine);
     bool submitted = for_worker && submit(run, now, limit);
     write_due_record(run);
+    /* Compression then fits between this process's turns, and does not keep the worker waiting. */
+    if (run->listener.container && !run->listener_is_done)
+        local_pool_spare_core(run->pool, container_is_busy(run->listener.container));
     const struct job_result *result = submitted ? pool_result(run->pool, 0, PATIENCE) : NULL;
     if (run->listener_is_done)
         return (struct stop){.reason = STOP_PROBE};

@@ -12,10 +12,11 @@
 
 struct tracked_run;
 
-/* Both may be NULL. `record` is told of each unit, and of each stretch between, with no arrivals.
+/* All may be NULL. `record` is told of each unit, and of each stretch between, with no arrivals.
  * It returns false to have the run stop at once. */
 struct tracked_listener {
     struct journal *journal;
+    const struct container_writer *container; /* where its records go */
     void *context;
     bool (*record)(void *context, uint64_t instructions, uint64_t arrivals);
 };

@@ -29,6 +29,7 @@ struct local_pool {
     struct memory *memory;
     struct engine_config config;
     uint64_t spin_nanoseconds; /* waking a sleeper is slow, but spinning needs a core to spare */
+    bool spares_core;
     unsigned count;
     struct worker workers[];
 };
@@ -169,10 +170,11 @@ static const struct job_result *result_of(struct pool *pool, unsigned index,
 {
     struct worker *worker = worker_of(pool, index);
     struct mailbox *mailbox = worker->mailbox;
+    const struct local_pool *own = (struct local_pool *)pool;
+    const uint64_t spin = own->spares_core ? 0 : spin_for(own, worker);
     for (uint64_t left = timeout_nanoseconds; left > 0 && worker->pid != 0;
          left -= MIN(left, WAIT_SLICE)) {
-        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1,
-                         spin_for((struct local_pool *)pool, worker), MIN(left, WAIT_SLICE)))
+        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1, spin, MIN(left, WAIT_SLICE)))
             break;
         check_health(worker);
     }
@@ -197,8 +199,9 @@ struct pool *local_pool_create(unsigned workers, struct memory *memory, struct e
     static const struct pool_methods methods = {destroy,     claim,     submit,   ask,     is_alive,
                                                 has_started, result_of, entry_of, slice_of};
     struct local_pool *pool = g_malloc0(sizeof *pool + (workers + 1) * sizeof(struct worker));
-    *pool = (struct local_pool){
-        {&methods}, memory, config, workers < usable_cores() ? MILLISECONDS(2) : 0, workers + 1};
+    *pool = (struct local_pool){{&methods}, memory,
+                                config,     workers < usable_cores() ? MILLISECONDS(2) : 0,
+                                false,      workers + 1};
     return &pool->base;
 }
 
@@ -208,4 +211,9 @@ struct pool *sleepers_pool_create(unsigned workers, struct memory *memory,
     struct pool *pool = local_pool_create(workers, memory, config);
     ((struct local_pool *)pool)->spin_nanoseconds = 0;
     return pool;
+}
+
+void local_pool_spare_core(struct pool *pool, bool spares)
+{
+    ((struct local_pool *)pool)->spares_core = spares;
 }

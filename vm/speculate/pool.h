@@ -33,6 +33,8 @@ struct pool *local_pool_create(unsigned workers, struct memory *memory,
 /* The same for a caller that sleeps while they work, so they neither spin nor keep off its core. */
 struct pool *sleepers_pool_create(unsigned workers, struct memory *memory,
                                   struct engine_config config);
+/* While it `spares` its core, the caller of a local pool sleeps through every wait. */
+void local_pool_spare_core(struct pool *pool, bool spares);
 /* Cores in the clock's virtual time. Their jobs really run, one after another. */
 struct pool *simulated_pool_create(unsigned workers, struct memory *memory,
                                    struct engine_config config, struct clock *clock);

@@ -94,6 +94,18 @@ static bool join_flows(const struct entry_parts *first, const struct entry_parts
     return true;
 }
 
+/* Narrows a guard on a sum to one on what was added to. */
+static void subtract_from(struct guard *guard, uint64_t amount)
+{
+    const uint64_t largest = low_bits(8 * guard->width);
+    const uint64_t low = (guard->low - amount) & largest;
+    const uint64_t high = (guard->high - amount) & largest;
+    /* Of a range that wraps, the part in which the sum itself does not is kept. */
+    const bool adds = amount <= largest / 2;
+    guard->low = low > high && adds ? 0 : low;
+    guard->high = low > high && !adds ? largest : high;
+}
+
 /* Restates a guard of the second entry in terms of the state before `first`. */
 static bool carry_guard_back(struct guard guard, const struct entry_parts *first, GArray *guards)
 {
@@ -106,8 +118,10 @@ static bool carry_guard_back(struct guard guard, const struct entry_parts *first
         if (!ranges_overlap(target_of(flow),
                             (struct range){guard.address, guard.address + guard.width}))
             continue;
-        if (flow->kind != FLOW_COPY || flow->target != guard.address || flow->width != guard.width)
+        if (flow->kind > FLOW_ADD || flow->target != guard.address || flow->width != guard.width)
             return false;
+        if (flow->kind == FLOW_ADD)
+            subtract_from(&guard, flow->operand);
         guard.address = flow->source;
         break;
     }

@@ -100,6 +100,13 @@ END
     expect steps '.speculation | .hits > 100 and .jobs_dropped < .hits / 4'
 }
 
+finds_the_longest_gap() {
+    sed 's/4 \* (uint64_t)ITERATIONS/1000000/' "$root/tests/guest/longest_gap.c" |
+        gcc -O2 -I"$root/tests/guest" -o gaps -x c - || exit 1
+    run_as gaps --engine native --simulate 2 ./gaps
+    expect gaps '.simulation.speedup > 1.5'
+}
+
 masks_matter() {
     run_as plain --engine native --plain ./collatz 2000000
     run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
@@ -115,6 +122,7 @@ check "a generator is learnt when replaying it fails" learns_after_a_slow_replay
 check "keeps a loop through late surprises" keeps_a_loop_through_late_surprises
 check "bounds what memoizing loses" bounds_what_memoizing_loses
 check "sees the end of a visit that it skips" sees_the_end_of_a_visit_that_it_skips
+check "a run-in leaves a record alone" finds_the_longest_gap
 check "masks matter" masks_matter
 check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
 check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

@@ -216,6 +216,13 @@ static void emit_comparison(struct generator *generator)
     unsigned wide = pick(generator, 4) ? WIDE : 0;
     unsigned target = pick(generator, 2);
     uint8_t *start = out->at;
+    /* What is compared is often a sum. */
+    if (pick(generator, 2)) {
+        emit_registers(out, wide | IMMEDIATE_8 | 0x83, FIELD_SUBTRACT, gprs[0],
+                       (int64_t)pick(generator, 7) - 3);
+        accept(generator, start, false);
+        start = out->at;
+    }
     switch (pick(generator, 6)) {
     case 0:
         emit_memory(out, wide | (pick(generator, 2) ? 0x39 : 0x3b), gprs[0], slot, 0);

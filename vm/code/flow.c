@@ -190,10 +190,14 @@ static bool compare(struct step *step, struct tags left, struct tags right)
     step->result = (struct memory_tags){.words = {left, right}};
     if (instruction->finds_extreme)
         return true;
-    if ((tags_present(left) && tags_present(right)) || tags.low == NO_TAG ||
-        tag_relation(tags.low) != RELATION_EXACT || (instruction->width == 8 && !are_halves(tags)))
+    if ((tags_present(left) && tags_present(right)) ||
+        !as_sum(tags, instruction->width, &(struct tags){0}))
+        return false;
+    const bool is_sum = tag_relation(tags.low) != RELATION_EXACT;
+    if (is_sum && instruction->vectors != 0)
         return false;
     step->effect.guarded = true;
+    step->effect.compares_sum = is_sum;
     step->effect.source = (uint8_t)tag_source(tags.low);
     step->effect.form = tags_present(left) ? 0 : STEP_SWAPPED;
     return true;

@@ -5,8 +5,8 @@
  * a tagged cell in any other way makes its source *escape*, and the source is then an ordinary
  * read. Sources 2n and 2n+1 are the halves of one word.
  *
- * A source that is only compared gets a guard: the range of values for which every comparison comes
- * out the same.
+ * A source that is only compared, as it is or as part of a sum, gets a guard: the range of values
+ * for which every comparison comes out the same.
  *
  * A *deferred* cell holds no value at all, but the handle of a logged operation, so its escape
  * ruins the segment.
@@ -94,6 +94,7 @@ struct flow_effect {
     struct memory_tags stored; /* for the memory that the instruction writes */
     bool deferred;             /* the instruction must be logged, not run */
     bool guarded;              /* it compares `source` with a known value, which must be noted */
+    bool compares_sum;         /* or `source` plus a known amount */
     uint8_t source;
     uint8_t form; /* in either case, an `enum step_form` */
 };

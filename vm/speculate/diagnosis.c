@@ -137,6 +137,16 @@ static bool learn_wrong_word(struct model *model, guest_addr address, unsigned c
     word->mispredicted = !is_new;
     if (word->treatment == TREAT_RUN_IN && !had_run_in)
         return model_insist_on_run_in(model);
+    if (had_run_in && !is_new && word->treatment != TREAT_RUN_IN && !word->spoilt_by_run_in &&
+        model_word_is_at_rest(model, word)) {
+        word->spoilt_by_run_in = true;
+        return true;
+    }
+    /* A word that only some iterations set may need more of them. */
+    if (word->treatment == TREAT_RUN_IN && !model->runs_in_longer) {
+        model->runs_in_longer = true;
+        return true;
+    }
     if (word->guarded && word->treatment == TREAT_FOLD) {
         word->guard_streak = (int8_t)(MIN(word->guard_streak, 0) - 1);
         if (word->guard_streak > -MAX_GUARD_MISSES)

@@ -100,10 +100,16 @@ static GArray *improve_guess(struct attempt *attempt, struct sparse better)
 
 static GArray *run_in(struct attempt *attempt)
 {
-    start_from(attempt, &attempt->job->start, false);
-    return run_segment(attempt, attempt->job->start.registers.rip, attempt->job->run_in)
-               ? improve_guess(attempt, entry_parts(attempt->start.entry).write)
-               : NULL;
+    const struct job *job = attempt->job;
+    start_from(attempt, &job->start, false);
+    if (!run_segment(attempt, job->start.registers.rip, job->run_in))
+        return NULL;
+    g_autoptr(GArray) resting = sparse_create();
+    for (size_t i = 0; i < G_N_ELEMENTS(job->resting) && job->resting[i] != 0; i++)
+        sparse_set(resting, job->resting[i], sizeof(uint64_t), 0);
+    g_autoptr(GArray) results =
+        sparse_subtract(entry_parts(attempt->start.entry).write, sparse_of(resting));
+    return improve_guess(attempt, sparse_of(results));
 }
 
 static GArray *run_slice(struct attempt *attempt)

@@ -65,6 +65,8 @@ struct job {
      * values that an iteration leaves to the next but does not derive from the one before. A slice
      * runs all the way from `known`, a state that the main run was really in. */
     uint64_t run_in;
+    /* Words at rest, which a run-in might spoil before it has found its way. 0 for none. */
+    guest_addr resting[MAX_CARRIED_WORDS];
     uint64_t slice_arrivals;
     struct guess known;
     struct slice slice;

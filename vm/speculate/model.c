@@ -4,7 +4,7 @@
 
 /* How many units in a row the learners get: enough for an affine recurrence, or for xorshift. */
 enum { BRIEF_UNITS = 16, PATIENT_UNITS = 200, MAX_DEFIANT_WORDS = 6, MAX_STUCK_WORDS = 2 };
-enum { CALM_HITS = 16 };
+enum { CALM_HITS = 16, LONG_RUN_IN_UNITS = 4 };
 
 struct model *model_create(struct learner_set learners, enum effort effort,
                            struct learner_scores *scores)
@@ -217,6 +217,12 @@ unsigned model_untrusted_cells(const struct model *model, const struct watched *
     return mattering & ~predictor_trusted_halves(model->predictor, word_index(model, word));
 }
 
+bool model_word_is_at_rest(const struct model *model, const struct watched *word)
+{
+    return predictor_champion(model->predictor, word_index(model, word)) == &last_learner &&
+           model_untrusted_cells(model, word) == 0;
+}
+
 static bool can_be_carried(guest_addr address)
 {
     const guest_addr vectors = REGISTER_ADDRESS(vector);
@@ -297,12 +303,12 @@ static bool is_treated(const struct model *model, const struct watched *word,
     return word->treatment == treatment && model_untrusted_cells(model, word) != 0;
 }
 
-bool model_needs_run_in(const struct model *model)
+unsigned model_run_in_units(const struct model *model)
 {
     for (size_t i = 0; i < ROW_WORDS && !model_uses_slice(model); i++)
         if (model->always_runs_in || is_treated(model, &model->words[i], TREAT_RUN_IN))
-            return true;
-    return false;
+            return model->runs_in_longer ? LONG_RUN_IN_UNITS : 1;
+    return 0;
 }
 
 bool model_has_doubts(const struct model *model)
@@ -395,11 +401,22 @@ static void fill_guess(const struct model *model, uint64_t unit, struct guess *g
     set_lines(guess, lines);
 }
 
+/* A record, say, which a run-in would break with the stale values that it starts from. */
+static void list_resting(const struct model *model, struct job *job)
+{
+    size_t count = 0;
+    memset(job->resting, 0, sizeof job->resting);
+    for (unsigned i = 0; i < ROW_WORDS && count < G_N_ELEMENTS(job->resting); i++)
+        if (model->words[i].spoilt_by_run_in && model_word_is_at_rest(model, &model->words[i]))
+            job->resting[count++] = model->words[i].address;
+}
+
 void model_fill_job(struct model *model, uint64_t unit, uint64_t period, struct job *job)
 {
-    bool run_in = model_needs_run_in(model);
+    const uint64_t run_in = model_run_in_units(model);
     job->kind = JOB_SEGMENT;
-    job->run_in = run_in ? period : 0;
+    job->run_in = run_in * period;
+    list_resting(model, job);
     job->slice_arrivals = model_uses_slice(model) ? (unit - model->latest_unit) * period : 0;
     fill_guess(model, unit - run_in, &job->start);
     fill_plan(model, &job->plan);

@@ -47,7 +47,8 @@ enum readiness {
 };
 
 enum readiness model_readiness(struct model *model, bool units_are_short);
-bool model_needs_run_in(const struct model *model);
+/* 0 if its jobs need no run-in. */
+unsigned model_run_in_units(const struct model *model);
 /* True if some word that matters has no trusted learner, and more units in a row may find one. */
 bool model_has_doubts(const struct model *model);
 /* True if it has to see every unit, and can look only a short way ahead. */

@@ -13,7 +13,7 @@
 enum { STINTS_PER_LIFE = 16, STINTS_PER_VISIT = 8 };
 
 /* A worker's first jobs go mostly on translating and on finding its pages. */
-enum { HITS_TO_TRUST = 6 };
+enum { HITS_TO_TRUST = 6, ARRIVALS_TO_TRUST = 64 };
 
 struct pace pace_start(uint64_t gap, double main_speed)
 {
@@ -35,6 +35,12 @@ void pace_main_ran(struct pace *pace, uint64_t instructions, uint64_t arrivals,
     pace->instructions += instructions;
     pace->arrivals += arrivals;
     pace->nanoseconds += nanoseconds;
+    /* A survey may have seen only cheap iterations, and the first job would lie far too far ahead.
+     */
+    if (pace->hits == 0 && pace->arrivals >= ARRIVALS_TO_TRUST)
+        pace->instructions_per_arrival =
+            MAX(pace->instructions_per_arrival,
+                (double)pace->instructions / (double)pace->arrivals / 2);
     if (pace->nanoseconds < LEAST_MEASURED_TIME || pace->arrivals == 0)
         return;
     pace->main_speed =

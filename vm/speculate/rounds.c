@@ -61,7 +61,8 @@ static bool size_round(const struct scheduler *scheduler, unsigned workers, uint
 {
     const struct trial *trial = &scheduler->trial;
     const struct model *model = trial->loop->model;
-    uint64_t least = model_needs_run_in(model) ? UNITS_PER_RUN_IN : 1;
+    const uint64_t run_in = model_run_in_units(model);
+    uint64_t least = MAX(run_in * UNITS_PER_RUN_IN, 1);
     uint64_t most =
         model_is_stepwise(model) ? MAX(MAX_STEPWISE_UNITS / workers, least) : UINT32_MAX;
     double efficiency = pace_efficiency(&trial->pace);
@@ -72,12 +73,13 @@ static bool size_round(const struct scheduler *scheduler, unsigned workers, uint
 
     /* A recursive loop has few iterations, of any size, so each job starts as soon as it can. */
     if (trial->loop->recursive) {
-        *lead = (uint64_t)model_needs_run_in(model) + (trial->position == trial->observed_position);
+        *lead = run_in + (trial->position == trial->observed_position);
         *length = 1;
         return !trial->between_frames;
     }
     if (scheduler->options.lockstep) {
-        *lead = *length = LOCKSTEP_UNITS;
+        *lead = MAX(LOCKSTEP_UNITS, run_in + 1);
+        *length = LOCKSTEP_UNITS;
         return true;
     }
     /* The last round of a visit takes all that is left, and ends for everyone at once. */

@@ -26,6 +26,7 @@ struct watched {
     uint8_t needed;      /* cells that entries depend on */
     uint8_t troublesome; /* cells that were untrusted when it was first deferred */
     bool mispredicted;
+    bool spoilt_by_run_in;
     bool guarded;        /* an entry has had a guard on it */
     int8_t guard_streak; /* hits in a row if positive, misses if negative */
 };
@@ -49,6 +50,7 @@ struct model {
     bool settled; /* an entry has shown which words are needed */
     bool fold_counters;
     bool always_runs_in; /* even while every learner is trusted */
+    bool runs_in_longer;
     bool hopeless;
     unsigned misses_on_new_memory;
     unsigned strays_in_a_row; /* misses on more cells than can be watched */
@@ -66,6 +68,7 @@ struct watched *model_add_word(struct model *model, guest_addr address);
 void model_drop_word(struct model *model, struct watched *word);
 /* The cells that matter and that the predictor cannot supply. */
 unsigned model_untrusted_cells(const struct model *model, const struct watched *word);
+bool model_word_is_at_rest(const struct model *model, const struct watched *word);
 bool model_slice_computes(const struct model *model, guest_addr cell);
 /* Moves a word on to its next treatment. */
 void model_escalate(struct model *model, struct watched *word);

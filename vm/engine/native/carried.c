@@ -113,41 +113,61 @@ static void emit_keep_unless(struct assembler *hot, unsigned condition, unsigned
     retarget_jump(past, hot->at);
 }
 
+/* `extremes` is an offset from the register `neighbours`. */
+static void emit_widen(struct assembler *hot, unsigned neighbours, int64_t extremes, unsigned value)
+{
+    emit_keep_unless(hot, IF_NOT_BELOW, value,
+                     at_register(neighbours, extremes + (int64_t)offsetof(struct extremes, least)));
+    emit_keep_unless(
+        hot, IF_BELOW, value,
+        at_register(neighbours, extremes + (int64_t)offsetof(struct extremes, greatest)));
+}
+
+/* Loads one side of a comparison, zero-extended. */
+static void emit_side(struct translator *translator, struct operand side,
+                      struct memory_operand memory, unsigned value)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct assembler *hot = &translator->translations->hot;
+    const unsigned wide = wide_if_needed(instruction);
+    if (side.kind == OPERAND_MEMORY)
+        emit_memory(hot, wide | OP_LOAD32, value, memory, 0);
+    else if (side.kind == OPERAND_GPR)
+        emit_registers(hot, wide | OP_LOAD32, value, side.number, 0);
+    else if (side.kind == OPERAND_VECTOR)
+        emit_registers(hot, wide | OP_VECTOR_TO_WORD, side.number, value, 0);
+    else
+        emit_constant(hot, value,
+                      (uint64_t)instruction->immediate &
+                          low_bits(UINT64_C(8) * instruction->width));
+}
+
 /* The comparison overwrites all flags, so they are free until then. */
 void lower_guarded(struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
     struct assembler *hot = &translator->translations->hot;
-    struct operand other =
-        translator->effect.form & STEP_SWAPPED ? instruction->left : instruction->right;
+    const struct operand sides[] = {instruction->left, instruction->right};
+    const bool swapped = translator->effect.form & STEP_SWAPPED;
     struct memory_operand memory =
         instruction->reads_memory ? lower_operand(translator) : instruction->memory;
-    const unsigned wide = wide_if_needed(instruction);
     unsigned value = lower_borrow(translator);
     unsigned neighbours = lower_borrow(translator);
+    const struct memory_operand own = at_register(neighbours, offsetof(struct neighbours, own));
 
     if (instruction->reads_memory)
         memory = check_access(translator, memory, instruction->access_bytes, ACCESS_LOAD);
-    if (other.kind == OPERAND_MEMORY)
-        emit_memory(hot, wide | OP_LOAD32, value, memory, 0);
-    else if (other.kind == OPERAND_GPR)
-        emit_registers(hot, wide | OP_LOAD32, value, other.number, 0);
-    else if (other.kind == OPERAND_VECTOR)
-        emit_registers(hot, wide | OP_VECTOR_TO_WORD, other.number, value, 0);
-    else
-        emit_constant(hot, value,
-                      (uint64_t)instruction->immediate &
-                          low_bits(UINT64_C(8) * instruction->width));
-
     emit_constant(hot, neighbours,
                   (uintptr_t)comparisons_for(&translator->engine->tracker->comparisons, instruction,
-                                             translator->effect.source));
-    emit_memory(hot, WIDE | 0x2b /* sub */, value,
-                at_register(neighbours, offsetof(struct neighbours, guess)), 0);
-    emit_keep_unless(hot, IF_NOT_BELOW, value,
-                     at_register(neighbours, offsetof(struct neighbours, least_difference)));
-    emit_keep_unless(hot, IF_BELOW, value,
-                     at_register(neighbours, offsetof(struct neighbours, greatest_difference)));
+                                             &translator->effect));
+    if (translator->effect.compares_sum) {
+        emit_side(translator, sides[swapped], memory, value);
+        emit_memory(hot, OP_STORE, value, own, 0);
+        emit_widen(hot, neighbours, offsetof(struct neighbours, sums), value);
+    }
+    emit_side(translator, sides[!swapped], memory, value);
+    emit_memory(hot, WIDE | 0x2b /* sub */, value, own, 0);
+    emit_widen(hot, neighbours, offsetof(struct neighbours, differences), value);
 
     if (instruction->reads_memory)
         emit_relocated(hot, instruction, memory);

@@ -174,11 +174,12 @@ static bool defer(struct stepper *stepper)
 static void note_comparison(struct stepper *stepper)
 {
     const struct instruction *instruction = stepper->instruction;
-    struct operand other =
-        stepper->effect.form & STEP_SWAPPED ? instruction->left : instruction->right;
-    neighbours_add(
-        comparisons_for(&stepper->tracker->comparisons, instruction, stepper->effect.source),
-        operand_value(stepper, other, 0) & low_bits(UINT64_C(8) * instruction->width));
+    const uint64_t mask = low_bits(UINT64_C(8) * instruction->width);
+    const uint64_t sides[] = {operand_value(stepper, instruction->left, 0) & mask,
+                              operand_value(stepper, instruction->right, 0) & mask};
+    const bool swapped = stepper->effect.form & STEP_SWAPPED;
+    neighbours_add(comparisons_for(&stepper->tracker->comparisons, instruction, &stepper->effect),
+                   sides[swapped], sides[!swapped]);
 }
 
 static bool step_plain(struct stepper *stepper, bool counter)

@@ -131,7 +131,7 @@ bool tracker_begin(struct tracker *tracker, struct registers *registers,
     }
     for (unsigned i = 0; i < tracker->plan.word_count && planted; i++)
         planted = plant_word(tracker, registers, i);
-    comparisons_begin(&tracker->comparisons, tracker->source_values);
+    comparisons_begin(&tracker->comparisons, tracker->source_values, 2 * tracker->plan.word_count);
     /* Nothing has run yet, so what planting closed was not read. */
     g_array_set_size(tracker->view->also_read, 0);
     return planted;

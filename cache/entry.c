@@ -241,6 +241,43 @@ static void apply_writes(struct sparse write, struct state *state)
     }
 }
 
+/* The bytes that flows and guards name. The caller owns them. */
+static GArray *carried_bytes(const struct entry_parts *parts)
+{
+    GArray *bytes = sparse_create();
+    for (const struct flow *flow = parts->flows; flow < parts->flows + parts->flow_count; flow++) {
+        sparse_set(bytes, flow->source, flow->width, 0);
+        sparse_set(bytes, flow->target, flow->width, 0);
+    }
+    for (size_t i = 0; i < parts->guard_count; i++)
+        sparse_set(bytes, parts->guards[i].address, (unsigned)parts->guards[i].width, 0);
+    return bytes;
+}
+
+/* The worker never made its logged stores, so they must miss all that it read or wrote. */
+static bool stores_are_apart(const struct entry_parts *parts, const struct state *state,
+                             const uint64_t *replayed)
+{
+    g_autoptr(GArray) carried = NULL;
+    for (size_t i = 0; i < parts->step_count; i++) {
+        const unsigned size = replay_stored_bytes(&parts->steps[i]);
+        const guest_addr address = replayed[i];
+        uint64_t unused = 0;
+        if (size == 0)
+            continue;
+        carried = carried ? carried : carried_bytes(parts);
+        if (address > GUEST_LIMIT - size || !live_line(state, address) ||
+            !live_line(state, address + size - 1) ||
+            ranges_intersect(parts->pages, parts->page_count,
+                             (struct range){address, address + size}) ||
+            (sparse_get(parts->equal, address, size, &unused) |
+             sparse_get(parts->write, address, size, &unused) |
+             sparse_get(sparse_of(carried), address, size, &unused)) != 0)
+            return false;
+    }
+    return true;
+}
+
 bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch)
 {
     struct entry_parts parts = entry_parts(entry);
@@ -248,7 +285,9 @@ bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch
     uint64_t *results = (uint64_t *)(void *)scratch->data;
     uint64_t *replayed = results + parts.flow_count;
 
-    if (!replay_run(parts.steps, parts.step_count, state, parts.header.quiet_exceptions, replayed))
+    if (!replay_run(parts.steps, parts.step_count, state, parts.header.quiet_exceptions,
+                    replayed) ||
+        !stores_are_apart(&parts, state, replayed))
         return false;
     for (size_t i = 0; i < parts.flow_count; i++) {
         const struct flow *flow = &parts.flows[i];
@@ -257,6 +296,11 @@ bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch
                          : flow_result(flow, state_value(state, flow->source, flow->width));
     }
     apply_writes(parts.write, state);
+    for (size_t i = 0; i < parts.step_count; i++) {
+        const unsigned size = replay_stored_bytes(&parts.steps[i]);
+        if (size != 0)
+            memcpy(state_writable(state, replayed[i], size), &parts.steps[i].other, size);
+    }
     for (size_t i = 0; i < parts.flow_count; i++) {
         const struct flow *flow = &parts.flows[i];
         memcpy(state_writable(state, flow->target, flow->width), &results[i], flow->width);

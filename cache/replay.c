@@ -10,6 +10,8 @@ static uint64_t integer_result(const struct replay_step *step, uint64_t left, ui
     unsigned count = (unsigned)right & (bits - 1);
     uint64_t value = left & low_bits(bits);
     switch (step->operation) {
+    case OPERATION_STORE:
+        return left;
     case OPERATION_ADD:
         return left + (right << (step->form & STEP_SCALE)) + (uint64_t)(int64_t)step->displacement;
     case OPERATION_SUBTRACT:
@@ -163,7 +165,7 @@ bool replay_is_needed(const struct entry_parts *parts)
             return true;
     for (const struct replay_step *step = parts->steps; step < parts->steps + parts->step_count;
          step++)
-        if (step->operation >= OPERATION_FLOAT_ADD ||
+        if (step->operation >= OPERATION_FLOAT_ADD || step->operation == OPERATION_STORE ||
             (step->operation == OPERATION_LOAD && !is_register_address(step->other) &&
              !is_source(parts, step->other)))
             return true;

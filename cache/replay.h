@@ -10,9 +10,15 @@
 bool replay_run(const struct replay_step *steps, size_t count, const struct state *state,
                 uint64_t quiet_exceptions, uint64_t *results);
 
+/* The bytes that a step stores, at the address that is its result; 0 for most. */
+static inline unsigned replay_stored_bytes(const struct replay_step *step)
+{
+    return step->operation != OPERATION_STORE ? 0 : step->form & STEP_WIDE ? 8 : 4;
+}
+
 /* Turns a replayed flow into a fold if it only ever takes one kind of integer extreme. */
 void replay_fold_extreme(struct flow *flow, const struct replay_step *steps);
-/* False if no flow uses the steps, and they can neither fault nor raise an exception. */
+/* False if no flow uses the steps, and they can neither store, fault nor raise an exception. */
 bool replay_is_needed(const struct entry_parts *parts);
 
 #endif

@@ -6,8 +6,10 @@
 
 enum operation {
     OPERATION_NONE,
-    OPERATION_LOAD, /* what the state held at address `other` when the segment began */
-    OPERATION_ADD,  /* left + (right << scale) + displacement */
+    OPERATION_LOAD,  /* what the state held at address `other` when the segment began */
+    OPERATION_STORE, /* of the value `other`, at the address that `earlier` gives, which is its
+                        result */
+    OPERATION_ADD,   /* left + (right << scale) + displacement */
     OPERATION_SUBTRACT,
     OPERATION_XOR,
     OPERATION_AND,

@@ -85,6 +85,7 @@ static const struct outcome *check_entries(enum runner runner)
     uint32_t with_guards = 0;
     uint32_t with_extremes = 0;
     uint32_t with_vector_replays = 0;
+    uint32_t with_stores = 0;
     for (uint32_t seed = 0; seed < sequence_count(); seed++) {
         if (!outcomes[seed].has_entry)
             continue;
@@ -95,6 +96,7 @@ static const struct outcome *check_entries(enum runner runner)
         with_guards += outcomes[seed].guard_count > 0;
         with_extremes += outcomes[seed].folds_extreme;
         with_vector_replays += outcomes[seed].replays_vector;
+        with_stores += outcomes[seed].replays_store;
     }
     ck_assert_uint_eq(differences, 0);
     ck_assert_uint_gt(entries, sequence_count() / 2);
@@ -103,6 +105,7 @@ static const struct outcome *check_entries(enum runner runner)
     ck_assert_uint_gt(with_guards, sequence_count() / 100);
     ck_assert_uint_gt(with_extremes, 0);
     ck_assert_uint_gt(with_vector_replays, 0);
+    ck_assert_uint_gt(with_stores, sequence_count() / 200);
     return outcomes;
 }
 

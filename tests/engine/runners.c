@@ -172,6 +172,8 @@ static void run_tracked(struct engine *worker, struct engine *reference,
         outcome->replays_vector |= parts.flows[i].kind == FLOW_REPLAY &&
                                    parts.flows[i].target == REGISTER_ADDRESS(vector[1][8]);
     }
+    for (size_t i = 0; i < parts.step_count; i++)
+        outcome->replays_store |= parts.steps[i].operation == OPERATION_STORE;
 
     scramble(state, entry, sequence, seed);
     if (entry_check(entry, state, UNLIMITED, &where) != VERDICT_VALID)

@@ -37,6 +37,7 @@ struct outcome {
     uint64_t guard_count;
     bool folds_extreme;
     bool replays_vector;
+    bool replays_store;
 };
 
 /* One outcome for each seed below `count`, from a process of its own. They are never freed. */

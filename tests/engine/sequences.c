@@ -281,6 +281,42 @@ static void emit_irregular_instruction(struct generator *generator)
     EMIT(out, pick(generator, 2) ? 0x48 : 0x40, (uint8_t)opcode, 0xfc);
 }
 
+/* As in `out[count++] = x`. It may land on the slots that other instructions use. */
+static void emit_store_at_cursor(struct generator *generator)
+{
+    static const unsigned stores[] = {OP_STORE32, OP_STORE,        OP_SET32,
+                                      OP_SET,     OP_STORE_VECTOR, PREFIX_F3 | OP_STORE_VECTOR};
+    struct assembler *out = &generator->assembler;
+    const unsigned cursor = R12;
+    const unsigned store = stores[pick(generator, G_N_ELEMENTS(stores))];
+    const unsigned way = pick(generator, 6);
+    struct memory_operand place = {.base = RBX,
+                                   .index = (uint8_t)cursor,
+                                   .scale = (uint8_t)pick(generator, 4),
+                                   .displacement = way > 1 ? 64 : 0};
+    uint8_t *start = out->at;
+    emit_registers(out, (way == 0 || way == 5 ? WIDE : 0) | IMMEDIATE_8 | 0x83, 4 /* and */, cursor,
+                   31);
+    accept(generator, start, false);
+    if (way == 5) { /* a pointer */
+        emit_memory(out, OP_LEA, RAX, place, 0);
+        place = at_register(RAX, 3);
+    } else if (way > 1) {
+        emit_registers(out, IMMEDIATE_8 | 0x83, FIELD_SUBTRACT, cursor, 8);
+        place.index = RAX;
+    }
+    if (way == 2) {
+        emit_registers(out, WIDE | 0x63 /* movsxd */, RAX, cursor, 0);
+    } else if (way == 3) {
+        emit_registers(out, OP_LOAD32, RAX, cursor, 0);
+        EMIT(out, 0x48, 0x98); /* cdqe */
+    } else if (way == 4) {
+        emit_memory(out, OP_STORE32, cursor, at_register(RBX, 0x400), 0);
+        emit_memory(out, WIDE | 0x63, RAX, at_register(RBX, 0x400), 0);
+    }
+    emit_memory(out, store, store & IMMEDIATE_32 ? 0 : pick(generator, 3), place, -7);
+}
+
 static void emit_piece(struct generator *generator, bool flowing)
 {
     struct assembler *out = &generator->assembler;
@@ -333,18 +369,20 @@ static void fill_values(GRand *random, void *bytes, size_t size)
     }
 }
 
-static void choose_plan(GRand *random, struct carry_plan *plan)
+static void choose_plan(GRand *random, struct carry_plan *plan, bool defers_r12)
 {
     const guest_addr words[] = {REGISTER_ADDRESS(gpr[R12]), REGISTER_ADDRESS(gpr[RDX]),
                                 REGISTER_ADDRESS(vector[1]), DATA_ADDRESS + 8, DATA_ADDRESS + 16};
     plan->fold_counters = random_below(random, 3) == 0;
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
-        if (random_below(random, 2) == 0)
+        const bool is_cursor = defers_r12 && words[i] == REGISTER_ADDRESS(gpr[R12]);
+        if (!is_cursor && random_below(random, 2) == 0)
             continue;
         struct carried_word *word = &plan->words[plan->word_count++];
         word->address = words[i];
-        word->deferred = random_below(random, 4) == 0;
-        word->halves = random_below(random, 5) == 0 ? 1 : 3;
+        word->deferred = is_cursor || random_below(random, 4) == 0;
+        word->halves = is_cursor || random_below(random, 5) == 0 ? 1 : 3;
+        word->halves |= is_cursor && random_below(random, 3) == 0 ? 2 : 0;
         /* The second word of a vector is mostly carried as its first is. */
         if ((words[i] == REGISTER_ADDRESS(vector[1]) || words[i] == DATA_ADDRESS + 16) &&
             random_below(random, 2) == 0) {
@@ -363,8 +401,13 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
     const uint32_t iterations = ITERATIONS;
 
     memset(sequence, 0, sizeof *sequence);
-    for (unsigned pieces = 1 + random_below(random, 14); pieces > 0; pieces--)
-        emit_piece(&generator, seed % 2 != 0);
+    const bool appends = seed % 8 == 7;
+    for (unsigned pieces = 1 + random_below(random, appends ? 6 : 14); pieces > 0; pieces--) {
+        if (appends && random_below(random, 3) == 0)
+            emit_store_at_cursor(&generator);
+        else
+            emit_piece(&generator, seed % 2 != 0);
+    }
     while (generator.depth > 0)
         emit_stack_instruction(&generator, false);
     /* The flags go where the comparison will see them. */
@@ -393,7 +436,7 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
     fill_values(random, sequence->data, sizeof sequence->data);
     memcpy(sequence->data + COUNTER_OFFSET, &iterations, sizeof iterations);
     if (seed % 2 != 0)
-        choose_plan(random, &sequence->plan);
+        choose_plan(random, &sequence->plan, appends);
 }
 
 char *sequence_listing(const struct sequence *sequence)

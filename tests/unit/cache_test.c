@@ -156,6 +156,35 @@ START_TEST(a_replay_keeps_order_rounding_and_flags)
     memory_destroy(state.memory);
 }
 
+/* Of an entry that reads TABLE whole, and stores 8 bytes wherever rax points. */
+static bool replay_store(struct state *state, guest_addr place)
+{
+    const struct range table = page_range(TABLE);
+    const struct replay_step steps[] = {
+        {REGISTER_ADDRESS(gpr[RAX]), 0, OPERATION_LOAD, STEP_WIDE, 0},
+        {UINT64_MAX, 0, OPERATION_STORE, STEP_WIDE, 0}};
+    struct entry *entry = entry_create(
+        &(struct entry_parts){.pages = &table, .page_count = 1, .steps = steps, .step_count = 2});
+    state->registers.gpr[RAX] = place;
+    const bool applied = apply(entry, state);
+    entry_unref(entry);
+    return applied;
+}
+
+START_TEST(a_replayed_store_lands_only_where_it_may)
+{
+    struct state state = new_state();
+    memory_map(state.memory, page_range(HEAD), PAGE_READ);
+    memory_map(state.memory, page_range(TABLE - 1), PAGE_WRITE);
+    ck_assert(replay_store(&state, TABLE - 8) && state_value(&state, TABLE - 8, 8) == UINT64_MAX);
+    const guest_addr refused[] = {TABLE - 7, TABLE + 64, OUTPUT + PAGE_BYTES - 7, HEAD,
+                                  0,         COUNTER,    UINT64_MAX - 3};
+    for (size_t i = 0; i < G_N_ELEMENTS(refused); i++)
+        ck_assert_msg(!replay_store(&state, refused[i]), "store %zu was made", i);
+    ck_assert_uint_eq(state_value(&state, TABLE, 1) + state.registers.gpr[RBX], 0);
+    memory_destroy(state.memory);
+}
+
 /* Over a few cells with tiny values, so that conditions often hold. */
 static struct entry *random_entry(GRand *random)
 {
@@ -276,5 +305,6 @@ START_TEST(the_cache_finds_the_longest_and_evicts_the_stalest)
 }
 
 SUITE(cache, an_entry_applies_its_effects, each_broken_condition_is_refused,
-      a_replay_keeps_order_rounding_and_flags, a_stitched_entry_equals_its_parts,
-      the_tree_joins_neighbours_as_they_come, the_cache_finds_the_longest_and_evicts_the_stalest)
+      a_replay_keeps_order_rounding_and_flags, a_replayed_store_lands_only_where_it_may,
+      a_stitched_entry_equals_its_parts, the_tree_joins_neighbours_as_they_come,
+      the_cache_finds_the_longest_and_evicts_the_stalest)

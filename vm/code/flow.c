@@ -1,5 +1,7 @@
 #include "vm/code/flow.h"
 
+#include <Zydis/Mnemonic.h>
+
 static const struct tags untagged = {NO_TAG, NO_TAG};
 
 /* The lanes of a register that make up its two cells. */
@@ -65,7 +67,7 @@ static unsigned words_passed(const struct instruction *instruction)
 }
 
 /* An operand's tags at the instruction's width. Half of a wide value escapes, except that the low
- * half of a sum is a sum. */
+ * half of a sum is a sum, and that of a deferred value is its handle. */
 static struct tags input_tags(struct step *step, struct operand operand, unsigned word)
 {
     const struct tags *in_register = register_tags(step->state, operand, word);
@@ -74,8 +76,9 @@ static struct tags input_tags(struct step *step, struct operand operand, unsigne
                                                         : untagged;
     if (step->instruction->width < 8) {
         tags.high = NO_TAG;
-        if (is_wide(tags.low) && !is_deferred(tags.low) && tag_source(tags.low) % 2 == 0)
-            tags.low = make_tag(RELATION_SUM32, tag_source(tags.low));
+        if (is_wide(tags.low) && tag_source(tags.low) % 2 == 0)
+            tags.low = make_tag(is_deferred(tags.low) ? RELATION_DEFERRED32 : RELATION_SUM32,
+                                tag_source(tags.low));
     }
     if ((is_wide(tags.low) || is_wide(tags.high)) && !tags_are_pair(tags)) {
         step->effect.escaped |= sources_of(tags);
@@ -168,7 +171,7 @@ static bool defer(const struct instruction *instruction, struct tags left, struc
         instruction->left.number != instruction->target.number)
         return false;
     *result = tags_present(left) ? left : right;
-    effect->deferred = true;
+    effect->deferred = DEFER_ARITHMETIC;
     effect->form = !tags_present(left) ? STEP_SWAPPED : tags_present(right) ? STEP_BOTH : 0;
     return true;
 }
@@ -283,7 +286,7 @@ static bool pass(struct step *step)
         return true;
     /* Both words are logged, in the same form, or neither is. */
     const struct flow_effect first = *effect;
-    effect->deferred = false;
+    effect->deferred = DEFER_NOTHING;
     return pass_word(step, 1) && effect->deferred == first.deferred && effect->form == first.form;
 }
 
@@ -334,6 +337,63 @@ static void deliver(struct step *step)
     }
 }
 
+static struct tags address_tags(const struct flow_state *state, unsigned gpr)
+{
+    return gpr == NO_GPR ? untagged : state->gpr[gpr];
+}
+
+unsigned flow_store_cursor(const struct flow_state *state, const struct instruction *instruction)
+{
+    const struct memory_operand *place = &instruction->memory;
+    const struct operand value = instruction->right;
+    if (instruction->kind != KIND_PLAIN || instruction->passage != PASSAGE_MOVE ||
+        instruction->target.kind != OPERAND_MEMORY || instruction->needs_alignment ||
+        instruction->access_bytes > sizeof(uint64_t[TAGGED_WORDS]) || place->short_address ||
+        place->segment != SEGMENT_NONE ||
+        (value.kind == OPERAND_GPR && tags_present(state->gpr[value.number])) ||
+        (value.kind == OPERAND_VECTOR && (tags_present(state->vector[0][value.number]) ||
+                                          tags_present(state->vector[1][value.number]))))
+        return NO_GPR;
+    const bool in_base = tags_present(address_tags(state, place->base));
+    const unsigned cursor = in_base ? place->base : place->index;
+    const struct tags tags = address_tags(state, cursor);
+    const bool is_whole = is_wide(tags.low) ? tags_are_pair(tags) : tags.high == NO_TAG;
+    return is_deferred(tags.low) && is_whole &&
+                   !(in_base && tags_present(address_tags(state, place->index)))
+               ? cursor
+               : NO_GPR;
+}
+
+struct operand flow_widened(const struct instruction *instruction)
+{
+    if (instruction->mnemonic == ZYDIS_MNEMONIC_CDQE)
+        return (struct operand){OPERAND_GPR, RAX};
+    return instruction->mnemonic == ZYDIS_MNEMONIC_MOVSXD && instruction->width == 8 &&
+                   instruction->kind == KIND_PLAIN
+               ? instruction->left
+               : (struct operand){OPERAND_NONE, 0};
+}
+
+/* False, with nothing changed, unless the instruction widens a handle. */
+static bool widen(struct step *step)
+{
+    const struct instruction *instruction = step->instruction;
+    const struct operand input = flow_widened(instruction);
+    const struct tags tags = input.kind == OPERAND_GPR      ? step->state->gpr[input.number]
+                             : input.kind == OPERAND_MEMORY ? step->loaded.words[0]
+                                                            : untagged;
+    if (!holds_handle(tags, CELL_BYTES))
+        return false;
+    const unsigned source = tag_source(tags.low);
+    step->effect.escaped = use_address(step->state, instruction);
+    step->effect.deferred = DEFER_WIDENING;
+    step->state
+        ->gpr[instruction->mnemonic == ZYDIS_MNEMONIC_CDQE ? RAX : instruction->target.number] =
+        (struct tags){make_tag(RELATION_DEFERRED64, source),
+                      make_tag(RELATION_DEFERRED64, source + 1)};
+    return true;
+}
+
 struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
                              struct memory_tags loaded)
 {
@@ -342,6 +402,10 @@ struct flow_effect flow_step(struct flow_state *state, const struct instruction 
     struct lanes used = {use->read.gpr | use->maybe_written.gpr,
                          use->read.vector | use->maybe_written.vector, 0};
 
+    if (flow_store_cursor(state, instruction) != NO_GPR)
+        return (struct flow_effect){.deferred = DEFER_STORE};
+    if (widen(&step))
+        return step.effect;
     bool passed = instruction->passage != PASSAGE_NONE && pass(&step);
     if (passed) {
         exempt(&used, instruction, instruction->left);
@@ -373,8 +437,9 @@ void flow_lose_flags(struct flow_state *state, const struct instruction *instruc
 
 bool flow_can_load(const struct instruction *instruction)
 {
-    return instruction->passage != PASSAGE_NONE &&
-           (instruction->left.kind == OPERAND_MEMORY || instruction->right.kind == OPERAND_MEMORY);
+    return flow_widened(instruction).kind == OPERAND_MEMORY ||
+           (instruction->passage != PASSAGE_NONE && (instruction->left.kind == OPERAND_MEMORY ||
+                                                     instruction->right.kind == OPERAND_MEMORY));
 }
 
 bool flow_is_counter_update(const struct instruction *instruction)

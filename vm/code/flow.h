@@ -9,7 +9,8 @@
  * for which every comparison comes out the same.
  *
  * A *deferred* cell holds no value at all, but the handle of a logged operation, so its escape
- * ruins the segment.
+ * ruins the segment. It may be the place of a store, as in `out[count++] = x`, and the store is
+ * then logged too.
  */
 #ifndef ASCVM_VM_CODE_FLOW_H
 #define ASCVM_VM_CODE_FLOW_H
@@ -89,10 +90,17 @@ struct flow_state {
     uint16_t order_is_guarded; /* the flags are a guarded comparison's */
 };
 
+enum deferral {
+    DEFER_NOTHING,
+    DEFER_ARITHMETIC,
+    DEFER_WIDENING, /* a sign extension to 8 bytes */
+    DEFER_STORE,
+};
+
 struct flow_effect {
     uint32_t escaped;          /* sources */
     struct memory_tags stored; /* for the memory that the instruction writes */
-    bool deferred;             /* the instruction must be logged, not run */
+    uint8_t deferred;          /* enum deferral: the instruction must be logged, not run */
     bool guarded;              /* it compares `source` with a known value, which must be noted */
     bool compares_sum;         /* or `source` plus a known amount */
     uint8_t source;
@@ -112,6 +120,12 @@ void flow_lose_flags(struct flow_state *state, const struct instruction *instruc
 
 /* True if tags in the instruction's memory operand might pass through it. */
 bool flow_can_load(const struct instruction *instruction);
+
+/* For a store that can be logged, the register of its address that holds a handle. Else NO_GPR. */
+unsigned flow_store_cursor(const struct flow_state *state, const struct instruction *instruction);
+
+/* What a sign extension to 8 bytes reads. OPERAND_NONE for any other instruction. */
+struct operand flow_widened(const struct instruction *instruction);
 
 /* True if it adds to a counter in memory. */
 bool flow_is_counter_update(const struct instruction *instruction);

@@ -1,5 +1,6 @@
 #include "vm/speculate/commit.h"
 
+#include "cache/replay.h"
 #include "state/failure.h"
 
 #include <inttypes.h>
@@ -21,6 +22,13 @@ static GArray *save_targets(const struct entry *entry, const struct state *state
         if (!is_register_address(flow->target))
             sparse_set(saved, flow->target, flow->width,
                        state_value(state, flow->target, flow->width));
+    }
+    g_autofree uint64_t *replayed = g_new0(uint64_t, parts.step_count + 1);
+    replay_run(parts.steps, parts.step_count, state, parts.header.quiet_exceptions, replayed);
+    for (size_t i = 0; i < parts.step_count; i++) {
+        const unsigned size = replay_stored_bytes(&parts.steps[i]);
+        if (size != 0 && replayed[i] <= GUEST_LIMIT - size)
+            sparse_set(saved, replayed[i], size, state_value(state, replayed[i], size));
     }
     return saved;
 }

@@ -250,6 +250,9 @@ static void lower_lea(struct translator *translator)
 static bool can_lower(const struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
+    /* A loop that does these often gains nothing anyway. */
+    if (translator->effect.deferred > DEFER_ARITHMETIC)
+        return false;
     switch (instruction->kind) {
     case KIND_NOP:
         return true;

@@ -154,8 +154,10 @@ static struct memory_tags tags_to_carry(const struct native *native, const struc
         tracker_peek_tags(native->engine->tracker, native->translations.context->fault_address,
                           instruction->access_bytes ? instruction->access_bytes : 8);
     struct flow_state flow = *exit->place.flow;
-    uint32_t escaped = flow_step(&flow, instruction, tags).escaped;
-    return escaped & memory_tags_sources(tags) ? NO_MEMORY_TAGS : tags;
+    const struct flow_effect effect = flow_step(&flow, instruction, tags);
+    return effect.deferred > DEFER_ARITHMETIC || (effect.escaped & memory_tags_sources(tags))
+               ? NO_MEMORY_TAGS
+               : tags;
 }
 
 static const uint8_t *on_check(struct native *native, uint32_t index)

@@ -125,8 +125,7 @@ bool step_on_host(struct stepper *stepper)
     return signal == 0 || step_fault(stepper, signal, stepper->instruction->address);
 }
 
-/* A memory operand has already been loaded into the thunks' buffer. */
-static uint64_t operand_value(struct stepper *stepper, struct operand operand, size_t word)
+uint64_t step_operand_value(struct stepper *stepper, struct operand operand, size_t word)
 {
     const struct registers *registers = &stepper->state->registers;
     uint64_t value = 0;
@@ -142,46 +141,6 @@ static uint64_t operand_value(struct stepper *stepper, struct operand operand, s
     return value;
 }
 
-/* Logs the instruction, and gives its target the handle. */
-static bool defer(struct stepper *stepper)
-{
-    const struct instruction *instruction = stepper->instruction;
-    struct registers *registers = &stepper->state->registers;
-    struct replay_step step = flow_replay_step(instruction, stepper->effect.form);
-    bool swapped = step.form & STEP_SWAPPED;
-    uint64_t handles[TAGGED_WORDS] = {0};
-    for (size_t word = 0; word <= instruction->packed; word++) {
-        step.earlier = (uint32_t)operand_value(
-            stepper, swapped ? instruction->right : instruction->left, word);
-        step.other = operand_value(stepper, swapped ? instruction->left : instruction->right, word);
-        if (!tracker_log(stepper->tracker, step, &handles[word]))
-            return step_fault(stepper, SIGKILL, 0);
-    }
-
-    uint8_t *target = thunks_operand(stepper->thunks);
-    if (instruction->target.kind == OPERAND_GPR) {
-        registers->gpr[instruction->target.number] = handles[0];
-    } else if (instruction->target.kind == OPERAND_VECTOR) {
-        target = registers->vector[instruction->target.number];
-        memmove(target, registers->vector[instruction->left.number], 16);
-        if (instruction->vex)
-            memset(target + 16, 0, 16);
-    }
-    memcpy(target, handles, instruction->packed ? sizeof handles : instruction->width);
-    return true;
-}
-
-static void note_comparison(struct stepper *stepper)
-{
-    const struct instruction *instruction = stepper->instruction;
-    const uint64_t mask = low_bits(UINT64_C(8) * instruction->width);
-    const uint64_t sides[] = {operand_value(stepper, instruction->left, 0) & mask,
-                              operand_value(stepper, instruction->right, 0) & mask};
-    const bool swapped = stepper->effect.form & STEP_SWAPPED;
-    neighbours_add(comparisons_for(&stepper->tracker->comparisons, instruction, &stepper->effect),
-                   sides[swapped], sides[!swapped]);
-}
-
 static bool step_plain(struct stepper *stepper, bool counter)
 {
     const struct instruction *instruction = stepper->instruction;
@@ -195,6 +154,10 @@ static bool step_plain(struct stepper *stepper, bool counter)
         memcpy(view_data(address), operand, size);
         return true;
     }
+    const unsigned cursor =
+        stepper->tracker ? flow_store_cursor(&stepper->tracker->flow, instruction) : NO_GPR;
+    if (cursor != NO_GPR)
+        return step_deferred_store(stepper, cursor);
     bool checks_alignment = !stepper->like_unicorn || instruction->vex;
     if (instruction->needs_alignment && checks_alignment && address % size != 0)
         return step_fault(stepper, SIGSEGV, address);
@@ -203,8 +166,8 @@ static bool step_plain(struct stepper *stepper, bool counter)
         return false;
     advance_flow(stepper);
     if (stepper->effect.guarded)
-        note_comparison(stepper);
-    bool ran = stepper->effect.deferred ? defer(stepper)
+        step_note_comparison(stepper);
+    bool ran = stepper->effect.deferred ? step_deferred(stepper)
                : stepper->like_unicorn && instruction->vectors != 0
                    ? step_with_unicorn_nans(stepper)
                    : step_on_host(stepper);
@@ -217,7 +180,7 @@ static bool step_lea(struct stepper *stepper)
     struct registers *registers = &stepper->state->registers;
     advance_flow(stepper);
     if (stepper->effect.deferred)
-        return defer(stepper);
+        return step_deferred(stepper);
     step_set_gpr(registers, instruction->target.number,
                  operand_offset(&instruction->memory, registers), instruction->width);
     return true;
@@ -231,7 +194,7 @@ static bool fetch_word(struct stepper *stepper, uint64_t *value)
     if (instruction->right.kind == OPERAND_MEMORY)
         return step_load(stepper, operand_address(&instruction->memory, &stepper->state->registers),
                          value, instruction->word);
-    *value = operand_value(stepper, instruction->right, 0);
+    *value = step_operand_value(stepper, instruction->right, 0);
     return true;
 }
 

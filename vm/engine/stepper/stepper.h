@@ -54,6 +54,13 @@ bool step_on_host(struct stepper *stepper);
 bool step_irregular(struct stepper *stepper);
 bool step_emulated(struct stepper *stepper);
 void step_set_gpr(struct registers *registers, unsigned gpr, uint64_t value, unsigned width);
+/* A memory operand has already been loaded into the thunks' buffer. */
+uint64_t step_operand_value(struct stepper *stepper, struct operand operand, size_t word);
+
+/* carried.c: these two log the instruction in place of running it. */
+bool step_deferred(struct stepper *stepper);
+bool step_deferred_store(struct stepper *stepper, unsigned cursor);
+void step_note_comparison(struct stepper *stepper);
 
 /* For `like_unicorn`: the host's result, with Unicorn's choice between two NaNs. */
 bool step_with_unicorn_nans(struct stepper *stepper);

@@ -58,7 +58,7 @@ static void turn_to(struct follower *follower, struct loop *loop, uint64_t now,
 static void review_gap(struct follower *follower, uint64_t now, struct job_result *result)
 {
     struct loop *loop = follower->loop;
-    if (follower->arrivals < REVIEWED_UNITS * period_for(loop->gap))
+    if (follower->arrivals <= REVIEWED_UNITS * period_for(loop->gap))
         return;
     const uint64_t gap = (now - follower->reviewed_at) / follower->arrivals;
     follower->reviewed_at = now;

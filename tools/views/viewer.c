@@ -5,6 +5,7 @@
 #include "tools/views/screen.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -185,14 +186,17 @@ static void relay(struct viewer *viewer, const GByteArray *overflow)
     }
     write_all(files->terminal, (const char *)overflow->data, overflow->len);
     const bool was_direct = !viewer->has_ended;
+    /* After Ctrl-Z, the shell may have taken the keys that `await` saw. */
+    const int keys = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     while (!viewer->has_ended) {
         await(viewer, sources, -1);
         if (sources[SIGNALS].revents != 0 && has_resumed(viewer))
             tcsetattr(files->terminal, TCSADRAIN, &direct);
         copy_some(files->stand_in, files->terminal);
         if (sources[TERMINAL].revents == POLLIN && !viewer->has_ended)
-            copy_some(files->terminal, files->stand_in);
+            copy_some(keys, files->stand_in);
     }
+    close(keys);
     while (copy_some(files->stand_in, files->terminal)) {
     }
     if (was_direct)

@@ -72,10 +72,31 @@ static bool can_address(const struct translator *translator)
              __builtin_popcount(instruction->gprs) <= 4));
 }
 
+/* A processor hands a stored integer straight to the next load of it, unless their address is
+ * absolute. */
+static bool is_updated_in_block(const struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    const struct block *block = translator->version->block;
+    bool is_read = false;
+    bool is_written = false;
+    if (translator->engine->tracker || instruction->vectors != 0 || instruction->kind != KIND_PLAIN)
+        return false;
+    for (const struct instruction *other = block->instructions;
+         other < block->instructions + block->count; other++) {
+        const bool is_same =
+            other->rip_relative && other->memory.displacement == instruction->memory.displacement;
+        is_read |= is_same && other->reads_memory;
+        is_written |= is_same && other->writes_memory;
+    }
+    return is_read && is_written;
+}
+
 struct memory_operand lower_operand(struct translator *translator)
 {
     struct memory_operand operand = translator->instruction->memory;
-    if (translator->instruction->rip_relative && !fits_displacement(operand.displacement)) {
+    if (translator->instruction->rip_relative &&
+        (!fits_displacement(operand.displacement) || is_updated_in_block(translator))) {
         unsigned gpr = lower_borrow(translator);
         emit_constant(hot_of(translator), gpr, (uint64_t)operand.displacement);
         return at_register(gpr, 0);

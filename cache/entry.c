@@ -258,14 +258,13 @@ static GArray *carried_bytes(const struct entry_parts *parts)
 static bool stores_are_apart(const struct entry_parts *parts, const struct state *state,
                              const uint64_t *replayed)
 {
-    g_autoptr(GArray) carried = NULL;
+    g_autoptr(GArray) carried = carried_bytes(parts);
     for (size_t i = 0; i < parts->step_count; i++) {
         const unsigned size = replay_stored_bytes(&parts->steps[i]);
         const guest_addr address = replayed[i];
         uint64_t unused = 0;
         if (size == 0)
             continue;
-        carried = carried ? carried : carried_bytes(parts);
         if (address > GUEST_LIMIT - size || !live_line(state, address) ||
             !live_line(state, address + size - 1) ||
             ranges_intersect(parts->pages, parts->page_count,
@@ -285,9 +284,10 @@ bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch
     uint64_t *results = (uint64_t *)(void *)scratch->data;
     uint64_t *replayed = results + parts.flow_count;
 
-    if (!replay_run(parts.steps, parts.step_count, state, parts.header.quiet_exceptions,
-                    replayed) ||
-        !stores_are_apart(&parts, state, replayed))
+    const enum replay_outcome outcome =
+        replay_run(parts.steps, parts.step_count, state, parts.header.quiet_exceptions, replayed);
+    const bool stores = outcome == REPLAY_LEAVES_STORES;
+    if (outcome == REPLAY_REFUSED || (stores && !stores_are_apart(&parts, state, replayed)))
         return false;
     for (size_t i = 0; i < parts.flow_count; i++) {
         const struct flow *flow = &parts.flows[i];
@@ -296,7 +296,7 @@ bool entry_apply(const struct entry *entry, struct state *state, GArray *scratch
                          : flow_result(flow, state_value(state, flow->source, flow->width));
     }
     apply_writes(parts.write, state);
-    for (size_t i = 0; i < parts.step_count; i++) {
+    for (size_t i = 0; stores && i < parts.step_count; i++) {
         const unsigned size = replay_stored_bytes(&parts.steps[i]);
         if (size != 0)
             memcpy(state_writable(state, replayed[i], size), &parts.steps[i].other, size);

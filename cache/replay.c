@@ -115,22 +115,28 @@ static bool run_step(const struct replay_step *step, const struct state *state,
            (step->form & STEP_WIDE ? left == right : (uint32_t)left == (uint32_t)right);
 }
 
-bool replay_run(const struct replay_step *steps, size_t count, const struct state *state,
-                uint64_t quiet_exceptions, uint64_t *results)
+enum replay_outcome replay_run(const struct replay_step *steps, size_t count,
+                               const struct state *state, uint64_t quiet_exceptions,
+                               uint64_t *results)
 {
     if (count == 0)
-        return true;
+        return REPLAY_DONE;
     if ((state->registers.mxcsr & MXCSR_MASKS) != MXCSR_MASKS)
-        return false;
+        return REPLAY_REFUSED;
 
     unsigned host_mxcsr = _mm_getcsr();
     bool exact = true;
+    bool stores = false;
     _mm_setcsr(state->registers.mxcsr & ~MXCSR_STICKY);
-    for (size_t i = 0; i < count && exact; i = run_sum(steps, i + 1, count, results))
+    for (size_t i = 0; i < count && exact; i = run_sum(steps, i + 1, count, results)) {
         exact = run_step(&steps[i], state, results, &results[i]);
+        stores |= steps[i].operation == OPERATION_STORE;
+    }
     unsigned raised = _mm_getcsr() & MXCSR_STICKY;
     _mm_setcsr(host_mxcsr);
-    return exact && (raised & ~quiet_exceptions) == 0;
+    if (!exact || (raised & ~quiet_exceptions) != 0)
+        return REPLAY_REFUSED;
+    return stores ? REPLAY_LEAVES_STORES : REPLAY_DONE;
 }
 
 void replay_fold_extreme(struct flow *flow, const struct replay_step *steps)

@@ -157,7 +157,8 @@ table_styles() {
 
 table_carried() {
     heading "Carried values" Program "Native s" "Native engine over native" "Default engine over --plain"
-    for run in primes:7000000:2500000 integral:100000000:1200000 monte-carlo-lcg:6000000:60000 \
+    for run in primes:7000000:2500000 nth-prime:480000:180000 prime-list:7000000:2500000 \
+        prime-gaps:7000000:2500000 integral:100000000:1200000 monte-carlo-lcg:6000000:60000 \
         monte-carlo-xorshift:6000000:60000 monte-carlo-mulmod:6000000:60000 monte-carlo-rand:5000000:50000 \
         histogram:10000000:1200000 shuffled-list:320000:100000 keyed-chain:160000:40000 n-body:2100:350 \
         n-queens:14:12 ray-tracer:3300:450; do

@@ -43,7 +43,8 @@ names_the_culprit() {
 }
 
 for run in collatz:15000 ising:40 3sum:220 readmap:900 gemm:90 cov:120 2mm:85 map-increment:7000 \
-    map-mulmod:7000 primes:120000 integral:50000 histogram:15000 shuffled-list:500 keyed-chain:250 \
+    map-mulmod:7000 primes:120000 nth-prime:11000 prime-list:120000 prime-gaps:120000 \
+    integral:50000 histogram:15000 shuffled-list:500 keyed-chain:250 \
     monte-carlo-{lcg,mulmod,rand}:4000 monte-carlo-xorshift:7000 ray-tracer:70 3mm:70 symm:130; do
     check "kernel ${run%:*}" test_kernel hits "${run%:*}" "${run#*:}" gcc -O2
 done

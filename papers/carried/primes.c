@@ -1,13 +1,5 @@
 /* Counts primes by trial division. */
-#include "../kernels/kernel.h"
-
-static int is_prime(unsigned number)
-{
-    for (unsigned divisor = 2; divisor * divisor <= number; divisor++)
-        if (number % divisor == 0)
-            return 0;
-    return 1;
-}
+#include "primes.h"
 
 int main(int argc, char **argv)
 {

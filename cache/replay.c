@@ -147,7 +147,8 @@ void replay_fold_extreme(struct flow *flow, const struct replay_step *steps)
     if (!operation_is_extreme(operation) && operation != OPERATION_LOAD)
         return;
     for (; step->operation != OPERATION_LOAD; step = &steps[step->earlier / sizeof *step]) {
-        if (step->operation != operation || (step->form & STEP_BOTH))
+        if (step->operation != operation || (step->form & STEP_BOTH) ||
+            (step->form & STEP_WIDE ? 8U : 4U) != flow->width)
             return;
         operand = extreme_of(operation, flow->width, operand, step->other);
     }

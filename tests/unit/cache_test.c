@@ -1,4 +1,5 @@
 #include "cache/cache.h"
+#include "cache/replay.h"
 #include "cache/stitch.h"
 #include "cache/stitch_tree.h"
 #include "tests/unit/suites.h"
@@ -185,6 +186,18 @@ START_TEST(a_replayed_store_lands_only_where_it_may)
     memory_destroy(state.memory);
 }
 
+START_TEST(the_low_half_of_a_maximum_is_no_maximum)
+{
+    const struct replay_step steps[] = {{COUNTER, 0, OPERATION_LOAD, STEP_WIDE, 0},
+                                        {BIT(32), 0, OPERATION_MAX, STEP_WIDE, 0}};
+    struct flow whole = {COUNTER, OUTPUT, sizeof *steps, FLOW_REPLAY, 8};
+    struct flow half = {COUNTER, OUTPUT, sizeof *steps, FLOW_REPLAY, 4};
+    replay_fold_extreme(&whole, steps);
+    replay_fold_extreme(&half, steps);
+    ck_assert_uint_eq(whole.kind, FLOW_MAX);
+    ck_assert_uint_eq(half.kind, FLOW_REPLAY);
+}
+
 /* Over a few cells with tiny values, so that conditions often hold. */
 static struct entry *random_entry(GRand *random)
 {
@@ -306,5 +319,5 @@ START_TEST(the_cache_finds_the_longest_and_evicts_the_stalest)
 
 SUITE(cache, an_entry_applies_its_effects, each_broken_condition_is_refused,
       a_replay_keeps_order_rounding_and_flags, a_replayed_store_lands_only_where_it_may,
-      a_stitched_entry_equals_its_parts, the_tree_joins_neighbours_as_they_come,
-      the_cache_finds_the_longest_and_evicts_the_stalest)
+      the_low_half_of_a_maximum_is_no_maximum, a_stitched_entry_equals_its_parts,
+      the_tree_joins_neighbours_as_they_come, the_cache_finds_the_longest_and_evicts_the_stalest)

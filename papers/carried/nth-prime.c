@@ -1,5 +1,5 @@
 /* Searches until it has counted enough primes. */
-#include "primes.h"
+#include "trial-division.h"
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,5 @@
 /* Finds the longest gap between primes. */
-#include "primes.h"
+#include "trial-division.h"
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,5 @@
 /* Collects primes in an array. */
-#include "primes.h"
+#include "trial-division.h"
 
 int main(int argc, char **argv)
 {

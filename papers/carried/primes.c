@@ -1,5 +1,5 @@
 /* Counts primes by trial division. */
-#include "primes.h"
+#include "trial-division.h"
 
 int main(int argc, char **argv)
 {

@@ -1,6 +1,6 @@
-/* papers/carried/primes.h - trial division, for the programs that look for primes. */
-#ifndef ASCVM_PAPERS_CARRIED_PRIMES_H
-#define ASCVM_PAPERS_CARRIED_PRIMES_H
+/* papers/carried/trial-division.h - for the programs that look for primes. */
+#ifndef ASCVM_PAPERS_CARRIED_TRIAL_DIVISION_H
+#define ASCVM_PAPERS_CARRIED_TRIAL_DIVISION_H
 
 #include "../kernels/kernel.h"
 

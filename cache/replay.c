@@ -97,7 +97,7 @@ static bool run_step(const struct replay_step *step, const struct state *state,
                      const uint64_t *results, uint64_t *result)
 {
     if (step->operation == OPERATION_LOAD) {
-        unsigned size = step->form & STEP_WIDE ? 8 : 4;
+        unsigned size = replay_step_width(step);
         *result = state_value(state, step->other, size);
         return state_bytes(state, step->other, size, PAGE_READ) != NULL;
     }
@@ -148,7 +148,7 @@ void replay_fold_extreme(struct flow *flow, const struct replay_step *steps)
         return;
     for (; step->operation != OPERATION_LOAD; step = &steps[step->earlier / sizeof *step]) {
         if (step->operation != operation || (step->form & STEP_BOTH) ||
-            (step->form & STEP_WIDE ? 8U : 4U) != flow->width)
+            replay_step_width(step) != flow->width)
             return;
         operand = extreme_of(operation, flow->width, operand, step->other);
     }

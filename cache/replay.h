@@ -13,10 +13,15 @@ enum replay_outcome replay_run(const struct replay_step *steps, size_t count,
                                const struct state *state, uint64_t quiet_exceptions,
                                uint64_t *results);
 
+static inline unsigned replay_step_width(const struct replay_step *step)
+{
+    return step->form & STEP_WIDE ? 8 : 4;
+}
+
 /* The bytes that a step stores, at the address that is its result; 0 for most. */
 static inline unsigned replay_stored_bytes(const struct replay_step *step)
 {
-    return step->operation != OPERATION_STORE ? 0 : step->form & STEP_WIDE ? 8 : 4;
+    return step->operation == OPERATION_STORE ? replay_step_width(step) : 0;
 }
 
 /* Turns a replayed flow into a fold if it only ever takes one kind of integer extreme. */

@@ -170,8 +170,10 @@ static int64_t fill_mapping(struct call *call, const struct descriptor *file, st
     if (call->argument[3] & MAP_SHARED)
         return host_share_file(&call->kernel->host, process->memory, range, file->host, offset);
     int64_t result = copy_file(call, file, range, offset);
+    if (!file->path || (call->argument[3] & MAP_FIXED))
+        return result;
     memory_peek(process->memory, range.start, magic, sizeof magic);
-    if (file->path && !(call->argument[3] & MAP_FIXED) && memcmp(magic, ELFMAG, SELFMAG) == 0)
+    if (memcmp(magic, ELFMAG, SELFMAG) == 0)
         symbols_add_mapping(process->space->symbols, file->path, range, offset);
     return result;
 }

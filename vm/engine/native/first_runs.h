@@ -1,12 +1,12 @@
-#ifndef ASCVM_VM_ENGINE_NATIVE_FIRST_RUNS_H
-#define ASCVM_VM_ENGINE_NATIVE_FIRST_RUNS_H
-
 /* vm/engine/native/first_runs.h - tells the tracker of each version that a segment runs, in order.
  *
  * Usually every version starts a segment armed. That is free from its second run on, but arming
  * rewrites code. Where segments are short and run many versions, each *polls* instead: it jumps
  * through a pointer, which at first leads to a stub that logs it.
  */
+#ifndef ASCVM_VM_ENGINE_NATIVE_FIRST_RUNS_H
+#define ASCVM_VM_ENGINE_NATIVE_FIRST_RUNS_H
+
 #include "vm/engine/native/translator.h"
 
 struct first_runs {

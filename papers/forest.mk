@@ -1,7 +1,7 @@
 # `make forest` measures the labels again, and retrains the forest that is built into ascvm.
 GENERATED_PROGRAMS := $(addprefix generated-,$(shell seq 60))
 FOREST_LABELS := papers/forest/labels.tsv
-FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) $(wildcard tools/option*.c) papers/forest/first_hit.c)
+FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) $(wildcard tools/options/*.c) papers/forest/first_hit.c)
 
 .PHONY: forest
 forest:
@@ -10,7 +10,7 @@ forest:
 	@echo "Measuring for about three minutes; keep the machine idle."
 	@papers/forest/measure.sh survey $(PROGRAMS) $(GENERATED_PROGRAMS) >$(BUILD)/forest-loops
 	@{ grep '^#' $(FOREST_LABELS) && papers/forest/measure.sh label <$(BUILD)/forest-loops; } >$(BUILD)/labels.tsv
-	@$(BUILD)/train-forest vm/code/trained_forest.inc <$(BUILD)/labels.tsv
+	@$(BUILD)/train-forest vm/analysis/nests/trained_forest.inc <$(BUILD)/labels.tsv
 	@cp $(BUILD)/labels.tsv $(FOREST_LABELS)
 	@$(MAKE) all
 

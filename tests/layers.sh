@@ -3,12 +3,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# Lowest first. Files directly in vm/ stand above its folders.
-layers=(state traces cache learners loader vm/code vm/engine vm/linux vm/speculate vm tools)
+# Lowest first. A file belongs to the longest of these that its path starts with.
+layers=(state traces cache cache/store cache/remote learners loader vm/code vm/analysis/nests vm/engine
+    vm/linux vm/pc vm/speculate vm/tracing vm vm/debug vm/analysis vm/relax vm/analysis/infer tools)
 
 awk -v order="${layers[*]}" '
-    function rank(path,  i) {
-        for (i = 1; i <= count; i++) if (index(path, layer[i] "/") == 1) return i
+    function rank(path,  i, best) {
+        for (i = 1; i <= count; i++)
+            if (index(path, layer[i] "/") == 1 && length(layer[i]) > length(layer[best])) best = i
+        return best
     }
     BEGIN { count = split(order, layer, " ") }
     /^#include "/ && rank(substr($2, 2)) > rank(FILENAME) { print FILENAME " must not include " $2; wrong = 1 }

@@ -3,7 +3,7 @@
 
 /* tools/extension.h - what a run can have attached to it: a stored cache, views, a relaxed model.
  */
-#include "tools/options.h"
+#include "tools/options/options.h"
 
 /* Only `open` is needed. The others are called if it gave an object. */
 struct extension {

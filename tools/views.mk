@@ -1,7 +1,7 @@
 # The report's page is built into ascvm, where the compiler's dependency lists do not see it.
-$(BUILD)/objects/tools/views/page.o: $(addprefix tools/views/report.,html css js)
+$(BUILD)/objects/tools/views/report/page.o: $(addprefix tools/views/report/report.,html css js)
 # Link-time optimization does not see what assembly defines.
-$(BUILD)/objects/tools/views/page.o: override CFLAGS += -fno-lto
+$(BUILD)/objects/tools/views/report/page.o: override CFLAGS += -fno-lto
 
 # Without optimization every variable has a name and a place.
 $(BUILD)/lessons/%: docs/lessons/%.c

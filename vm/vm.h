@@ -3,8 +3,8 @@
 #define ASCVM_VM_VM_H
 
 #include "vm/findings.h"
-#include "vm/pc.h"
-#include "vm/tracer.h"
+#include "vm/pc/pc.h"
+#include "vm/tracing/tracer.h"
 
 #define ASCVM_VERSION "0.1.0"
 

@@ -1,7 +1,7 @@
 /* Usage: first-hit [options] PROG [ARGS...]
  * Runs a program as ascvm would until its first hit, and prints the milliseconds since it started.
  */
-#include "tools/options.h"
+#include "tools/options/options.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 #include "tests/unit/suites.h"
-#include "vm/code/affine.h"
+#include "vm/analysis/nests/affine.h"
 
 enum { CASES = 300, MOST_TRIPS = 7, ELEMENT = 4 };
 

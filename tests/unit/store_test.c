@@ -1,5 +1,5 @@
-#include "cache/server.h"
-#include "cache/store.h"
+#include "cache/store/server.h"
+#include "cache/store/store.h"
 #include "tests/unit/suites.h"
 
 #include <glib/gstdio.h>

@@ -3,7 +3,7 @@
 #include "tools/gdb/target.h"
 #include "tools/gdb/wire.h"
 #include "tools/message.h"
-#include "vm/debugger.h"
+#include "vm/debug/debugger.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #ifndef ASCVM_TOOLS_VIEWS_VIEW_H
 #define ASCVM_TOOLS_VIEWS_VIEW_H
 
-#include "tools/options.h"
+#include "tools/options/options.h"
 #include "tools/views/story.h"
 
 struct view_methods {

@@ -7,7 +7,7 @@
 #ifndef ASCVM_VM_SPECULATE_CLUSTER_H
 #define ASCVM_VM_SPECULATE_CLUSTER_H
 
-#include "cache/store.h"
+#include "cache/store/store.h"
 #include "vm/speculate/scheduler.h"
 
 /* Takes the scheduler's local pool. The extra worker becomes number MAX_WORKERS. */

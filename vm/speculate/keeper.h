@@ -10,7 +10,7 @@
 #ifndef ASCVM_VM_SPECULATE_KEEPER_H
 #define ASCVM_VM_SPECULATE_KEEPER_H
 
-#include "cache/store.h"
+#include "cache/store/store.h"
 #include "vm/speculate/bounds.h"
 #include "vm/speculate/scheduler.h"
 

@@ -1,6 +1,6 @@
 #include "vm/speculate/loop_notes.h"
 
-#include "cache/store.h"
+#include "cache/store/store.h"
 #include "vm/speculate/words.h"
 
 /* A loop that skipped a smaller part of the run is found again as quickly as it is restored. */

@@ -3,8 +3,8 @@
 #ifndef ASCVM_VM_SPECULATE_MESSAGES_H
 #define ASCVM_VM_SPECULATE_MESSAGES_H
 
-#include "cache/image.h"
-#include "cache/portable.h"
+#include "cache/remote/image.h"
+#include "cache/store/portable.h"
 #include "vm/speculate/clock.h"
 #include "vm/speculate/job.h"
 

@@ -1,6 +1,6 @@
 #include "vm/speculate/recognizer.h"
 
-#include "vm/code/features.h"
+#include "vm/analysis/nests/features.h"
 
 /* `make bench` builds it both ways; docs/analysis.md has the figures behind this choice. */
 #ifndef TRIES_EASY_LOOPS_FIRST

@@ -6,7 +6,7 @@
 #ifndef ASCVM_VM_SPECULATE_REMOTE_WORKER_H
 #define ASCVM_VM_SPECULATE_REMOTE_WORKER_H
 
-#include "cache/intake.h"
+#include "cache/remote/intake.h"
 
 struct remote_worker;
 

@@ -1,0 +1,337 @@
+/* cache/store/file_backend.c - a shelf in an SQLite file, which several runs may use at once. */
+#include "cache/store/backend.h"
+
+#include "state/failure.h"
+#include "state/lazy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sqlite3.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SQLITE(function) LAZY("libsqlite3.so.0", 0, sqlite3_##function)
+
+#define APPLICATION_ID 0x41534343 /* "ASCC" */
+#define APPLICATION_ID_TEXT G_STRINGIFY(APPLICATION_ID)
+#define FORMAT_TEXT G_STRINGIFY(CACHE_FORMAT)
+
+/* The places are those of SQLite's file format. */
+enum { HEADER_BYTES = 100, USER_VERSION_AT = 60, APPLICATION_ID_AT = 68 };
+enum { BUSY_MILLISECONDS = 10000, RETRY_MILLISECONDS = 10, ROW_OVERHEAD_BYTES = 8192 };
+
+/* One transaction, so that nobody finds the file with a header but no application ID. */
+static const char schema[] =
+    "PRAGMA page_size = 8192; BEGIN; PRAGMA auto_vacuum = FULL;"
+    "CREATE TABLE IF NOT EXISTS bound (id INTEGER PRIMARY KEY, bytes INTEGER);"
+    "CREATE TABLE IF NOT EXISTS programs (program BLOB PRIMARY KEY, used INTEGER);"
+    "CREATE TABLE IF NOT EXISTS entries (program BLOB, name BLOB UNIQUE, sealed BLOB);"
+    "CREATE TABLE IF NOT EXISTS cards (program BLOB, name BLOB, sealed BLOB);"
+    "CREATE TABLE IF NOT EXISTS loops (program BLOB, head BLOB, sealed BLOB,"
+    "                                  PRIMARY KEY (program, head));"
+    "CREATE INDEX IF NOT EXISTS entries_of ON entries (program);"
+    "CREATE INDEX IF NOT EXISTS cards_of ON cards (program);"
+    "CREATE INDEX IF NOT EXISTS cards_for ON cards (name);"
+    "PRAGMA application_id = " APPLICATION_ID_TEXT "; PRAGMA user_version = " FORMAT_TEXT
+    "; COMMIT";
+
+struct file_shelf {
+    struct shelf base;
+    char *path;
+    sqlite3 *database;
+    GHashTable *statements; /* the address of its text -> statement */
+    int status;             /* of the first step that failed; later ones are left out */
+};
+
+struct blob {
+    const void *bytes;
+    size_t size;
+};
+
+#define BLOBS(...) ((const struct blob[]){__VA_ARGS__, {NULL, 0}})
+#define BLOB_OF(value) ((struct blob){&(value), sizeof(value)})
+
+static struct blob blob_in(GBytes *bytes)
+{
+    return (struct blob){g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)};
+}
+
+/* Runs one statement, and returns the number in its first row. With `rows` it collects blobs. */
+static uint64_t query(struct file_shelf *shelf, const char *text, const struct blob *values,
+                      GPtrArray *rows)
+{
+    sqlite3_stmt *statement = g_hash_table_lookup(shelf->statements, text);
+    uint64_t number = 0;
+    if (shelf->status == SQLITE_OK && !statement) {
+        shelf->status = SQLITE(prepare_v2)(shelf->database, text, -1, &statement, NULL);
+        g_hash_table_insert(shelf->statements, (gpointer)text, statement);
+    }
+    for (int i = 0; values && values[i].bytes && shelf->status == SQLITE_OK; i++)
+        shelf->status =
+            SQLITE(bind_blob64)(statement, i + 1, values[i].bytes, values[i].size, NULL);
+    if (shelf->status != SQLITE_OK)
+        return 0;
+    while (SQLITE(step)(statement) == SQLITE_ROW) {
+        if (!rows) {
+            number = (uint64_t)SQLITE(column_int64)(statement, 0);
+            break;
+        }
+        const void *bytes = SQLITE(column_blob)(statement, 0);
+        g_ptr_array_add(rows,
+                        g_bytes_new(bytes, bytes ? (gsize)SQLITE(column_bytes)(statement, 0) : 0));
+        if (rows->len > MAX_CARDS)
+            break;
+    }
+    shelf->status = SQLITE(reset)(statement);
+    return number;
+}
+
+static void execute(struct file_shelf *shelf, const char *script)
+{
+    if (shelf->status == SQLITE_OK)
+        shelf->status = SQLITE(exec)(shelf->database, script, NULL, NULL, NULL);
+}
+
+static bool is_damage(int status)
+{
+    return status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR;
+}
+
+/* Ends an operation. One that failed is undone. */
+static bool conclude(struct file_shelf *shelf, GError **error)
+{
+    const int status = shelf->status;
+    if (status == SQLITE_OK)
+        return true;
+    shelf->status = SQLITE_OK;
+    SQLITE(exec)(shelf->database, "ROLLBACK", NULL, NULL, NULL);
+    return fail(error, STATUS_FAILED, "cannot use the cache %s: %s; %s", shelf->path,
+                SQLITE(errstr)(status),
+                status == SQLITE_BUSY ? "end the process that holds it"
+                : is_damage(status)   ? "it is damaged, so delete it"
+                                      : "check that its folder is writable and has room");
+}
+
+static uint64_t limit_of(struct file_shelf *shelf)
+{
+    const uint64_t limit = query(shelf, "SELECT bytes FROM bound", NULL, NULL);
+    return limit == 0 ? DEFAULT_FILE_BYTES : MAX(limit, LEAST_FILE_BYTES);
+}
+
+static uint64_t bytes_used(struct file_shelf *shelf)
+{
+    return (query(shelf, "PRAGMA page_count", NULL, NULL) -
+            query(shelf, "PRAGMA freelist_count", NULL, NULL)) *
+           query(shelf, "PRAGMA page_size", NULL, NULL);
+}
+
+/* Drops the oldest entries of the programs that ran least recently. */
+static void make_room(struct file_shelf *shelf, uint64_t limit)
+{
+#define STALEST "(SELECT program FROM programs ORDER BY used LIMIT 1)"
+#define OLDEST "(SELECT name FROM entries WHERE program = " STALEST " ORDER BY rowid LIMIT 1)"
+    for (bool dropped = true; dropped && bytes_used(shelf) > limit;) {
+        query(shelf, "DELETE FROM cards WHERE name = " OLDEST, NULL, NULL);
+        query(shelf, "DELETE FROM entries WHERE name = " OLDEST, NULL, NULL);
+        if (SQLITE(changes)(shelf->database) == 0) {
+            query(shelf, "DELETE FROM loops WHERE program = " STALEST, NULL, NULL);
+            query(shelf, "DELETE FROM cards WHERE program = " STALEST, NULL, NULL);
+            query(shelf, "DELETE FROM programs WHERE program = " STALEST, NULL, NULL);
+        }
+        dropped = SQLITE(changes)(shelf->database) > 0;
+    }
+}
+
+static bool list(struct shelf *base, XXH128_hash_t program, GPtrArray *cards, GPtrArray *notes,
+                 GError **error)
+{
+    struct file_shelf *shelf = (struct file_shelf *)base;
+    G_STATIC_ASSERT(MAX_CARDS == 65536 && MAX_NOTES == 256);
+    query(shelf,
+          "SELECT sealed FROM (SELECT rowid AS age, sealed FROM cards WHERE program = ? "
+          "ORDER BY rowid DESC LIMIT 65536) ORDER BY age",
+          BLOBS(BLOB_OF(program)), cards);
+    query(shelf, "SELECT sealed FROM loops WHERE program = ? LIMIT 256", BLOBS(BLOB_OF(program)),
+          notes);
+    return conclude(shelf, error);
+}
+
+static bool get(struct shelf *base, const XXH128_hash_t *names, size_t count, GBytes **bodies,
+                GError **error)
+{
+    struct file_shelf *shelf = (struct file_shelf *)base;
+    for (size_t i = 0; i < count; i++) {
+        g_autoptr(GPtrArray) rows = g_ptr_array_new();
+        query(shelf, "SELECT sealed FROM entries WHERE name = ? LIMIT 1", BLOBS(BLOB_OF(names[i])),
+              rows);
+        bodies[i] = rows->len > 0 ? rows->pdata[0] : NULL;
+    }
+    return conclude(shelf, error);
+}
+
+static void put_one(struct file_shelf *shelf, XXH128_hash_t program, const struct parcel *parcel)
+{
+    if (!parcel->card) {
+        query(shelf, "REPLACE INTO loops VALUES (?, ?, ?)",
+              BLOBS(BLOB_OF(program), BLOB_OF(parcel->head), blob_in(parcel->body)), NULL);
+        return;
+    }
+    query(shelf, "REPLACE INTO entries VALUES (?, ?, ?)",
+          BLOBS(BLOB_OF(program), BLOB_OF(parcel->name), blob_in(parcel->body)), NULL);
+    query(shelf, "INSERT INTO cards VALUES (?, ?, ?)",
+          BLOBS(BLOB_OF(program), BLOB_OF(parcel->name), blob_in(parcel->card)), NULL);
+}
+
+static bool put(struct shelf *base, XXH128_hash_t program, const struct parcel *parcels,
+                size_t count, GError **error)
+{
+    struct file_shelf *shelf = (struct file_shelf *)base;
+    execute(shelf, "BEGIN IMMEDIATE");
+    const uint64_t limit = limit_of(shelf);
+    query(shelf,
+          "REPLACE INTO programs VALUES (?, (SELECT coalesce(max(used), 0) + 1 FROM programs))",
+          BLOBS(BLOB_OF(program)), NULL);
+    for (size_t i = 0; i < count; i++)
+        if (g_bytes_get_size(parcels[i].body) + ROW_OVERHEAD_BYTES < limit / 2)
+            put_one(shelf, program, &parcels[i]);
+    make_room(shelf, limit);
+    execute(shelf, "COMMIT");
+    return conclude(shelf, error);
+}
+
+static bool count_all(struct shelf *base, struct shelf_totals *totals, GError **error)
+{
+    struct file_shelf *shelf = (struct file_shelf *)base;
+    totals->programs = query(shelf, "SELECT count(DISTINCT program) FROM entries", NULL, NULL);
+    totals->entries = query(shelf, "SELECT count(*) FROM entries", NULL, NULL);
+    totals->loops = query(shelf, "SELECT count(*) FROM loops", NULL, NULL);
+    totals->bytes = bytes_used(shelf);
+    totals->limit_bytes = limit_of(shelf);
+    return conclude(shelf, error);
+}
+
+static bool clear(struct shelf *base, GError **error)
+{
+    struct file_shelf *shelf = (struct file_shelf *)base;
+    execute(shelf, "BEGIN IMMEDIATE; DELETE FROM entries; DELETE FROM cards; DELETE FROM loops;"
+                   "DELETE FROM programs; COMMIT; VACUUM");
+    return conclude(shelf, error);
+}
+
+static void finalize(gpointer statement)
+{
+    SQLITE(finalize)(statement);
+}
+
+static void close_shelf(struct shelf *base)
+{
+    struct file_shelf *shelf = (struct file_shelf *)base;
+    g_hash_table_unref(shelf->statements);
+    SQLITE(close)(shelf->database);
+    g_free(shelf->path);
+    g_free(shelf);
+}
+
+static uint32_t header_field(const uint8_t *header, size_t offset)
+{
+    uint32_t value = 0;
+    memcpy(&value, header + offset, sizeof value);
+    return GUINT32_FROM_BE(value);
+}
+
+/* SQLite may change a database just by opening it, so the header is read without it. */
+static bool vet(int file, const char *path, bool may_create, bool *is_new, GError **error)
+{
+    static const char magic[] = "SQLite format 3";
+    uint8_t header[HEADER_BYTES];
+    struct stat status;
+    const bool is_regular = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
+    *is_new = is_regular && status.st_size == 0 && may_create;
+    if (!*is_new && (!is_regular || read(file, header, sizeof header) != sizeof header ||
+                     memcmp(header, magic, sizeof magic) != 0 ||
+                     header_field(header, APPLICATION_ID_AT) != APPLICATION_ID))
+        return fail(error, STATUS_FAILED,
+                    "%s is not an ascvm cache, and was left as it is; name another file", path);
+    if (!*is_new && header_field(header, USER_VERSION_AT) != CACHE_FORMAT)
+        return fail(error, STATUS_FAILED,
+                    "the cache %s has format %u, and this ascvm reads format %d; name another file",
+                    path, header_field(header, USER_VERSION_AT), CACHE_FORMAT);
+    if (status.st_uid != geteuid() ||
+        (*is_new ? fchmod(file, S_IRUSR | S_IWUSR) != 0 : status.st_mode & (S_IRWXG | S_IRWXO)))
+        return fail(error, STATUS_FAILED,
+                    "the cache %s is not private to you, and its entries decide what programs "
+                    "compute; if you trust it, make it yours with mode 600",
+                    path);
+    return true;
+}
+
+/* Two runs that both turn the log on get SQLITE_BUSY at once, with no wait. */
+static void use_write_ahead_log(struct file_shelf *shelf)
+{
+    for (int waited = 0; shelf->status == SQLITE_OK; waited += RETRY_MILLISECONDS) {
+        execute(shelf, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                       "PRAGMA journal_size_limit = 0");
+        if (shelf->status != SQLITE_BUSY || waited >= BUSY_MILLISECONDS)
+            return;
+        shelf->status = SQLITE_OK;
+        g_usleep(RETRY_MILLISECONDS * G_TIME_SPAN_MILLISECOND);
+    }
+}
+
+static void set_up(struct file_shelf *shelf, bool is_new, uint64_t limit_bytes)
+{
+    /* A relative name might be read as ":memory:" or as a URI. */
+    g_autofree char *name = g_path_is_absolute(shelf->path) ? g_strdup(shelf->path)
+                                                            : g_strconcat("./", shelf->path, NULL);
+    shelf->status = SQLITE(open_v2)(name, &shelf->database, SQLITE_OPEN_READWRITE, NULL);
+    if (shelf->status != SQLITE_OK)
+        return;
+    SQLITE(db_config)(shelf->database, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+    SQLITE(db_config)(shelf->database, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    SQLITE(limit)(shelf->database, SQLITE_LIMIT_LENGTH, (int)(2 * LARGEST_SEALED));
+    SQLITE(busy_timeout)(shelf->database, BUSY_MILLISECONDS);
+    /* Reading undoes a creation that was cut short, which leaves the file empty. */
+    if (is_new || query(shelf, "PRAGMA application_id", NULL, NULL) == 0)
+        execute(shelf, schema);
+    SQLITE(busy_timeout)(shelf->database, RETRY_MILLISECONDS);
+    use_write_ahead_log(shelf);
+    SQLITE(busy_timeout)(shelf->database, BUSY_MILLISECONDS);
+    if (limit_bytes == 0 || limit_bytes == limit_of(shelf))
+        return;
+    g_autofree char *script =
+        g_strdup_printf("BEGIN IMMEDIATE; REPLACE INTO bound VALUES (0, %" G_GUINT64_FORMAT ")",
+                        MIN(limit_bytes, INT64_MAX));
+    execute(shelf, script);
+    make_room(shelf, limit_bytes);
+    execute(shelf, "COMMIT");
+}
+
+struct shelf *file_shelf_open(const char *path, bool may_create, uint64_t limit_bytes,
+                              GError **error)
+{
+    static const struct shelf_methods methods = {list, get, put, count_all, clear, close_shelf};
+    const int file = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | (may_create ? O_CREAT : 0),
+                          S_IRUSR | S_IWUSR);
+    bool is_new = false;
+    if (file < 0) {
+        fail(error, STATUS_FAILED, "cannot open the cache %s: %s; check the path", path,
+             g_strerror(errno));
+        return NULL;
+    }
+    const bool is_cache = vet(file, path, may_create, &is_new, error);
+    close(file);
+    if (!is_cache)
+        return NULL;
+
+    struct file_shelf *shelf = g_new(struct file_shelf, 1);
+    *shelf = (struct file_shelf){.base = {&methods, false},
+                                 .path = g_strdup(path),
+                                 .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize)};
+    set_up(shelf, is_new, limit_bytes);
+    /* Damage must not keep a program from running, so it is left to the first call to report. */
+    if (is_damage(shelf->status) || conclude(shelf, error))
+        return &shelf->base;
+    close_shelf(&shelf->base);
+    return NULL;
+}

@@ -1,0 +1,80 @@
+#include "cache/store/seal.h"
+
+#include <string.h>
+#include <zstd.h>
+
+/* Large entries are mostly numbers that hardly shrink, and a negative level unpacks fastest. */
+enum { SMALL_LEVEL = 1, LARGE_LEVEL = -1, LARGE_BYTES = 1 << 17 };
+
+struct header {
+    uint32_t format;
+    uint32_t size;
+    XXH128_hash_t name;
+};
+
+static void free_compressor(gpointer context)
+{
+    ZSTD_freeCCtx(context);
+}
+
+static void free_decompressor(gpointer context)
+{
+    ZSTD_freeDCtx(context);
+}
+
+/* Setting a context up takes longer than a card does, so each thread keeps its own. */
+static ZSTD_CCtx *compressor(void)
+{
+    static GPrivate own = G_PRIVATE_INIT(free_compressor);
+    if (!g_private_get(&own))
+        g_private_set(&own, ZSTD_createCCtx());
+    return g_private_get(&own);
+}
+
+static ZSTD_DCtx *decompressor(void)
+{
+    static GPrivate own = G_PRIVATE_INIT(free_decompressor);
+    if (!g_private_get(&own))
+        g_private_set(&own, ZSTD_createDCtx());
+    return g_private_get(&own);
+}
+
+GBytes *seal(const void *bytes, size_t size)
+{
+    const struct header header = {CACHE_FORMAT, (uint32_t)size, XXH3_128bits(bytes, size)};
+    const size_t room = ZSTD_compressBound(size);
+    uint8_t *sealed = g_malloc(sizeof header + room);
+    const size_t packed =
+        ZSTD_compressCCtx(compressor(), mempcpy(sealed, &header, sizeof header), room, bytes, size,
+                          size < LARGE_BYTES ? SMALL_LEVEL : LARGE_LEVEL);
+    return g_bytes_new_take(sealed, sizeof header + (ZSTD_isError(packed) ? 0 : packed));
+}
+
+static bool read_header(GBytes *sealed, struct header *header)
+{
+    if (!sealed || g_bytes_get_size(sealed) < sizeof *header)
+        return false;
+    memcpy(header, g_bytes_get_data(sealed, NULL), sizeof *header);
+    return header->format == CACHE_FORMAT && header->size <= LARGEST_SEALED;
+}
+
+bool unseal_into(GBytes *sealed, const XXH128_hash_t *name, void *bytes, size_t size)
+{
+    struct header header;
+    return read_header(sealed, &header) && header.size == size &&
+           (!name || XXH128_isEqual(*name, header.name)) &&
+           ZSTD_decompressDCtx(decompressor(), bytes, size,
+                               (const uint8_t *)g_bytes_get_data(sealed, NULL) + sizeof header,
+                               g_bytes_get_size(sealed) - sizeof header) == size &&
+           XXH128_isEqual(XXH3_128bits(bytes, size), header.name);
+}
+
+void *unseal(GBytes *sealed, const XXH128_hash_t *name, size_t *size)
+{
+    struct header header;
+    if (!read_header(sealed, &header))
+        return NULL;
+    g_autofree void *bytes = g_malloc(header.size);
+    *size = header.size;
+    return bytes && unseal_into(sealed, name, bytes, header.size) ? g_steal_pointer(&bytes) : NULL;
+}

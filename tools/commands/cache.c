@@ -1,0 +1,136 @@
+/* tools/commands/cache.c - `--cache`, and `ascvm cache info|clear`. */
+#include "cache/remote/exchange.h"
+#include "cache/store/store.h"
+#include "state/failure.h"
+#include "tools/commands.h"
+#include "tools/commands/cache_target.h"
+#include "tools/extension.h"
+#include "tools/message.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+struct attachment {
+    struct server server;
+    struct store *store;
+};
+
+static struct shelf *open_shelf(const char *target, struct server *server, bool may_create,
+                                uint64_t limit_bytes, GError **error)
+{
+    if (is_url(target) && limit_bytes != 0)
+        fail(error, STATUS_FAILED, "--cache-size bounds a file; bound a server with its maxmemory");
+    else if (limit_bytes != 0 && limit_bytes < LEAST_FILE_BYTES)
+        fail(error, STATUS_FAILED, "--cache-size is too small to hold anything; give 1M or more");
+    else if (!is_url(target))
+        return file_shelf_open(target, may_create, limit_bytes, error);
+    else if (cache_target_server(target, server, error))
+        return redis_shelf_open(server, error);
+    return NULL;
+}
+
+/* A lost server is noticed on each of its connections. */
+static void warn_once(const char *message)
+{
+    static atomic_bool has_warned;
+    if (!atomic_exchange(&has_warned, true))
+        say("warning: %s. The run goes on, and its result is the same.", message);
+}
+
+static void *attach(struct options *options, GError **error)
+{
+    if (!options->cache && options->cache_size_bytes != 0)
+        fail(error, STATUS_FAILED, "--cache-size bounds a file; name one with --cache");
+    if (!options->cache)
+        return NULL;
+    g_autofree struct attachment *attachment = g_new0(struct attachment, 1);
+    struct shelf *shelf =
+        open_shelf(options->cache, &attachment->server, true, options->cache_size_bytes, error);
+    if (!shelf)
+        return NULL;
+    options->vm.speculation.store = attachment->store = store_create(shelf, warn_once);
+    return g_steal_pointer(&attachment);
+}
+
+static bool start(void *self, struct vm *vm, GError **error)
+{
+    const struct attachment *attachment = self;
+    const struct engine_config *engine = &vm->options.speculation.engine;
+    g_autofree char *binding = g_strdup_printf("%s %d %d %s", text_of_hash(cache_maker()).text,
+                                               engine->kind, engine->model, vm->program_hash);
+    store_begin(attachment->store, XXH3_128bits(binding, strlen(binding)));
+    if (attachment->server.port == 0)
+        return true;
+    store_set_exchange(attachment->store,
+                       exchange_open(&attachment->server, cache_maker(), warn_once, error));
+    return store_exchange(attachment->store) != NULL;
+}
+
+static bool detach(void *self, struct vm *vm, json_t *stats, GError **error)
+{
+    g_autofree struct attachment *attachment = self;
+    struct exchange *exchange = store_exchange(attachment->store);
+    json_t *cluster = exchange ? exchange_close(exchange) : NULL;
+    const struct store_counts counts = store_close(attachment->store);
+    (void)vm;
+    (void)error;
+    json_t *figures = json_pack(
+        "{sI sI sI sI sI sI sI so*}", "entries_listed", (json_int_t)counts.entries_listed,
+        "loops_listed", (json_int_t)counts.loops_listed, "entries_recalled",
+        (json_int_t)counts.entries_recalled, "instructions_recalled",
+        (json_int_t)counts.instructions_recalled, "entries_lost", (json_int_t)counts.entries_lost,
+        "entries_written", (json_int_t)counts.entries_written, "bytes_written",
+        (json_int_t)counts.bytes_written, "cluster", cluster);
+    json_object_set_new(stats, "cache", figures);
+    return true;
+}
+
+EXTENSION(attach, start, detach);
+
+static bool print_totals(struct shelf *shelf, GError **error)
+{
+    struct shelf_totals totals;
+    if (!shelf->methods->count(shelf, &totals, error))
+        return false;
+    printf("format    %d\nprograms  %" PRIu64 "\nentries   %" PRIu64 "\nloops     %" PRIu64
+           "\nbytes     %" PRIu64 "\n",
+           CACHE_FORMAT, totals.programs, totals.entries, totals.loops, totals.bytes);
+    if (totals.limit_bytes == 0)
+        puts("bound     none");
+    else
+        printf("bound     %" PRIu64 "\n", totals.limit_bytes);
+    return fflush(stdout) == 0 ||
+           fail(error, STATUS_FAILED, "cannot write the output: %s", g_strerror(errno));
+}
+
+static int cache_command(int argc, char **argv)
+{
+    static const struct command_line line = {"cache",
+                                             "info|clear PATH|URL",
+                                             "`info` says what a cache holds. `clear` removes all "
+                                             "of it, and nothing else from a server.",
+                                             NULL,
+                                             2,
+                                             2};
+    g_autoptr(GError) error = NULL;
+    struct server server;
+    if (!command_line_parse(&line, &argc, &argv, &error))
+        return report_error(error);
+    const bool clears = strcmp(argv[1], "clear") == 0;
+    if (!clears && strcmp(argv[1], "info") != 0) {
+        fail(&error, STATUS_FAILED, "usage: ascvm cache %s; see `ascvm cache --help`",
+             line.operands);
+        return report_error(error);
+    }
+    struct shelf *shelf = open_shelf(argv[2], &server, false, 0, &error);
+    if (!shelf)
+        return report_error(error);
+    const bool done = clears ? shelf->methods->clear(shelf, &error) : print_totals(shelf, &error);
+    shelf->methods->close(shelf);
+    return done ? 0 : report_error(error);
+}
+
+COMMAND("cache", cache_command);

@@ -10,7 +10,7 @@ declare -A groups=(
              libdw-dev libncurses-dev libisl-dev"
     [test]="check jq musl-tools clang g++ gfortran csmith libcsmith-dev busybox bc gzip lua5.4
             procps bsdutils python3-numpy python3-sklearn sqlite3 xz-utils perl rustc qemu-system-x86
-            redis-server iproute2 tmux gdb chromium"
+            redis-server iproute2 tmux gdb chromium git make rsync util-linux"
     [bench]="jq clang g++ gfortran qemu-user bzip2 gzip lua5.4 sqlite3 python3 time valgrind
              redis-server"
     [papers]="jq g++ gfortran python3-matplotlib"

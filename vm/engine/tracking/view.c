@@ -21,6 +21,8 @@ struct view *view_create(const struct memory *memory, struct view_listener liste
     struct view view = {
         .memory = memory,
         .listener = listener,
+        .data = view_data(0),
+        .shadow = view_shadow(0),
         .epoch = memory_epoch(memory),
         .source = mmap(NULL, GUEST_LIMIT, PROT_READ, MAP_SHARED | MAP_NORESERVE, memory->file, 0),
         .slots = host_reserve(0, GUEST_PAGES * sizeof(uint32_t), read_write, MAP_PRIVATE),

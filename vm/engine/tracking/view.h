@@ -38,6 +38,8 @@ struct view_listener {
 struct view {
     const struct memory *memory; /* its flags and log; the main run's mapping is not here */
     const uint8_t *source;       /* all of memory, read-only */
+    uint8_t *data;               /* private pages, at their guest addresses from here */
+    uint8_t *shadow;             /* their shadows, likewise */
     struct view_listener listener;
     uint64_t epoch;
     uint32_t *slots; /* for each page: an `enum openness`, plus a private page's index */

@@ -149,9 +149,9 @@ static bool step_plain(struct stepper *stepper, bool counter)
     uint8_t *operand = thunks_operand(stepper->thunks);
 
     if (counter && tracker_claim_counter(stepper->tracker, address, instruction->width)) {
-        memcpy(operand, view_data(address), size);
+        memcpy(operand, stepper->tracker->view->data + address, size);
         step_on_host(stepper);
-        memcpy(view_data(address), operand, size);
+        memcpy(stepper->tracker->view->data + address, operand, size);
         return true;
     }
     const unsigned cursor =

@@ -27,7 +27,7 @@ static void on_read(uc_engine *uc, uc_mem_type type, uint64_t address, int size,
     (void)uc, (void)type, (void)value;
     if (address >= GUEST_LIMIT - PAGE_BYTES)
         return;
-    memcpy(&shadow, view_shadow(address), sizeof shadow);
+    memcpy(&shadow, tracker->view->shadow + address, sizeof shadow);
     unicorn->private_uses += view_openness(tracker->view, address) == VIEW_PRIVATE;
     if ((~shadow & low_bits(8 * (uint64_t)size)) == 0)
         return;
@@ -53,8 +53,8 @@ static bool on_write(uc_engine *uc, uc_mem_type type, uint64_t address, int size
     (void)uc, (void)type;
     if (unicorn->hooks_memory && view_openness(view, address) == VIEW_PRIVATE &&
         view_openness(view, address + (uint64_t)size - 1) == VIEW_PRIVATE) {
-        memcpy(view_data(address), &value, (size_t)size);
-        memset(view_shadow(address), SHADOW_TOUCHED, (size_t)size);
+        memcpy(view->data + address, &value, (size_t)size);
+        memset(view->shadow + address, SHADOW_TOUCHED, (size_t)size);
         unicorn->private_uses++;
     }
     return true;
@@ -86,7 +86,7 @@ void private_pages_lend_code(struct unicorn *unicorn)
 {
     const struct engine *engine = unicorn->engine;
     if (engine->runs_slice)
-        memcpy(view_data(SLICE_ADDRESS), engine->lent_code, SLICE_CODE_BYTES);
+        memcpy(engine->tracker->view->data + SLICE_ADDRESS, engine->lent_code, SLICE_CODE_BYTES);
     for (guest_addr page = SLICE_ADDRESS; page < SLICE_ADDRESS + SLICE_CODE_BYTES;
          page += PAGE_BYTES)
         machine_set_page(&unicorn->machine, page, engine->runs_slice ? ACCESS_READ : ACCESS_NONE);

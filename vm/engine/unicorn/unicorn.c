@@ -272,7 +272,8 @@ static void recover(struct unicorn *unicorn, uc_err status)
 static bool start(struct unicorn *unicorn, GError **error)
 {
     const struct engine *engine = unicorn->engine;
-    uint8_t *memory = engine->tracker ? view_data(0) : memory_host(engine->state->memory, 0);
+    uint8_t *memory =
+        engine->tracker ? engine->tracker->view->data : memory_host(engine->state->memory, 0);
     uc_hook hook = 0;
     if (!machine_start(&unicorn->machine, memory, !engine->tracker,
                        mode_of(&engine->state->registers).bits, error))

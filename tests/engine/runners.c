@@ -202,7 +202,7 @@ static struct engine *create(struct state *state, bool unicorn, bool tracked, bo
 {
     /* Stepping alone needs no backend, and Unicorn's reserves nothing at guest addresses. */
     struct engine_config config = {unicorn || stepping ? ENGINE_UNICORN : ENGINE_NATIVE,
-                                   CPU_X86_64_V2, tracked, true};
+                                   CPU_X86_64_V2, tracked, true, false};
     struct engine *engine = engine_create(state, config, NULL);
     engine->stepper.like_unicorn = unicorn;
     engine->warm_up = stepping ? INT64_MAX : 0;

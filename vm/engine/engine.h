@@ -22,6 +22,9 @@ struct engine_config {
     /* Unicorn takes longer to start than a short program takes to step, so by default the stepper
      * runs the first instructions. */
     bool skip_warm_up;
+    /* For version 1 recordings: the default engine departs from the processor as it did then, in
+     * undefined flags, NaNs, the denormal flag and alignment. */
+    bool unicorn_quirks;
 };
 
 #define UNLIMITED UINT64_MAX

@@ -9,6 +9,7 @@ bool recording_begin(struct vm_options *options, GError **error)
 {
     struct kernel_options *kernel = &options->kernel;
     if (options->replay) {
+        kernel->released = options->speculation.engine.unicorn_quirks = true;
         kernel->replay = log_reader_create(options->replay, error);
         kernel->symbols = kernel->replay ? container_symbols(options->replay, error) : NULL;
         if (!kernel->symbols)

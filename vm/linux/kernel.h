@@ -33,6 +33,7 @@ struct kernel_options {
     bool strace;
     bool closed_streams[3]; /* standard streams that the guest should find closed */
     bool hashes_inputs;
+    bool released; /* replays a version 1 recording; see released.c */
     /* Each may be NULL, and is borrowed. A replay's symbols are those of its recording. */
     struct log_writer *recording;
     struct log_reader *replay;

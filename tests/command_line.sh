@@ -133,6 +133,47 @@ cpu_models() {
     expect high '.run.exit_status == 1'
 }
 
+says_which_cpu_a_program_needs() {
+    echo 'int main(void) { return 0; }' >nothing.c
+    gcc -Wl,-z,x86-64-v3 -o needs3 nothing.c
+    gcc -Wl,-z,x86-64-v4 -o needs4 nothing.c
+    gcc -Wl,-z,x86-64-v3 -shared -o needs3.so nothing.c
+    gcc -o links3 nothing.c -Wl,--no-as-needed ./needs3.so
+    for program in needs3 links3; do
+        "$ascvm" --engine "$1" ./$program 2>&1 | grep "^ascvm: .*--cpu x86-64-v3" || fail "$program: no hint"
+        "$ascvm" --engine "$1" --cpu x86-64-v3 ./$program || fail "$program: the hint is wrong"
+    done
+    "$ascvm" --engine "$1" ./needs4 2>&1 | grep "^ascvm: .*needs x86-64-v4" || fail "needs4: no hint"
+    [[ -z $("$ascvm" --engine "$1" sh -c 'exit 127' 2>&1) ]]
+}
+
+the_environment_chooses_the_engine() {
+    ASCVM_ENGINE=native run_as chosen true
+    ASCVM_ENGINE=qemu run_as overridden --engine unicorn --record true.recording true
+    ASCVM_ENGINE='' run_as empty true
+    ASCVM_ENGINE=native run_as replayed replay true.recording
+    echo '_start: hlt' | gcc -nostdlib -static -Wl,-e,0x401000 -o halts -x assembler -
+    ASCVM_ENGINE=native run_as image --freestanding ./halts
+    expect chosen '.run.engine == "native"'
+    for name in overridden empty replayed image; do
+        expect $name '.run | .engine == "unicorn" and .stop != "error"'
+    done
+    ASCVM_ENGINE=qemu refuses 125 "ASCVM_ENGINE: .*unicorn or native" true
+}
+
+# The guests sleep in real time, all at once.
+suggests_the_native_engine() {
+    local slow=(--clock host sleep 3.1)
+    script -qec "$ascvm ${slow[*]}" /dev/null </dev/null >terminal.hint &
+    "$ascvm" --summary "${slow[@]}" 2>summary.hint &
+    "$ascvm" "${slow[@]}" 2>redirected.quiet &
+    "$ascvm" --summary --engine unicorn "${slow[@]}" 2>option.quiet &
+    ASCVM_ENGINE=unicorn "$ascvm" --summary "${slow[@]}" 2>variable.quiet &
+    "$ascvm" --summary true 2>short.quiet
+    wait
+    [[ $(grep -c -- '--engine native' ./*.hint ./*.quiet | grep -v :0) == $'./summary.hint:1\n./terminal.hint:1' ]]
+}
+
 logs_system_calls() {
     "$ascvm" --strace cat $'a\nb' 2>&1 | grep -F 'openat(-100, "a\nb", 0, 0) = -1 ENOENT'
 }
@@ -186,12 +227,13 @@ no_worker_outlives_the_run() {
 }
 
 for name in help_and_version options_end_at_the_program overrides the_world_follows_the_seed cpu_models \
-    files_keep_their_dates \
+    files_keep_their_dates the_environment_chooses_the_engine suggests_the_native_engine \
     logs_system_calls pipes_read_alike a_closed_pipe_ends_the_run no_worker_outlives_the_run; do
     check "${name//_/ }" $name
 done
 for engine in unicorn native; do
-    for name in fault_message exact_limits verifies lockstep_ignores_load a_signal_leaves_statistics; do
+    for name in fault_message exact_limits verifies lockstep_ignores_load a_signal_leaves_statistics \
+        says_which_cpu_a_program_needs; do
         check "${name//_/ } ($engine)" $name $engine
     done
 done

@@ -1,5 +1,6 @@
 #include "vm/outcome.h"
 
+#include "loader/isa_level.h"
 #include "state/failure.h"
 #include "vm/code/listing.h"
 
@@ -61,6 +62,18 @@ static char *describe_death(const struct vm *vm, int signal)
     return with_place(vm, what, vm->kernel->first_ended_at, rest);
 }
 
+/* The dynamic linker says only that the processor's level is too low. NULL if that was not why. */
+static char *explain_failed_start(const struct vm *vm)
+{
+    const unsigned level = isa_level_needed(vm->kernel->first_space->state.memory);
+    if (level == 3 && vm->options.speculation.engine.model == CPU_X86_64_V2)
+        return g_strdup("the program needs x86-64-v3 to start; run it with --cpu x86-64-v3");
+    return level > 3 ? g_strdup_printf("the program needs x86-64-v%u to start; build it for "
+                                       "x86-64-v3 or lower",
+                                       level)
+                     : NULL;
+}
+
 struct vm_outcome outcome_of_end(const struct vm *vm)
 {
     const struct kernel *kernel = vm->kernel;
@@ -90,6 +103,8 @@ struct vm_outcome outcome_of_end(const struct vm *vm)
         return stopped(vm, VM_DEADLOCK, "the program is in a deadlock",
                        ": each of its tasks waits for ever; --strace shows on what");
     default:
-        return (struct vm_outcome){VM_EXITED, code, NULL, 0};
+        return (struct vm_outcome){
+            VM_EXITED, code, code == STATUS_NOT_FOUND && !vm->pc ? explain_failed_start(vm) : NULL,
+            0};
     }
 }

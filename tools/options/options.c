@@ -1,14 +1,17 @@
 #include "tools/options/options.h"
 
 #include "cache/store/server.h"
+#include "loader/image.h"
 #include "state/failure.h"
 #include "tools/options/table.h"
 #include "vm/manifest.h"
 #include "vm/speculate/cores.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DEFAULT_CACHE_BYTES MIB(64)
 #define LEAST_STACK_BYTES (64 << 10)
@@ -209,6 +212,16 @@ static bool parse_options(struct options *options, char ***next, GError **error)
     return true;
 }
 
+/* A replay's default is the engine of its recording, which `options_take_recording` puts over this.
+ */
+static bool take_default_engine(struct options *options, GError **error)
+{
+    const struct given given = {ENGINE_VARIABLE, g_getenv(ENGINE_VARIABLE), error};
+    const bool is_given = options->given & BIT(OPTION_ENGINE);
+    options->engine_is_chosen = is_given || (given.value && *given.value);
+    return is_given || !options->engine_is_chosen || apply_value(options, OPTION_ENGINE, given);
+}
+
 bool options_parse(struct options *options, int argc, char **argv, GError **error)
 {
     *options = (struct options){
@@ -234,7 +247,7 @@ bool options_parse(struct options *options, int argc, char **argv, GError **erro
         return true;
     if (options->command == COMMAND_REPLAY && (!options->arguments[0] || *next))
         return fail(error, STATUS_FAILED, "replay takes one recording; see `ascvm --help`");
-    return options_check(options, error);
+    return take_default_engine(options, error) && options_check(options, error);
 }
 
 void options_free(struct options *options)
@@ -260,6 +273,26 @@ static char **environment_for(const struct options *options)
     return environment;
 }
 
+static bool is_multiboot_file(const char *path)
+{
+    uint8_t bytes[MULTIBOOT_SEARCH_BYTES];
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (file < 0)
+        return false;
+    const ssize_t size = pread(file, bytes, sizeof bytes, 0);
+    close(file);
+    return size > 0 && image_is_multiboot(bytes, (size_t)size);
+}
+
+/* A standing choice of the native engine must not keep images from running. */
+static void yield_engine_to_image(struct options *options)
+{
+    enum engine_kind *engine = &options->vm.speculation.engine.kind;
+    if (*engine == ENGINE_NATIVE && !(options->given & BIT(OPTION_ENGINE)) &&
+        (options->vm.freestanding || is_multiboot_file(options->vm.path)))
+        *engine = ENGINE_UNICORN;
+}
+
 bool options_find_program(struct options *options, GError **error)
 {
     const char *name = options->arguments[0];
@@ -268,6 +301,8 @@ bool options_find_program(struct options *options, GError **error)
     options->vm.path = strchr(name, '/') ? g_strdup(name)
                        : *name           ? g_find_program_in_path(name)
                                          : NULL;
+    if (options->vm.path)
+        yield_engine_to_image(options);
     if (!options->vm.path && g_file_test(name, G_FILE_TEST_IS_REGULAR))
         return fail(error, STATUS_NOT_FOUND,
                     "%s was not found on PATH; write ./%s for the file here", name, name);

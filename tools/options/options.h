@@ -4,6 +4,8 @@
 
 #include "vm/vm.h"
 
+#define ENGINE_VARIABLE "ASCVM_ENGINE"
+
 struct options {
     enum { COMMAND_RUN, COMMAND_REPLAY, COMMAND_HELP, COMMAND_VERSION, COMMAND_SYSCALLS } command;
     struct vm_options vm; /* owns what is run */
@@ -14,6 +16,7 @@ struct options {
     bool explain, watch;
     enum relaxation { RELAX_NOTHING, RELAX_STALE_READS, RELAX_OUT_OF_ORDER } relax;
     bool summary;
+    bool engine_is_chosen; /* by the option or the variable */
     bool inherit_environment;
     uint64_t given;                    /* a bit for each option */
     const char *last_name, *last_path; /* of the last option, if that takes a path; else NULL */

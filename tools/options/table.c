@@ -10,7 +10,7 @@ enum { LEAST_RESEMBLANCE = 3 }; /* in first letters */
 
 const struct option_row option_rows[OPTION_COUNT] = {
     [OPTION_ENGINE] = {"--engine", "unicorn|native",
-                       "how to execute (default unicorn; native is faster)"},
+                       "default $ASCVM_ENGINE, or unicorn; native is faster"},
     [OPTION_WORKERS] = {"--workers", "N", "worker processes (default: usable cores minus one)"},
     [OPTION_PLAIN] = {"--plain", NULL, "no tracking, learning or cache: the baseline"},
     [OPTION_STATS] = {"--stats", "FILE", "write statistics as JSON"},

@@ -105,8 +105,8 @@ check "relax: Floyd-Warshall, default engine" keeps_output unicorn stale-reads .
 # is_serializable PROGRAM LOOP COMMITS: the loop is named, so that it is tried whatever is foreseen.
 is_serializable() {
     local address
-    "$ascvm" analyze --engine native --json exact.json "$1" "$2" </dev/null >exact.out 2>/dev/null
-    address=$(jq -r "first(.loops[] | select(.symbol | startswith(\"$2\"))).address" exact.json)
+    "$ascvm" analyze --engine native --json loops.json "$1" "$2" </dev/null >exact.out 2>/dev/null
+    address=$(jq -r "first(.loops[] | select(.symbol | startswith(\"$2\"))).address" loops.json)
     run_as relaxed --engine native --relax out-of-order --at "$address" -- "$1" "$2"
     cmp -s exact.out relaxed.out || fail "$(cat relaxed.out), not $(cat exact.out)"
     expect relaxed ".relaxed.loops[0] | .commits + .conflicts > 0 and .commits >= $3"

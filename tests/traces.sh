@@ -141,7 +141,8 @@ a_wrong_model_changes_nothing() {
 
 a_truncated_trace_gives_its_complete_chunks() {
     head -c $(($(stat -c %s steps.trace) - 30000)) steps.trace >cut.trace
-    "$ascvm" trace check cut.trace >out 2>err || fail "$(cat err)"
+    "$ascvm" trace check cut.trace >out 2>err
+    (($? == 125)) || fail "the check passes: $(cat err)"
     local records
     records=$(info cut.trace .records)
     grep -E "truncated: .* after $records records" err && ((records > 500000 && records < $(info steps.trace .records))) &&
@@ -150,22 +151,26 @@ a_truncated_trace_gives_its_complete_chunks() {
 }
 
 a_full_disk_destroys_nothing() {
-    mkdir small
+    mkdir small earlier
+    cp map.trace earlier/kept.trace
+    "$ascvm" trace export map.trace -o earlier/kept.npz && "$ascvm" trace export map.trace -o earlier/kept.csv || exit 1
+    truncate -s 100 earlier/*
     # shellcheck disable=SC2016
     unshare -rm sh -c 'mount -t tmpfs -o size=64k none small && cd small &&
-        for name in kept.npz kept.csv kept.trace; do echo precious >$name; done
+        cp ../earlier/* .
         "$0" trace export ../map.trace -o kept.npz; "$0" trace export ../map.trace -o kept.csv
         "$0" --trace kept.trace ../map >/dev/null; cat kept.*' "$ascvm" >out 2>err
     [[ $(grep -c '^ascvm: cannot write kept.*No space left' err) == 3 ]] || fail "unclear: $(cat err)"
-    [[ $(cat out) == $'precious\nprecious\nprecious' ]]
+    cat earlier/* | cmp - out
 }
 
 a_failed_run_destroys_nothing() {
-    echo precious >old.trace
+    cp map.trace old.trace
+    echo '{"program_hash": "", "loop": 0}' | tee old.model >kept.model
     refuses 127 "No such file" --trace old.trace ./missing
     refuses 125 "no symbol 'nowhere'" --trace old.trace --trace-start nowhere ./map
-    refuses 125 "not an ascvm trace" train -o old.trace map
-    [[ $(cat old.trace*) == precious ]]
+    refuses 125 "not an ascvm trace" train -o old.model map
+    cat old.trace* | cmp - map.trace && cat old.model* | cmp - kept.model
 }
 
 symbols_stay_text() {

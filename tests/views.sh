@@ -150,9 +150,9 @@ SOURCE
 check "a program that is rewritten during its run" survives_a_rewritten_program
 
 keeps_an_old_report() {
-    echo precious >old.html
+    "$ascvm" --report old.html true && cp old.html kept.html || exit 1
     refuses 126 "" --report old.html --timeline new.trace "$root/README.md"
-    [[ $(cat old.html) == precious && ! -e new.trace ]]
+    cmp old.html kept.html && [[ ! -e new.trace ]]
 }
 check "a run that cannot start writes no view" keeps_an_old_report
 check "refuses a report that cannot be written" refuses 125 "nowhere/a.html" --report nowhere/a.html ./counter

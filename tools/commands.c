@@ -54,16 +54,23 @@ bool command_line_parse(const struct command_line *line, int *argc, char ***argv
            fail(error, STATUS_FAILED, "usage: %s %s; see `%s --help`", name, line->operands, name);
 }
 
+char *describe_truncation(struct trace_reader *reader)
+{
+    const struct container *container = reader->container;
+    trace_seek(reader, UINT64_MAX, NULL, NULL);
+    return g_strdup_printf("%s is truncated: its complete chunks end at byte %" PRIu64
+                           " of %" PRIu64 ", after %" PRIu64 " records and instruction %" PRIu64,
+                           container->path, container->end, container->size, reader->record,
+                           reader->instruction);
+}
+
 int finish_reading(struct trace_reader *reader, GError *error)
 {
     g_autoptr(GError) failure = error;
-    const struct container *container = reader->container;
     flush_output(failure ? NULL : &failure);
-    if (!container->summary && !failure && !reader->failure) {
-        trace_seek(reader, UINT64_MAX, NULL, NULL);
-        say("%s is truncated: its complete chunks end at byte %" PRIu64 " of %" PRIu64
-            ", after %" PRIu64 " records and instruction %" PRIu64,
-            container->path, container->end, container->size, reader->record, reader->instruction);
+    if (!reader->container->summary && !failure && !reader->failure) {
+        g_autofree char *where = describe_truncation(reader);
+        say("%s", where);
     }
     /* Damage explains whatever else went wrong. */
     if (reader->failure)

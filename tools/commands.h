@@ -46,6 +46,8 @@ bool command_line_parse(const struct command_line *line, int *argc, char ***argv
 /* Closes the trace, says where it ends if it is truncated, and flushes the output. Returns the exit
  * status, after printing `error` or the reader's own, which it frees. */
 int finish_reading(struct trace_reader *reader, GError *error);
+/* Where a truncated trace ends, in words. The caller frees it. */
+char *describe_truncation(struct trace_reader *reader);
 
 /* Loads the names, and picks the loop at `at`, which may be NULL. The caller frees the names. */
 struct names;

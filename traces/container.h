@@ -36,6 +36,8 @@ struct container_writer;
 
 struct container_writer *container_create(const char *path, enum container_kind kind,
                                           const json_t *manifest, GError **error);
+/* The file then gets its name only when the caller commits this too. */
+struct output *container_hold_output(struct container_writer *writer);
 /* From now on a thread compresses and writes the chunks. Call it once at most. */
 void container_use_thread(struct container_writer *writer);
 /* After a failure these do nothing, and `container_finish` says why. */

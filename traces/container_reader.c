@@ -131,10 +131,10 @@ static bool check_identity(const struct container *container, enum container_kin
         return fail(error, STATUS_FAILED, "%s is not an ascvm %s; make one with %s",
                     container->path, container->noun,
                     kind == CONTAINER_TRACE ? "--trace" : "--record");
-    if (header.version > CONTAINER_VERSION)
+    if (header.version > container_version(header.kind))
         return fail(error, STATUS_FAILED,
-                    "%s has format version %u, and this ascvm reads up to %d; use a newer ascvm",
-                    container->path, header.version, CONTAINER_VERSION);
+                    "%s has format version %u, and this ascvm reads up to %u; use a newer ascvm",
+                    container->path, header.version, container_version(header.kind));
     if (header.version == 0 || header.kind < CONTAINER_TRACE || header.kind > CONTAINER_RECORDING)
         return damaged_at(container, 0, "the file's header is wrong", error);
     return header.kind == kind ||

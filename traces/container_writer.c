@@ -43,7 +43,8 @@ static void put(struct container_writer *writer, const void *bytes, size_t size)
 struct container_writer *container_create(const char *path, enum container_kind kind,
                                           const json_t *manifest, GError **error)
 {
-    struct output *output = output_open(path, error);
+    struct output *output =
+        output_open(path, kind == CONTAINER_TRACE ? OUTPUT_TRACE : OUTPUT_RECORDING, error);
     if (!output)
         return NULL;
     struct container_writer *writer = g_new(struct container_writer, 1);
@@ -51,7 +52,7 @@ struct container_writer *container_create(const char *path, enum container_kind 
                                         .compressor = ZSTD_createCCtx(),
                                         .packed = g_byte_array_new(),
                                         .chunks = g_array_new(false, false, sizeof(struct chunk))};
-    put(writer, &(struct file_header){CONTAINER_MAGIC, CONTAINER_VERSION, kind},
+    put(writer, &(struct file_header){CONTAINER_MAGIC, container_version(kind), kind},
         sizeof(struct file_header));
     container_add_json(writer, (struct chunk){.type = CHUNK_MANIFEST}, manifest);
     if (!writer->failure)
@@ -59,6 +60,11 @@ struct container_writer *container_create(const char *path, enum container_kind 
     g_propagate_error(error, g_steal_pointer(&writer->failure));
     container_abandon(writer);
     return NULL;
+}
+
+struct output *container_hold_output(struct container_writer *writer)
+{
+    return output_hold(writer->output);
 }
 
 static void write_chunk(struct container_writer *writer, struct chunk chunk, const void *bytes,
@@ -162,7 +168,7 @@ bool container_finish(struct container_writer *writer, struct chunk last, const 
 
     bool done = !writer->failure && output_commit(g_steal_pointer(&writer->output), error);
     if (writer->failure) {
-        writer->output->created = false;
+        output_salvage(g_steal_pointer(&writer->output));
         g_propagate_error(error, g_steal_pointer(&writer->failure));
     }
     container_abandon(writer);

@@ -93,4 +93,4 @@ static void destroy(void *table)
     g_free(table);
 }
 
-const struct table_format csv_format = {".csv", open_csv, add, flush, destroy};
+const struct table_format csv_format = {".csv", OUTPUT_CSV, open_csv, add, flush, destroy};

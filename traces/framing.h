@@ -8,7 +8,13 @@
 #include <xxhash.h>
 
 #define CONTAINER_MAGIC "\211ASCVM\r\n"
-enum { CONTAINER_VERSION = 1, MAGIC_BYTES = 8 };
+enum { MAGIC_BYTES = 8 };
+
+/* The one that is written. Older ones are read too. */
+static inline uint32_t container_version(enum container_kind kind)
+{
+    return kind == CONTAINER_RECORDING ? 2 : 1;
+}
 
 struct file_header {
     char magic[MAGIC_BYTES];

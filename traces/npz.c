@@ -8,13 +8,11 @@
 #include "traces/table.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <minizip/zip.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define ZIP(function) LAZY("libminizip.so.1", 0, function)
 
@@ -52,9 +50,8 @@ static void destroy(void *table)
 
 static FILE *open_nameless(const struct output *beside)
 {
-    g_autofree char *name = g_strconcat(beside->path, ".XXXXXX", NULL);
-    int file = g_mkstemp_full(name, O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    return file >= 0 && unlink(name) == 0 ? fdopen(file, "w+") : NULL;
+    const int file = output_open_scratch(beside);
+    return file >= 0 ? fdopen(file, "w+") : NULL;
 }
 
 static void *open_npz(struct output *output, const struct table_layout *layout, GError **error)
@@ -194,4 +191,4 @@ static bool finish(void *table, struct progress *progress, GError **error)
            output_fail(npz->output, error);
 }
 
-const struct table_format npz_format = {".npz", open_npz, add, finish, destroy};
+const struct table_format npz_format = {".npz", OUTPUT_NPZ, open_npz, add, finish, destroy};

@@ -17,6 +17,7 @@ struct table_layout {
 /* `open` returns what the others take. They return false with `error` set. */
 struct table_format {
     const char *suffix;
+    enum output_kind kind;
     void *(*open)(struct output *output, const struct table_layout *layout, GError **error);
     bool (*add)(void *table, const struct sample *sample, const uint64_t *predicted,
                 GError **error);

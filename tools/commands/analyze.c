@@ -19,8 +19,8 @@ static struct request *pending;
 
 static void *open_analysis(struct options *options, GError **error)
 {
-    if (!pending ||
-        (pending->json_path && !(pending->json = output_open(pending->json_path, error))))
+    if (!pending || (pending->json_path &&
+                     !(pending->json = output_open(pending->json_path, OUTPUT_ANALYSIS, error))))
         return NULL;
     pending->analysis = analysis_create();
     options->vm.plain = true;

@@ -127,7 +127,9 @@ static void export_trace(struct export *export, struct trace_reader *reader)
              "%s has period %" PRIu64 ", and the trace %" PRIu64
              "; trace with the model's --period",
              export->model_path, export->preset->period, export->layout.sampling.period);
-    struct output *output = export->error ? NULL : output_open(export->output_path, &export->error);
+    struct output *output =
+        export->error ? NULL
+                      : output_open(export->output_path, export->format->kind, &export->error);
     if (output)
         export_samples(export, reader, names, output);
     if (export->error || reader->failure)

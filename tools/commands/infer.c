@@ -108,7 +108,8 @@ static bool run_trials(const GPtrArray *line, const struct inference_options *in
     struct options options;
     const bool known = options_parse(&options, (int)line->len, (char **)line->pdata, error) &&
                        options_find_program(&options, error);
-    struct output *json = known && json_path ? output_open(json_path, error) : NULL;
+    struct output *json =
+        known && json_path ? output_open(json_path, OUTPUT_INFERENCE, error) : NULL;
     g_autoptr(json_t) report = *error ? NULL : infer(&options.vm, inference, error);
     options_free(&options);
     if (!report) {

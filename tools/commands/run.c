@@ -48,7 +48,7 @@ extern const struct extension first_extension[] __asm__("__start_extensions") __
 extern const struct extension end_of_extensions[] __asm__("__stop_extensions")
     __attribute__((weak));
 
-enum { MAX_EXTENSIONS = 8 };
+enum { MAX_EXTENSIONS = 8, SLOW_RUN_SECONDS = 3 };
 
 static struct vm *create_extended(struct options *options, void **objects, GError **error)
 {
@@ -86,6 +86,18 @@ static struct vm *start(struct options *options, struct container **recording, v
     return known ? create_extended(options, objects, error) : NULL;
 }
 
+/* Under gdb or --watch the time is the user's own. */
+static void suggest_native_engine(const struct options *options, const struct vm *vm,
+                                  double seconds)
+{
+    if (seconds > SLOW_RUN_SECONDS && !options->engine_is_chosen && !vm->pc &&
+        options->vm.speculation.engine.kind != ENGINE_NATIVE && !options->gdb_socket &&
+        !options->watch && (options->summary || isatty(STDERR_FILENO)))
+        say("this took %.0f s in the default engine; --engine native is faster, "
+            "and " ENGINE_VARIABLE "=native makes it the default",
+            seconds);
+}
+
 static struct run_result run(struct options *options, bool wants_stats)
 {
     uint64_t start_time = host_nanoseconds();
@@ -93,7 +105,7 @@ static struct run_result run(struct options *options, bool wants_stats)
     struct container *recording = NULL;
     /* Opened before the run, so that a bad path costs nothing. */
     struct output *stats_file =
-        options->stats_path ? output_open(options->stats_path, &error) : NULL;
+        options->stats_path ? output_open(options->stats_path, OUTPUT_STATISTICS, &error) : NULL;
     if (error)
         return (struct run_result){.status = report_error(error)};
 
@@ -107,16 +119,17 @@ static struct run_result run(struct options *options, bool wants_stats)
         vm ? vm_run(vm) : (struct vm_outcome){VM_FAILED, error->code, g_strdup(error->message), 0};
     running_vm = NULL;
     g_clear_error(&error);
-    json_t *stats = options->vm.lists_loops
-                        ? stats_create(&options->vm, vm, &outcome,
-                                       (double)(host_nanoseconds() - start_time) / 1e9)
-                        : NULL;
+    const double seconds = (double)(host_nanoseconds() - start_time) / 1e9;
+    json_t *stats =
+        options->vm.lists_loops ? stats_create(&options->vm, vm, &outcome, seconds) : NULL;
     close_extensions(objects, vm, stats, &error);
     if (outcome.message)
         say("%s", outcome.message);
     g_free(outcome.message);
     if (options->summary && vm)
         stats_print_summary(stats);
+    if (vm && outcome.stop != VM_FAILED)
+        suggest_native_engine(options, vm, seconds);
     if (stats_file)
         output_commit_json(stats_file, stats, STATS_JSON_FLAGS, error ? NULL : &error);
     if (error)

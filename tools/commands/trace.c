@@ -110,7 +110,11 @@ static bool check(struct trace_reader *reader, GError **error)
     if (reader->failure)
         return false;
     print_line("%" PRIu64 " records lead to state %s", reader->record, hash);
-    return !summary || strcmp(hash, text_at(summary, "state_hash")) == 0 ||
+    if (!summary) {
+        g_autofree char *where = describe_truncation(reader);
+        return fail(error, STATUS_FAILED, "%s; copy or make it again", where);
+    }
+    return strcmp(hash, text_at(summary, "state_hash")) == 0 ||
            fail(error, STATUS_FAILED,
                 "%s is inconsistent: its run ended in state %s; make it again",
                 reader->container->path, text_at(summary, "state_hash"));

@@ -148,7 +148,8 @@ static void train(struct trainer *trainer, char **paths, int count)
                            MAX(MOST_SAMPLES / (uint64_t)count, LEAST_SAMPLES));
     g_autoptr(GArray) columns = census_columns(census, COLUMNS_TO_PREDICT, ROW_WORDS);
     census_destroy(census);
-    struct output *output = going ? output_open(trainer->output_path, &trainer->error) : NULL;
+    struct output *output =
+        going ? output_open(trainer->output_path, OUTPUT_MODEL, &trainer->error) : NULL;
     going = output && fit(trainer, columns, learners);
     progress_end(&trainer->progress);
     if (!going) {

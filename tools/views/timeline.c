@@ -84,7 +84,7 @@ static void add_job(struct timeline *timeline, const struct moment *moment)
 static void *open_timeline(const struct options *options, GError **error)
 {
     struct output *output =
-        options->timeline_path ? output_open(options->timeline_path, error) : NULL;
+        options->timeline_path ? output_open(options->timeline_path, OUTPUT_TIMELINE, error) : NULL;
     if (!output)
         return NULL;
     struct timeline timeline = {

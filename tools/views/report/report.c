@@ -187,7 +187,8 @@ static json_t *report_json(const struct report *report, const json_t *stats)
 
 static void *open_report(const struct options *options, GError **error)
 {
-    struct output *file = options->report_path ? output_open(options->report_path, error) : NULL;
+    struct output *file =
+        options->report_path ? output_open(options->report_path, OUTPUT_REPORT, error) : NULL;
     if (!file)
         return NULL;
     const struct report report = {

@@ -14,6 +14,7 @@ struct start_data {
     const struct elf_image *program;
     guest_addr interpreter_base;
     uint64_t user_id;
+    uint64_t group_id;
     uint64_t hardware_capabilities;
     uint8_t random[16];
 };

@@ -1,6 +1,7 @@
 #include "state/memory.h"
 
 #include "state/failure.h"
+#include "state/placement.h"
 #include "state/ranges.h"
 #include "state/sparse.h"
 #include "state/stability.h"
@@ -10,50 +11,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-/* Linux puts nothing of its own here, so the holes that a move leaves stay empty. */
-#define FIRST_PLACE (UINT64_C(1) << 40)
-#define LAST_PLACE UINT64_C(0x540000000000)
-
-void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing)
-{
-    int flags = sharing | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
-    void *result = mmap((void *)address, size, protection, flags, -1, 0);
-    return result == MAP_FAILED ? NULL : result;
-}
-
-/* Workers are forked, and must not inherit a writable view. */
-static bool attach(struct memory *memory, struct range range, int protection, int file,
-                   uint64_t offset)
-{
-    void *host = memory_host(memory, range.start);
-    return mmap(host, range_size(range), protection, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,
-                (off_t)offset) != MAP_FAILED &&
-           madvise(host, range_size(range), MADV_DONTFORK) == 0;
-}
-
-static struct range whole_of(const struct memory *memory)
-{
-    return (struct range){memory->base == 0 ? GUEST_FLOOR : 0, GUEST_LIMIT};
-}
-
-/* Sets the base, and maps the file there with no access. */
-static bool settle(struct memory *memory, bool at_own_addresses)
-{
-    memory->base = at_own_addresses ? 0 : FIRST_PLACE;
-    while (!host_reserve(memory->base + whole_of(memory).start, range_size(whole_of(memory)),
-                         PROT_NONE, MAP_PRIVATE)) {
-        memory->base += GUEST_LIMIT;
-        if (at_own_addresses || memory->base > LAST_PLACE)
-            return false;
-    }
-    return attach(memory, whole_of(memory), PROT_NONE, memory->file, whole_of(memory).start);
-}
-
-static void vacate(const struct memory *memory)
-{
-    munmap(memory_host(memory, whole_of(memory).start), range_size(whole_of(memory)));
-}
 
 static void release(struct memory *memory)
 {
@@ -74,6 +31,7 @@ struct memory *memory_create(bool at_own_addresses, GError **error)
     memory->pages = host_reserve(0, GUEST_PAGES, read_write, MAP_SHARED);
     memory->log = host_reserve(0, sizeof *memory->log, read_write, MAP_SHARED);
     memory->mapped = ranges_create();
+    memory->created_at = g_get_monotonic_time();
     if (memory->pages && memory->log && memory->file >= 0 &&
         ftruncate(memory->file, GUEST_LIMIT) == 0 && settle(memory, at_own_addresses))
         return memory;
@@ -88,40 +46,6 @@ void memory_destroy(struct memory *memory)
 {
     vacate(memory);
     release(memory);
-}
-
-/* Moves `run` on to the next pages that are one mapping of the host's. */
-static bool next_host_mapping(const struct memory *memory, struct range *run)
-{
-    const unsigned seam = PAGE_SHARED | PAGE_SEAM;
-    if (!memory_next_mapping(memory, run))
-        return false;
-    guest_addr end = memory_run_end(memory, *run, PAGE_FROZEN);
-    if (memory_page_flags(memory, run->start) & PAGE_SHARED)
-        for (guest_addr page = end - PAGE_BYTES; page > run->start; page -= PAGE_BYTES)
-            end = (memory_page_flags(memory, page) & seam) == seam ? page : end;
-    run->end = end;
-    return true;
-}
-
-/* Linux is free to keep alike neighbours apart, and then moves only one at a time. */
-static bool move_mappings(uint8_t *from, uint8_t *to, uint64_t size)
-{
-    const uint64_t half = page_floor(size / 2);
-    return mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED ||
-           (half > 0 && errno == EFAULT && move_mappings(from, to, half) &&
-            move_mappings(from + half, to + half, size - half));
-}
-
-bool memory_relocate(struct memory *memory, bool to_own_addresses)
-{
-    const struct memory old = *memory;
-    bool moved = settle(memory, to_own_addresses);
-    for (struct range run = {0, 0}; moved && next_host_mapping(memory, &run);)
-        moved = move_mappings(memory_host(&old, run.start), memory_host(memory, run.start),
-                              range_size(run));
-    vacate(&old);
-    return moved;
 }
 
 static void announce_remap(const struct memory *memory, enum remapping how, struct range range,
@@ -149,7 +73,18 @@ static void announce_access(const struct memory_observer *observer, guest_addr a
     }
 }
 
-bool memory_protect(struct memory *memory, struct range range, unsigned permissions)
+/* Frozen pages give way, so that speculation has no part in whether a change succeeds. */
+static bool make_room(struct memory *memory)
+{
+    if (has_spare_mappings(memory, HOST_DIFFERENCES))
+        return true;
+    memory_thaw_data(memory);
+    const bool has_room = has_spare_mappings(memory, GUEST_DIFFERENCES);
+    errno = ENOMEM;
+    return has_room;
+}
+
+static bool set_permissions(struct memory *memory, struct range range, unsigned permissions)
 {
     /* x86 has no write-only pages. */
     unsigned flags = PAGE_MAPPED | permissions | (permissions != 0 ? PAGE_READ : 0);
@@ -164,6 +99,11 @@ bool memory_protect(struct memory *memory, struct range range, unsigned permissi
     edit_flags(memory, range, PAGE_SHARED | PAGE_FILLED, flags);
     log_change(memory, range, true);
     return true;
+}
+
+bool memory_protect(struct memory *memory, struct range range, unsigned permissions)
+{
+    return make_room(memory) && set_permissions(memory, range, permissions);
 }
 
 bool memory_map(struct memory *memory, struct range range, unsigned permissions)
@@ -193,8 +133,7 @@ void memory_unmap(struct memory *memory, struct range range)
         announce_remap(memory, REMAP_UNMAP, part, 0);
         if (edit_flags(memory, part, 0, 0) & PAGE_SHARED)
             attach(memory, part, PROT_NONE, memory->file, part.start);
-        else
-            protect_host(memory, part, 0);
+        protect_host(memory, part, 0);
         log_change(memory, part, true);
         punch_hole(memory, part);
         memory->mapped_bytes -= range_size(part);
@@ -230,7 +169,11 @@ bool memory_share_file(struct memory *memory, struct range range, int file, uint
     if (memory_page_flags(memory, range.end) & PAGE_SHARED)
         edit_flags(memory, page_range(range.end), UINT8_MAX, PAGE_SEAM);
     log_change(memory, range, true);
-    return attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset);
+    if (!attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset))
+        return false;
+    if (memory->observer && memory->observer->was_shared)
+        memory->observer->was_shared(memory->observer->context, range, file, offset);
+    return true;
 }
 
 void memory_zero(struct memory *memory, struct range range)
@@ -282,16 +225,23 @@ bool memory_share_again(struct memory *memory, struct range range, const uint8_t
     edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
     edit_flags(memory, page_range(range.start), UINT8_MAX, PAGE_SEAM);
     log_change(memory, range, true);
-    return mremap((void *)host, 0, range_size(range), MREMAP_MAYMOVE | MREMAP_FIXED,
-                  memory_host(memory, range.start)) != MAP_FAILED &&
-           protect_host(memory, range, memory_page_flags(memory, range.start));
+    if (mremap((void *)host, 0, range_size(range), MREMAP_MAYMOVE | MREMAP_FIXED,
+               place_of(memory, range.start)) == MAP_FAILED ||
+        !protect_host(memory, range, memory_page_flags(memory, range.start)))
+        return false;
+    if (memory->observer && memory->observer->was_shared_again)
+        memory->observer->was_shared_again(memory->observer->context, range,
+                                           (uintptr_t)host - memory->base);
+    return true;
 }
 
 struct memory *memory_copy(const struct memory *original)
 {
     struct memory *memory = memory_create(false, NULL);
     bool copied = memory != NULL;
-    for (struct range run = {0, 0}; copied && next_host_mapping(original, &run);) {
+    if (copied)
+        seal_memory(memory);
+    for (struct range run = {0, 0}; copied && next_run(original, &run, GUEST_DIFFERENCES);) {
         unsigned flags = memory_page_flags(original, run.start);
         copied = memory_map(memory, run, flags & PAGE_PERMISSIONS) &&
                  (!(flags & PAGE_SHARED) ||
@@ -305,7 +255,9 @@ struct memory *memory_copy(const struct memory *original)
         for (off_t from = (off_t)data.start, to = from; copied && (guest_addr)from < data.end;)
             copied = copy_file_range(original->file, &from, memory->file, &to,
                                      data.end - (guest_addr)from, 0) > 0;
-    if (!copied && memory)
+    if (copied) /* shared pages came with their access */
+        seal_memory(memory);
+    else if (memory)
         memory_destroy(memory);
     return copied ? memory : NULL;
 }
@@ -314,6 +266,8 @@ bool memory_move(struct memory *memory, struct range from, guest_addr to)
 {
     const struct range target_range = {to, to + range_size(from)};
     struct range data;
+    if (memory->observer && memory->observer->will_move)
+        memory->observer->will_move(memory->observer->context, from, to);
     announce_remap(memory, REMAP_ZERO, from, 0);
     for (struct range rest = from; memory_next_data(memory, rest, &data); rest.start = data.end) {
         /* Piece by piece, so that a large block is never held twice. */
@@ -401,8 +355,11 @@ bool memory_read(const struct memory *memory, guest_addr address, void *bytes, s
 
 bool memory_write(struct memory *memory, guest_addr address, const void *bytes, size_t size)
 {
+    const bool was_sealed = memory->sealed;
     uint8_t *target = memory_writable(memory, address, size);
     if (target)
         memcpy(target, bytes, size);
+    if (was_sealed)
+        seal_memory(memory);
     return target != NULL;
 }

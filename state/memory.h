@@ -48,6 +48,10 @@ struct memory_observer {
     void (*will_write)(void *context, guest_addr line, uint64_t mask);
     void (*will_remap)(void *context, enum remapping how, struct range range, unsigned flags);
     void (*was_filled)(void *context, struct range range); /* and was zero before */
+    /* These may be NULL. A move is also told as a zeroing and a filling. */
+    void (*was_shared)(void *context, struct range range, int file, uint64_t offset);
+    void (*was_shared_again)(void *context, struct range range, guest_addr original);
+    void (*will_move)(void *context, struct range from, guest_addr to);
 };
 
 struct memory {
@@ -63,16 +67,27 @@ struct memory {
     struct range last_thaw;
     uint64_t last_thaw_time;
     uint64_t thaw_count;
-    uint64_t thaws_in_order;  /* the latest ones, each just after the one before */
-    uint64_t scattered_thaws; /* since the last freeze, those with frozen pages on both sides */
+    uint64_t thaws_in_order;   /* the latest ones, each just after the one before */
+    uint64_t scattered_thaws;  /* since the last freeze, those with frozen pages on both sides */
+    bool is_short_of_mappings; /* since the last freeze */
+    bool sealed;               /* the host has no access; see `memory_suspend` */
+    uint64_t most_mappings;    /* at least as many as it takes of the host's */
+    uint64_t mapping_limit;    /* 0 until that matters */
+    int64_t created_at;
+    int64_t sealing_microseconds;
 };
 
 /* With `at_own_addresses`, guest and host addresses are equal; a process can hold one such. */
 struct memory *memory_create(bool at_own_addresses, GError **error);
 void memory_destroy(struct memory *memory);
-/* As `fork` makes it, and not at its own addresses. NULL if the host refuses. */
+/* As `fork` makes it, and suspended. NULL if the host refuses. */
 struct memory *memory_copy(const struct memory *original);
-/* Moves it to its own addresses, or out of the way. After a failure it can only be destroyed. */
+/* While another of the run's `processes` runs: moves it away from its own addresses, and seals it
+ * against stray accesses, or to spare mappings. After a failure of either it can only be destroyed.
+ */
+bool memory_suspend(struct memory *memory, unsigned processes);
+bool memory_resume(struct memory *memory, bool at_own_addresses);
+bool memory_unseal(struct memory *memory);
 bool memory_relocate(struct memory *memory, bool to_own_addresses);
 
 /* The lowest place in `area` where `size` bytes are free, or 0. The size is below 2^40. */
@@ -112,6 +127,8 @@ static inline bool page_is_private_data(unsigned flags)
 /* Where the host sees `address`; nothing is checked. */
 static inline uint8_t *memory_host(const struct memory *memory, guest_addr address)
 {
+    if (G_UNLIKELY(memory->sealed))
+        memory_unseal((struct memory *)memory);
     return (uint8_t *)(memory->base + address);
 }
 
@@ -156,7 +173,8 @@ static inline uint64_t memory_epoch(const struct memory *memory)
  * fallen behind the log is told that everything was remapped. */
 bool memory_next_change(const struct memory *memory, uint64_t *epoch, struct change *change);
 
-/* Zeroed, lazily committed host memory. `address` may be 0 for anywhere. NULL on failure. */
+/* Zeroed, lazily committed host memory. With `address` 0 it lies at a random one, where a guest's
+ * stray pointer is unlikely to find it. NULL on failure. */
 void *host_reserve(uintptr_t address, uint64_t size, int protection, int sharing);
 
 #endif

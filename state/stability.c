@@ -1,9 +1,8 @@
 /* state/stability.c - freezes and thaws pages, and logs every end of their stability. */
 #include "state/stability.h"
 
+#include "state/placement.h"
 #include "state/ranges.h"
-
-#include <sys/mman.h>
 
 #define MAX_THAW_AHEAD KIB(512)
 #define QUICK_WRITER_MICROSECONDS 50 /* for each page; a slower one hardly notices a fault */
@@ -45,12 +44,6 @@ unsigned edit_flags(struct memory *memory, struct range range, unsigned keep, un
     return before;
 }
 
-bool protect_host(const struct memory *memory, struct range range, unsigned flags)
-{
-    int protection = (int)(flags & (flags & PAGE_FROZEN ? PAGE_READ : PAGE_READ | PAGE_WRITE));
-    return mprotect(memory_host(memory, range.start), range_size(range), protection) == 0;
-}
-
 /* `range` is all frozen. */
 static void thaw(struct memory *memory, struct range range)
 {
@@ -60,19 +53,26 @@ static void thaw(struct memory *memory, struct range range)
                                 memory_page_flags(memory, range.end) & PAGE_FROZEN) != 0;
     memory->last_thaw = range;
     memory->thaw_count++;
+    if (protect_host(memory, range, PAGE_READ | PAGE_WRITE))
+        return;
+    memory_thaw_data(memory);
     if (!protect_host(memory, range, PAGE_READ | PAGE_WRITE))
         g_error("the host ran out of mappings; raise vm.max_map_count");
 }
 
 /* Each thaw costs a fault and may split a host mapping. So a quick sequential writer gets more each
- * time, and scattered writes get larger blocks as they add up. */
+ * time, and scattered writes get larger blocks as they add up. Thawing all the frozen pages
+ * around splits nothing. */
 static void thaw_around(struct memory *memory, struct range needed, bool more_may_follow)
 {
     uint64_t count = memory->scattered_thaws;
-    uint64_t block = count < 256    ? PAGE_BYTES
-                     : count < 2048 ? KIB(64)
-                     : count < 8192 ? MIB(2)
-                                    : GIB(1);
+    memory->is_short_of_mappings =
+        memory->is_short_of_mappings || !has_spare_mappings(memory, HOST_DIFFERENCES);
+    uint64_t block = memory->is_short_of_mappings ? GUEST_LIMIT
+                     : count < 256                ? PAGE_BYTES
+                     : count < 2048               ? KIB(64)
+                     : count < 8192               ? MIB(2)
+                                                  : GIB(1);
     struct range wish = {needed.start & ~(block - 1), (needed.end + block - 1) & ~(block - 1)};
     uint64_t now = (uint64_t)g_get_monotonic_time();
     memory->thaws_in_order =
@@ -123,6 +123,7 @@ static void change_runs(struct memory *memory, unsigned mask, unsigned flags,
         }
     }
     memory->scattered_thaws = 0;
+    memory->is_short_of_mappings = false;
 }
 
 void memory_freeze(struct memory *memory)

@@ -7,8 +7,6 @@
 void log_change(struct memory *memory, struct range range, bool remapped);
 /* Returns the union of the flags that the pages had. */
 unsigned edit_flags(struct memory *memory, struct range range, unsigned keep, unsigned set);
-/* Gives the host the access that pages with these flags allow. */
-bool protect_host(const struct memory *memory, struct range range, unsigned flags);
 /* As `memory_thaw`, for a writer that may go on to the next pages. */
 void thaw_for_writer(struct memory *memory, struct range range);
 

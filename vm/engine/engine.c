@@ -65,9 +65,9 @@ const struct flow_state *engine_intern_flow(struct engine *engine, const struct 
 struct engine *engine_create(struct state *state, struct engine_config config, GError **error)
 {
     struct engine *engine = g_new0(struct engine, 1);
-    struct view *view =
-        config.tracked ? view_create(state->memory, (struct view_listener){engine, view_closed})
-                       : NULL;
+    struct view *view = config.tracked ? view_create(state->memory, config.kind == ENGINE_NATIVE,
+                                                     (struct view_listener){engine, view_closed})
+                                       : NULL;
 
     engine->backend = config.kind == ENGINE_NATIVE ? &native_backend : &unicorn_backend;
     engine->state = state;

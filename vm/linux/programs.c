@@ -224,6 +224,7 @@ static bool load_program(struct task *task, const struct program *program, char 
         .program = &main,
         .interpreter_base = interpreter.bias,
         .user_id = GUEST_USER,
+        .group_id = GUEST_USER,
         .hardware_capabilities = cpu_model_cpuid(CPU_X86_64_V2, 1, 0).edx,
     };
     kernel_random_bytes(process->kernel, start.random, sizeof start.random);

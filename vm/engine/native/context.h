@@ -37,7 +37,7 @@ struct context {
     uint32_t *poll_log;          /* its end; each record is the index of a poll */
     struct registers *registers; /* vectors and MXCSR go straight there */
     const uint8_t *resume_at;
-    uint64_t host_fs;
+    uint64_t host_fs, shadow_fs;
     void *host_stack;
     uint32_t exit; /* the index of the exit taken */
     uint16_t flags;

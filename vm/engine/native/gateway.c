@@ -1,7 +1,6 @@
 /* vm/engine/native/gateway.c - swaps the host's registers for the guest's, and back. */
 #include "vm/engine/native/context.h"
 #include "vm/engine/stepper/thunks.h"
-#include "vm/engine/tracking/view.h"
 
 #include <string.h>
 #include <xmmintrin.h>
@@ -53,7 +52,7 @@ static void emit_enter(struct assembler *assembler, struct context *context, boo
     EMIT(assembler, 0xfd); /* std */
     retarget_jump(forwards, assembler->at);
     if (tracked) {
-        emit_constant(assembler, RCX, SHADOW_BASE);
+        emit_memory(assembler, OP_LOAD, RCX, at_host(&context->shadow_fs), 0);
         emit_write_fs(assembler);
     }
     emit_memory(assembler, OP_LOAD_WORD, RAX, at_host(&context->flags), 0);

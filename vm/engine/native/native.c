@@ -135,10 +135,7 @@ static void on_fault(struct native *native, const struct exit *site)
     if (!site->unchecked_load || address >= GUEST_LIMIT)
         return;
     guest_addr load = site->place.address;
-    enum openness openness = view_open_for_reading(engine->tracker->view, address, load);
-    if (openness == VIEW_STABLE) {
-        windows_expose(&native->windows, address);
-    } else if (openness == VIEW_PRIVATE) {
+    if (view_open_for_reading(engine->tracker->view, address, load) == VIEW_PRIVATE) {
         g_hash_table_add(native->translator.checked_loads, GSIZE_TO_POINTER(load));
         forget(native, (struct range){load, load + 1});
     }
@@ -311,10 +308,25 @@ static void interrupt(void *self)
         arm_everything(native);
 }
 
+/* A check may look at the shadow of any guest address. An unchecked load has no business there. */
+static bool admit_check(struct native *native, const uint8_t *code, uintptr_t host_address)
+{
+    struct view *view = native->engine->tracker->view;
+    const struct exit *site = translations_hold_code(&native->translations, (uintptr_t)code)
+                                  ? translations_site(&native->translations, code)
+                                  : NULL;
+    return !(site && site->unchecked_load) &&
+           view_admit(view, host_address - (uintptr_t)view->shadow);
+}
+
 static bool catch_signal(void *self, const siginfo_t *info, ucontext_t *host)
 {
-    struct translations *translations = &((struct native *)self)->translations;
+    struct native *native = self;
+    struct translations *translations = &native->translations;
     greg_t *rip = &host->uc_mcontext.gregs[REG_RIP];
+    if (native->engine->tracker &&
+        admit_check(native, (const uint8_t *)*rip, (uintptr_t)info->si_addr))
+        return true;
     if (!translations_hold_code(translations, (uintptr_t)*rip))
         return false;
     translations->context->exit = FAULT_EXIT;
@@ -377,13 +389,15 @@ static void destroy(void *self)
 
 static bool prepare_tracking(struct native *native)
 {
+    struct view *view = native->engine->tracker->view;
     /* Each record is the first touch of at least one private byte. */
     native->read_log =
         host_reserve(0, VIEW_MAX_PRIVATE_PAGES * PAGE_BYTES * sizeof *native->read_log,
                      PROT_READ | PROT_WRITE, MAP_PRIVATE);
     __asm__ volatile("rdfsbase %0" : "=r"(native->translations.context->host_fs));
-    set_gs(PRIVATE_BASE);
-    return native->read_log && windows_open(&native->windows, native->engine->tracker->view, true);
+    native->translations.context->shadow_fs = (uintptr_t)view->shadow;
+    set_gs((uintptr_t)view->data);
+    return native->read_log && windows_prepare(&native->windows, view);
 }
 
 static void *create(struct engine *engine, GError **error)

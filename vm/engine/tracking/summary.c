@@ -65,9 +65,10 @@ static void find_in_register(struct summary *summary, size_t offset, struct tags
 /* Returns the address after the word or stray byte at `address`. */
 static guest_addr find_at(struct summary *summary, guest_addr address)
 {
-    uint8_t *shadow = view_shadow(address);
+    uint8_t *shadow = summary->tracker->view->shadow + address;
     struct tags tags = {tag_at(shadow), tag_at(shadow + CELL_BYTES)};
-    unsigned taken = tags.low ? take_word(summary, address, view_data(address), tags) : 0;
+    unsigned taken =
+        tags.low ? take_word(summary, address, summary->tracker->view->data + address, tags) : 0;
     if (taken != 0)
         return address + taken;
     uint8_t unused = 0;
@@ -94,7 +95,7 @@ static void find_tagged(struct summary *summary)
         if (done > page.start + 8)
             done = 0;
         for (guest_addr line = page.start; line < page.end; line += LINE_BYTES) {
-            const uint8_t *shadow = view_shadow(line);
+            const uint8_t *shadow = tracker->view->shadow + line;
             uint64_t plain =
                 line_find_byte(shadow, SHADOW_UNTOUCHED) | line_find_byte(shadow, SHADOW_TOUCHED);
             FOR_EACH_BIT(byte, ~plain)
@@ -147,7 +148,8 @@ static void settle(struct summary *summary, const struct tagged *word)
     if (is_register_address(word->address))
         mark_register(summary->register_writes, word->address, word->width, known);
     else
-        memset(view_shadow(word->address), known ? SHADOW_TOUCHED : SHADOW_CLOSED, word->width);
+        memset(tracker->view->shadow + word->address, known ? SHADOW_TOUCHED : SHADOW_CLOSED,
+               word->width);
     if (known)
         return;
     struct flow flow = flow_of(tracker, word);
@@ -201,15 +203,15 @@ static void add_page(struct tracker *tracker, struct private_page *page)
     for (size_t i = 0; i < PAGE_LINES; i++) {
         guest_addr address = page->address + i * LINE_BYTES;
         const uint8_t *original = page->original + i * LINE_BYTES;
-        uint64_t touched = line_find_byte(view_shadow(address), SHADOW_TOUCHED);
+        uint64_t touched = line_find_byte(tracker->view->shadow + address, SHADOW_TOUCHED);
         if ((touched | page->read[i]) == 0)
             continue;
         page->used |= BIT(i);
         add_line(tracker->equal, address, page->read[i], original);
-        uint64_t changed = line_differences(view_data(address), original);
+        uint64_t changed = line_differences(tracker->view->data + address, original);
         /* Writing bytes back as they were read is harmless, and whole lines apply fastest. */
         if ((touched & (changed | ~page->read[i])) != 0)
-            add_line(tracker->write, address, touched, view_data(address));
+            add_line(tracker->write, address, touched, tracker->view->data + address);
     }
 }
 

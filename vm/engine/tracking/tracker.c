@@ -10,12 +10,12 @@ uint8_t tag_at(const uint8_t *shadow)
     return leads && pattern == tag_pattern(shadow[0]) ? shadow[0] : NO_TAG;
 }
 
-static void set_tags(guest_addr address, struct memory_tags tags)
+static void set_tags(const struct tracker *tracker, guest_addr address, struct memory_tags tags)
 {
     for (size_t cell = 0; cell < TAGGED_CELLS; cell++) {
         uint32_t pattern = tag_pattern(tags.cells[cell]);
         if (tags.cells[cell] != NO_TAG)
-            memcpy(view_shadow(address + cell * CELL_BYTES), &pattern, sizeof pattern);
+            memcpy(tracker->view->shadow + address + cell * CELL_BYTES, &pattern, sizeof pattern);
     }
 }
 
@@ -45,7 +45,7 @@ static bool plant_guesses(struct tracker *tracker, struct sparse guesses)
             return false;
         struct private_page *page = view_private_page(tracker->view, line->address);
         line_apply(line, page->original + line->address % PAGE_BYTES);
-        line_apply(line, view_data(line->address));
+        line_apply(line, tracker->view->data + line->address);
     }
     return true;
 }
@@ -82,7 +82,7 @@ static bool plant_word(struct tracker *tracker, struct registers *registers, uns
         return false;
 
     uint8_t *bytes = in_register ? (uint8_t *)registers + (word->address - REGISTER_PAGE)
-                                 : view_data(word->address);
+                                 : tracker->view->data + word->address;
     memcpy(&tracker->source_values[source], bytes, size);
     enum relation relation = !word->deferred ? RELATION_EXACT
                              : size == 8     ? RELATION_DEFERRED64
@@ -101,7 +101,7 @@ static bool plant_word(struct tracker *tracker, struct registers *registers, uns
     if (in_register)
         tag_register(tracker, word->address, tags);
     else
-        set_tags(word->address, (struct memory_tags){.words = {tags}});
+        set_tags(tracker, word->address, (struct memory_tags){.words = {tags}});
     return true;
 }
 
@@ -159,7 +159,7 @@ void tracker_read_counter(struct tracker *tracker, guest_addr address)
 
 static void touch_for_reading(struct tracker *tracker, guest_addr address, size_t size)
 {
-    uint8_t *shadow = view_shadow(address);
+    uint8_t *shadow = tracker->view->shadow + address;
     for (size_t i = 0; i < size; i++) {
         uint8_t tag = shadow[i] & (uint8_t)~TAG_FOLLOWER;
         if (shadow[i] == SHADOW_TOUCHED)
@@ -181,7 +181,7 @@ struct memory_tags tracker_peek_tags(const struct tracker *tracker, guest_addr a
         bytes_in_page(address, size) < size)
         return tags;
     for (size_t cell = 0; cell < MIN(size / CELL_BYTES, TAGGED_CELLS); cell++) {
-        uint8_t tag = tag_at(view_shadow(address + cell * CELL_BYTES));
+        uint8_t tag = tag_at(tracker->view->shadow + address + cell * CELL_BYTES);
         tags.cells[cell] = tag < TAG_COUNTER32 ? tag : NO_TAG;
     }
     return tags;
@@ -200,7 +200,7 @@ bool tracker_read(struct tracker *tracker, guest_addr site, guest_addr address, 
 {
     if (loaded && any_tags(*loaded = tracker_peek_tags(tracker, address, size))) {
         read_tagged(tracker, address, size, *loaded);
-        memcpy(bytes, view_data(address), size);
+        memcpy(bytes, tracker->view->data + address, size);
         return true;
     }
     for (size_t done = 0, part = 0; done < size; done += part) {
@@ -212,7 +212,9 @@ bool tracker_read(struct tracker *tracker, guest_addr site, guest_addr address, 
         if (openness == VIEW_PRIVATE)
             touch_for_reading(tracker, at, part);
         memcpy((uint8_t *)bytes + done,
-               openness == VIEW_PRIVATE ? view_data(at) : tracker->view->source + at, part);
+               openness == VIEW_PRIVATE ? tracker->view->data + at
+                                        : (const uint8_t *)(tracker->view->source + at),
+               part);
     }
     return true;
 }
@@ -222,9 +224,9 @@ bool tracker_write(struct tracker *tracker, guest_addr address, const void *byte
 {
     if (!open_for_writing(tracker, address, size))
         return false;
-    memcpy(view_data(address), bytes, size);
-    memset(view_shadow(address), SHADOW_TOUCHED, size);
-    set_tags(address, tags);
+    memcpy(tracker->view->data + address, bytes, size);
+    memset(tracker->view->shadow + address, SHADOW_TOUCHED, size);
+    set_tags(tracker, address, tags);
     return true;
 }
 
@@ -233,10 +235,10 @@ bool tracker_claim_counter(struct tracker *tracker, guest_addr address, unsigned
     static const uint8_t untouched[8] = {1, 1, 1, 1, 1, 1, 1, 1};
     if (address % width != 0 || !open_for_writing(tracker, address, width))
         return false;
-    const uint8_t *shadow = view_shadow(address);
+    const uint8_t *shadow = tracker->view->shadow + address;
     struct memory_tags tags = counter_tags(width);
     if (memcmp(shadow, untouched, width) == 0)
-        set_tags(address, tags);
+        set_tags(tracker, address, tags);
     return tag_at(shadow) == tags.cells[0] &&
            (width == 4 || tag_at(shadow + CELL_BYTES) == tags.cells[1]);
 }

@@ -2,37 +2,93 @@
 
 #include "state/ranges.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#define WINDOW_BYTES MIB(1)
+/* Keeps a line and its shadow from evicting each other in AMD's first-level cache. */
+#define SHADOW_SKEW UINT64_C(0x555000)
 #define LEAST_REACH KIB(16)
 #define MOST_REACH MIB(2)
 
 enum {
     FRONTIER_FACTOR = 2,
     MAX_STABLE_RANGES = 4096,
-    MAX_RESIDENT_PAGES = 8192, /* private pages are kept for reuse up to this many */
+    MAX_ACCESSIBLE_WINDOWS = 4096, /* each may take four of the host's mappings */
+    MAX_RESIDENT_PAGES = 8192,     /* private pages are kept for reuse up to this many */
 };
 
-struct view *view_create(const struct memory *memory, struct view_listener listener)
+void view_require(bool succeeded)
+{
+    if (!succeeded)
+        _exit(EXIT_FAILURE);
+}
+
+static uint64_t *accessible_word(struct view *view, guest_addr address)
+{
+    return &view->accessible[address / WINDOW_BYTES / 64];
+}
+
+bool view_admit(struct view *view, guest_addr address)
+{
+    const uint64_t bit = BIT(address / WINDOW_BYTES % 64);
+    const guest_addr start = address & ~(WINDOW_BYTES - 1);
+    if (!view->fenced || address >= GUEST_LIMIT || (*accessible_word(view, address) & bit))
+        return false;
+    *accessible_word(view, address) |= bit;
+    view->accessible_count++;
+    view_require(mprotect(view->data + start, WINDOW_BYTES, PROT_READ | PROT_WRITE) == 0 &&
+                 mprotect(view->shadow + start, WINDOW_BYTES, PROT_READ | PROT_WRITE) == 0);
+    return true;
+}
+
+/* No page may be open. The first window stays, since a stack protector reads there through fs. */
+static void fence_off(struct view *view)
+{
+    view_require(mprotect(view->data, GUEST_LIMIT, PROT_NONE) == 0 &&
+                 mprotect(view->shadow, GUEST_LIMIT, PROT_NONE) == 0);
+    memset(view->accessible, 0, sizeof view->accessible);
+    view->accessible_count = 0;
+    view_admit(view, 0);
+}
+
+static bool map_source(struct view *view)
+{
+    const guest_addr start = view->fenced ? GUEST_FLOOR : 0;
+    const uint8_t *place =
+        mmap((void *)start, GUEST_LIMIT - start, view->fenced ? PROT_NONE : PROT_READ,
+             MAP_SHARED | MAP_NORESERVE | (view->fenced ? MAP_FIXED : 0), view->memory->file,
+             (off_t)start);
+    view->source = (uintptr_t)place - start;
+    return place != MAP_FAILED;
+}
+
+static void protect_source(const struct view *view, struct range range, int protection)
+{
+    view_require(!view->fenced ||
+                 mprotect((void *)range.start, range_size(range), protection) == 0);
+}
+
+struct view *view_create(const struct memory *memory, bool fenced, struct view_listener listener)
 {
     const int read_write = PROT_READ | PROT_WRITE;
+    const int access = fenced ? PROT_NONE : read_write;
     struct view view = {
         .memory = memory,
+        .fenced = fenced,
         .listener = listener,
-        .data = view_data(0),
-        .shadow = view_shadow(0),
         .epoch = memory_epoch(memory),
-        .source = mmap(NULL, GUEST_LIMIT, PROT_READ, MAP_SHARED | MAP_NORESERVE, memory->file, 0),
+        .data = host_reserve(0, GUEST_LIMIT, access, MAP_PRIVATE),
+        .shadow = host_reserve(0, GUEST_LIMIT + SHADOW_SKEW, access, MAP_PRIVATE),
         .slots = host_reserve(0, GUEST_PAGES * sizeof(uint32_t), read_write, MAP_PRIVATE),
         .pages = host_reserve(0, VIEW_MAX_PRIVATE_PAGES * sizeof(struct private_page), read_write,
                               MAP_PRIVATE),
     };
-    if (view.source == MAP_FAILED || !view.slots || !view.pages ||
-        !host_reserve(PRIVATE_BASE, GUEST_LIMIT, read_write, MAP_PRIVATE) ||
-        !host_reserve(SHADOW_BASE, GUEST_LIMIT, read_write, MAP_PRIVATE))
+    if (!view.data || !view.shadow || !view.slots || !view.pages || !map_source(&view))
         return NULL;
+    view.shadow += SHADOW_SKEW;
+    view_admit(&view, 0);
     view.stable = ranges_create();
     view.also_read = ranges_create();
     view.frontier = ranges_create();
@@ -78,6 +134,7 @@ static void close_stable(struct view *view, struct range range)
         struct range open = ranges_items(view->stable)[index];
         struct range part = range_overlap(open, range);
         set_slots(view, part, VIEW_CLOSED);
+        protect_source(view, part, PROT_NONE);
         ranges_remove(view->stable, part);
         ranges_add(view->also_read, part);
         view->listener.closed(view->listener.context, part, VIEW_STABLE);
@@ -113,17 +170,17 @@ static void close_private_page(struct view *view, const struct private_page *pag
 {
     const struct range range = page_range(page->address);
     set_slots(view, range, VIEW_CLOSED);
-    memset(view_shadow(range.start), SHADOW_CLOSED, PAGE_BYTES);
+    memset(view->shadow + range.start, SHADOW_CLOSED, PAGE_BYTES);
     view->listener.closed(view->listener.context, range, VIEW_PRIVATE);
     view->resident_pages++;
 }
 
-static void renew_private_page(struct private_page *page)
+static void renew_private_page(const struct view *view, struct private_page *page)
 {
     FOR_EACH_BIT(line, page->used) {
         const guest_addr address = page->address + line * LINE_BYTES;
-        memcpy(page->original + line * LINE_BYTES, view_data(address), LINE_BYTES);
-        memset(view_shadow(address), SHADOW_UNTOUCHED, LINE_BYTES);
+        memcpy(page->original + line * LINE_BYTES, view->data + address, LINE_BYTES);
+        memset(view->shadow + address, SHADOW_UNTOUCHED, LINE_BYTES);
         page->read[line] = 0;
     }
 }
@@ -135,7 +192,7 @@ static void close_private(struct view *view, bool keeps_used)
     for (uint32_t i = view->page_count; i-- > 0;) {
         struct private_page *page = &view->pages[i];
         if (keeps_used && page->used != 0) {
-            renew_private_page(page);
+            renew_private_page(view, page);
             continue;
         }
         close_private_page(view, page);
@@ -145,8 +202,8 @@ static void close_private(struct view *view, bool keeps_used)
         }
     }
     if (view->page_count == 0 && view->resident_pages > MAX_RESIDENT_PAGES) {
-        madvise(view_data(0), GUEST_LIMIT, MADV_DONTNEED);
-        madvise(view_shadow(0), GUEST_LIMIT, MADV_DONTNEED);
+        madvise(view->data, GUEST_LIMIT, MADV_DONTNEED);
+        madvise(view->shadow, GUEST_LIMIT, MADV_DONTNEED);
         view->resident_pages = 0;
     }
 }
@@ -155,7 +212,8 @@ void view_begin_segment(struct view *view, bool continues)
 {
     struct change change;
     g_autoptr(GArray) thawed = ranges_create();
-    close_private(view, continues);
+    const bool is_scattered = view->accessible_count > MAX_ACCESSIBLE_WINDOWS;
+    close_private(view, continues && !is_scattered);
     while (memory_next_change(view->memory, &view->epoch, &change)) {
         if (!change.remapped)
             note_thaw(view, change.range, thawed);
@@ -165,8 +223,10 @@ void view_begin_segment(struct view *view, bool continues)
         move_frontier(view, thawed);
     for (guint i = 0; i < view->frontier->len; i++)
         close_stable(view, ranges_items(view->frontier)[i]);
-    if (view->stable->len > MAX_STABLE_RANGES)
+    if (view->stable->len > MAX_STABLE_RANGES || is_scattered)
         close_stable(view, (struct range){0, GUEST_LIMIT});
+    if (is_scattered)
+        fence_off(view);
     g_array_set_size(view->also_read, 0);
     g_hash_table_remove_all(view->open_counts);
     view_forget_openers(view);
@@ -200,11 +260,12 @@ static bool open_private(struct view *view, guest_addr address)
     }
 
     struct private_page *page = &view->pages[view->page_count];
+    view_admit(view, start);
     memory_peek(view->memory, start, page->original, PAGE_BYTES);
     page->address = start;
     memset(page->read, 0, sizeof page->read);
-    memcpy(view_data(start), page->original, PAGE_BYTES);
-    memset(view_shadow(start), SHADOW_UNTOUCHED, PAGE_BYTES);
+    memcpy(view->data + start, page->original, PAGE_BYTES);
+    memset(view->shadow + start, SHADOW_UNTOUCHED, PAGE_BYTES);
     view->slots[start >> PAGE_BITS] = VIEW_PRIVATE + view->page_count++;
     return true;
 }
@@ -244,6 +305,7 @@ static void open_stable(struct view *view, guest_addr address, guest_addr site)
     while (range.end < window.end && can_be_stable(view, range.end))
         range.end += PAGE_BYTES;
     set_slots(view, range, VIEW_STABLE);
+    protect_source(view, range, PROT_READ);
     ranges_add(view->stable, range);
 }
 
@@ -280,7 +342,8 @@ const uint8_t *view_fetch(struct view *view, guest_addr page)
     if (!(flags & PAGE_EXECUTE) || !page_is_stable(flags))
         return NULL;
     ranges_add(view->code, page_range(page));
-    return view->source + page;
+    memory_peek(view->memory, page, view->fetched, PAGE_BYTES);
+    return view->fetched;
 }
 
 void view_forget_code(struct view *view, guest_addr page)

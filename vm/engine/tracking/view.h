@@ -3,6 +3,10 @@
  * A page is open in one of two ways. A *stable* page is read in place and counts as read whole;
  * the change log vouches for it. A *private* page is a copy that lasts one segment, with a shadow
  * byte for each of its bytes. Either way, what the worker sees holds still.
+ *
+ * Guest code that runs on the host processor can name any address, so it gets a *fenced* view. Its
+ * stable pages are readable at their guest addresses while they are open. Private pages and shadows
+ * lie at random addresses, and only the windows around those in use are accessible.
  */
 #ifndef ASCVM_VM_ENGINE_TRACKING_VIEW_H
 #define ASCVM_VM_ENGINE_TRACKING_VIEW_H
@@ -10,11 +14,7 @@
 #include "state/memory.h"
 #include "state/sparse.h"
 
-/* Where private pages and their shadows lie. No other two mappings of a worker are this far
- * apart, so no stray address passes the shadow check and then reaches memory. The odd low bits
- * keep a line and its shadow from evicting each other in AMD's first-level cache. */
-#define PRIVATE_BASE UINT64_C(0x110000000000)
-#define SHADOW_BASE UINT64_C(0x180000555000)
+#define WINDOW_BYTES MIB(1)
 
 enum { VIEW_MAX_PRIVATE_PAGES = 16384, PAGE_LINES = PAGE_BYTES / LINE_BYTES };
 
@@ -37,9 +37,13 @@ struct view_listener {
 
 struct view {
     const struct memory *memory; /* its flags and log; the main run's mapping is not here */
-    const uint8_t *source;       /* all of memory, read-only */
+    uintptr_t source;            /* stable pages, read-only, at their guest addresses from here */
     uint8_t *data;               /* private pages, at their guest addresses from here */
     uint8_t *shadow;             /* their shadows, likewise */
+    bool fenced;
+    uint64_t accessible[GUEST_LIMIT / WINDOW_BYTES / 64]; /* a bit for each window, if fenced */
+    uint32_t accessible_count;
+    uint8_t fetched[PAGE_BYTES];
     struct view_listener listener;
     uint64_t epoch;
     uint32_t *slots; /* for each page: an `enum openness`, plus a private page's index */
@@ -58,7 +62,7 @@ struct view {
 };
 
 /* A process can hold one view. NULL if the host refuses. */
-struct view *view_create(const struct memory *memory, struct view_listener listener);
+struct view *view_create(const struct memory *memory, bool fenced, struct view_listener listener);
 
 /* Drops the private pages, and the stable ones that have changed. If it `continues`, the private
  * pages that were used stay, untouched again and with what was written to them. */
@@ -79,15 +83,11 @@ static inline struct private_page *view_private_page(const struct view *view, gu
     return &view->pages[view->slots[address >> PAGE_BITS] - VIEW_PRIVATE];
 }
 
-static inline uint8_t *view_data(guest_addr address)
-{
-    return (uint8_t *)(PRIVATE_BASE + address);
-}
-
-static inline uint8_t *view_shadow(guest_addr address)
-{
-    return (uint8_t *)(SHADOW_BASE + address);
-}
+/* Makes the private pages and shadows in the window around `address` accessible. True if they were
+ * not yet. Safe in a signal handler. */
+bool view_admit(struct view *view, guest_addr address);
+/* A worker whose view is half changed must not go on, and its loss costs only time. */
+void view_require(bool succeeded);
 
 /* Open a page for the instruction at `site`. VIEW_CLOSED or false if a worker may not use it. */
 enum openness view_open_for_reading(struct view *view, guest_addr address, guest_addr site);
@@ -96,7 +96,8 @@ bool view_open_for_writing(struct view *view, guest_addr address);
 /* The part of the open stable range around `address` that lies in its window. */
 struct range view_stable_range(const struct view *view, guest_addr address);
 
-/* The bytes of a code page, which every entry then depends on until it is forgotten; or NULL. */
+/* The bytes of a code page until the next call, or NULL. Every entry then depends on that page
+ * until it is forgotten. */
 const uint8_t *view_fetch(struct view *view, guest_addr page);
 void view_forget_code(struct view *view, guest_addr page);
 

@@ -1,8 +1,7 @@
 /* vm/engine/tracking/windows.h - lets tracked code read stable pages in place.
  *
- * The native engine's unchecked loads use guest addresses, at which only *exposed* stable pages are
- * readable. Its checked ones, and all of Unicorn's, use the private view, where a stable range is
- * *mirrored*: read-only, over a shadow that passes every check.
+ * The native engine's checked loads, and all of Unicorn's, use the private view, where a stable
+ * range is *mirrored*: read-only, over a shadow that passes every check.
  */
 #ifndef ASCVM_VM_ENGINE_TRACKING_WINDOWS_H
 #define ASCVM_VM_ENGINE_TRACKING_WINDOWS_H
@@ -10,16 +9,15 @@
 #include "vm/engine/tracking/view.h"
 
 struct windows {
-    const struct view *view;
+    struct view *view;
     int touched_file; /* full of SHADOW_TOUCHED */
-    GArray *exposed;
     GArray *mirrored;
 };
 
-bool windows_open(struct windows *windows, const struct view *view, bool exposing);
+bool windows_prepare(struct windows *windows, struct view *view);
+#define windows_open(windows, view, unused) windows_prepare(windows, view)
 
-/* Each takes an address in an open stable range. */
-void windows_expose(struct windows *windows, guest_addr address);
+/* Takes an address in an open stable range. */
 void windows_mirror(struct windows *windows, guest_addr address);
 
 void windows_close(struct windows *windows, struct range range);

@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 set -euo pipefail
 export LC_ALL=C
+unset ASCVM_ENGINE
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$(cd "$root" && realpath "${BUILD:-build}")
 ascvm=$build/ascvm

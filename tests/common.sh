@@ -1,6 +1,7 @@
 # Shared by the test scripts. Each check prints one line that starts with "ok" or "FAILED".
 # shellcheck shell=bash
 set -u
+unset ASCVM_ENGINE
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$(cd "$root" && realpath "${BUILD:-build}")
 ascvm=${ASCVM:-$build/ascvm}

@@ -5,6 +5,7 @@
 
 #define NCURSES_NOMACROS
 #include <curses.h>
+#include <fcntl.h>
 #include <locale.h>
 #include <signal.h>
 #include <term.h>
@@ -52,7 +53,7 @@ static void add_colours(struct terminal *terminal)
 
 struct terminal *terminal_open(int file)
 {
-    FILE *stream = fdopen(dup(file), "r+");
+    FILE *stream = fdopen(fcntl(file, F_DUPFD_CLOEXEC, 3), "r+");
     (void)setlocale(LC_CTYPE, "");
     if (!stream || !NCURSES(newterm)(NULL, stream, stream))
         return NULL;

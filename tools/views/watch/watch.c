@@ -129,7 +129,8 @@ static void *open_watch(const struct options *options, GError **error)
     }
     /* Only the controlling terminal tells its session. */
     for (int stream = 0; stream < STREAMS; stream++)
-        if (tcgetsid(stream) == getsid(0) && (watch->originals[stream] = dup(stream)) >= 0)
+        if (tcgetsid(stream) == getsid(0) &&
+            (watch->originals[stream] = fcntl(stream, F_DUPFD_CLOEXEC, 3)) >= 0)
             dup2(watch->guest_terminal, stream);
     return watch;
 }

@@ -26,7 +26,7 @@ $(BUILD)/first-hit: $(FIRST_HIT_OBJECTS)
 
 # The same with a recognizer that tries easy loops first. It depends on the usual object for the
 # sake of its headers.
-$(BUILD)/objects/easy-first.o: vm/speculate/recognizer.c $(call objects,vm/speculate/recognizer.c)
+$(BUILD)/objects/easy-first.o: vm/speculate/recognize/recognizer.c $(call objects,vm/speculate/recognize/recognizer.c)
 	@$(COMPILE) -DTRIES_EASY_LOOPS_FIRST=true -c -o $@ $<
 
 $(BUILD)/first-hit-forest: $(filter-out %/recognizer.o,$(FIRST_HIT_OBJECTS)) $(BUILD)/objects/easy-first.o

@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # Lowest first. A file belongs to the longest of these that its path starts with.
-layers=(state traces cache cache/store cache/remote learners loader vm/code vm/analysis/nests vm/engine
-    vm/linux vm/pc vm/speculate vm/tracing vm vm/debug vm/analysis vm/relax vm/analysis/infer tools)
+layers=(state traces cache cache/store cache/remote learners loader vm/code vm/engine
+    vm/linux vm/pc vm/speculate vm/analysis/nests vm/tracing vm vm/debug vm/analysis vm/relax vm/analysis/infer tools)
 
 awk -v order="${layers[*]}" '
     function rank(path,  i, best) {

@@ -2,7 +2,8 @@
 # Unicorn, that the sanitizers do not allow, so their tests are a program apart.
 CHECK_LIBRARIES = $(shell pkg-config --libs check)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
-UNIT_SOURCES := $(filter state/% traces/% cache/% learners/% loader/% vm/code/% vm/analysis/nests/%,$(LIBRARY_SOURCES)) \
+UNIT_SOURCES := $(filter state/% traces/% cache/% learners/% loader/% vm/code/% vm/analysis/nests/% \
+                         vm/speculate/policy/% vm/speculate/recognize/cycles.c,$(LIBRARY_SOURCES)) \
                 $(wildcard tests/unit/*.c)
 ENGINE_TEST_SOURCES := $(LIBRARY_SOURCES) tests/unit/main.c $(wildcard tests/engine/*.c)
 

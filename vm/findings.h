@@ -3,7 +3,7 @@
 #define ASCVM_VM_FINDINGS_H
 
 #include "vm/linux/kernel.h"
-#include "vm/speculate/speculator.h"
+#include "vm/speculate/schedule/speculator.h"
 
 struct findings {
     struct tally tally;

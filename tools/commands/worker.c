@@ -4,7 +4,7 @@
 #include "tools/commands/cache_target.h"
 #include "tools/extension.h"
 #include "tools/message.h"
-#include "vm/speculate/remote_worker.h"
+#include "vm/speculate/workers/remote_worker.h"
 
 #include <signal.h>
 #include <unistd.h>

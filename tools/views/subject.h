@@ -8,8 +8,8 @@
 
 #include "tools/views/source_cache.h"
 #include "vm/linux/kernel.h"
-#include "vm/speculate/inspection.h"
-#include "vm/speculate/recognizer.h"
+#include "vm/speculate/predict/inspection.h"
+#include "vm/speculate/recognize/recognizer.h"
 
 enum { SUBJECT_WORDS = 16, SUBJECT_CODE_BYTES = 640, MAX_SUBJECTS = 256 };
 

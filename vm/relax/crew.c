@@ -3,8 +3,8 @@
 #include "state/failure.h"
 #include "vm/relax/rounds.h"
 #include "vm/speculate/clock.h"
-#include "vm/speculate/sandbox.h"
-#include "vm/speculate/worker.h"
+#include "vm/speculate/workers/sandbox.h"
+#include "vm/speculate/workers/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>

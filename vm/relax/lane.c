@@ -1,7 +1,7 @@
 #include "vm/relax/lane.h"
 
 #include "vm/speculate/clock.h"
-#include "vm/speculate/worker.h"
+#include "vm/speculate/workers/worker.h"
 
 #define LONGEST_SPIN MILLISECONDS(2)
 

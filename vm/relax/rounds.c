@@ -1,6 +1,6 @@
 #include "vm/relax/rounds.h"
 
-#include "vm/speculate/worker.h"
+#include "vm/speculate/workers/worker.h"
 
 #include <sched.h>
 

@@ -1,6 +1,6 @@
 /* vm/speculate/fast_forward.c - commits the best entry, and accounts for the hit or miss. */
-#include "vm/speculate/cluster.h"
-#include "vm/speculate/keeper.h"
+#include "vm/speculate/recall/recall.h"
+#include "vm/speculate/workers/remote_pool.h"
 
 enum { WIDTH_FACTOR = 8, BARREN_ROUNDS_FOR_RUN_IN = 3 };
 

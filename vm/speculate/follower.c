@@ -1,6 +1,6 @@
 #include "vm/speculate/follower.h"
 
-#include "vm/speculate/recognizer.h"
+#include "vm/speculate/recognize/recognizer.h"
 
 enum {
     FIRST_SURVEY_INTERVAL = 1 << 16,

@@ -3,7 +3,7 @@
 #ifndef ASCVM_VM_SPECULATE_FOLLOWER_H
 #define ASCVM_VM_SPECULATE_FOLLOWER_H
 
-#include "vm/speculate/job.h"
+#include "vm/speculate/workers/job.h"
 
 struct follower;
 

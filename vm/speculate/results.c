@@ -1,6 +1,6 @@
 /* vm/speculate/results.c - takes the workers' entries back, and drops the jobs that are of no more
  * use. */
-#include "vm/speculate/cluster.h"
+#include "vm/speculate/workers/remote_pool.h"
 
 enum {
     SHORTEST_KEPT_ENTRY = 2048,  /* instructions; a lookup that finds a shorter one does not pay */

@@ -1,6 +1,6 @@
 /* vm/speculate/rounds.c - sizes rounds, and hands their jobs to the workers. */
-#include "vm/speculate/cluster.h"
-#include "vm/speculate/keeper.h"
+#include "vm/speculate/recall/recall.h"
+#include "vm/speculate/workers/remote_pool.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
 
 #include "state/failure.h"
 #include "vm/speculate/clock.h"
-#include "vm/speculate/pool.h"
-#include "vm/speculate/recognizer.h"
+#include "vm/speculate/recognize/recognizer.h"
+#include "vm/speculate/workers/pool.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #define ASCVM_VM_ANALYSIS_NESTS_FEATURES_H
 
 #include "learners/forest.h"
-#include "vm/analysis/nests/cycles.h"
+#include "vm/speculate/recognize/cycles.h"
 
 enum feature {
     FEATURE_DEPTH,

@@ -7,7 +7,7 @@
 #ifndef ASCVM_VM_ANALYSIS_NESTS_FRAMES_H
 #define ASCVM_VM_ANALYSIS_NESTS_FRAMES_H
 
-#include "vm/analysis/nests/cycles.h"
+#include "vm/speculate/recognize/cycles.h"
 
 enum { MAX_FRAMES = 48 };
 

@@ -8,8 +8,8 @@
 #define ASCVM_VM_ANALYSIS_NESTS_OBSERVATION_H
 
 #include "vm/analysis/nests/affine.h"
-#include "vm/analysis/nests/cycles.h"
 #include "vm/code/dependences.h"
+#include "vm/speculate/recognize/cycles.h"
 
 /* Where a value lies. Registers come first, numbered as by `registers_in`. */
 enum { IN_FLAGS = GPR_COUNT + VECTOR_COUNT, IN_X87, IN_MEMORY };

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # ascvm's own files: what the guest sees of them, what they may replace, and who may read them.
+# Also what ascvm reads of its control groups.
 source "$(dirname "$0")/common.sh"
 umask 022
 
@@ -114,11 +115,40 @@ links_are_followed_and_empty_files_replaced() {
     [[ -L folder/link && $(stat -c %a empty) == 640 ]] && jq -e .run s empty
 }
 
+# in_groups MEMBERSHIP FILE=TEXT... -- ARGUMENTS...: runs ascvm among control groups that are only files.
+in_groups() {
+    local folder
+    folder=$(mktemp -d -p .)
+    printf '%b\n' "$1" >membership
+    while shift && [[ $1 != -- ]]; do
+        mkdir -p "$(dirname "$folder/${1%%=*}")" && printf '%b\n' "${1#*=}" >"$folder/${1%%=*}"
+    done
+    # shellcheck disable=SC2016
+    unshare -rm sh -c 'mount --bind "$0" /sys/fs/cgroup && mount --bind membership /proc/$$/cgroup && exec "$@"' \
+        "$folder" "$ascvm" "${@:2}"
+}
+
+# has_workers COUNT MEMBERSHIP FILE=TEXT...
+has_workers() {
+    in_groups "${@:2}" -- --stats cores.json true
+    expect cores ".speculation.workers == $1"
+}
+
+cores_follow_control_groups() {
+    local spare=$(($(nproc) - 1)) v1='3:cpuset:/\n2:cpuacct,cpu:/a/b\n0::/'
+    has_workers $spare 0::/a/b 'a/b/cpu.max=max 100000' 'c/cpu.max=100000 100000'
+    has_workers 0 0::/a/b 'a/b/cpu.max=max 100000' 'a/cpu.max=100000 100000'
+    has_workers 0 0::/ 'cpu.max=20000 100000'
+    has_workers $spare "$v1" cpu/a/b/cpu.cfs_{quota_us=-1,period_us=100000}
+    has_workers 0 "$v1" cpu/a/b/cpu.cfs_quota_us=-1 cpu/a/cpu.cfs_{quota,period}_us=50000
+    has_workers 0 "$v1" cpu/b/cpu.cfs_{quota,period}_us=50000
+}
+
 for name in the_guest_sees_no_output a_killed_run_leaves_nothing each_replaces_its_own_kind_and_has_its_mode \
     a_file_that_the_guest_writes_is_kept links_are_followed_and_empty_files_replaced; do
     check "${name//_/ }" in_new_folder $name
     check "${name//_/ }, without O_TMPFILE" in_new_folder without_tmpfile $name
 done
-for name in an_output_stream_grows_only_at_the_end each_refuses_every_other_kind; do
+for name in an_output_stream_grows_only_at_the_end each_refuses_every_other_kind cores_follow_control_groups; do
     check "${name//_/ }" in_new_folder $name
 done

@@ -130,6 +130,17 @@ test_runs_at_once() {
     expect e "$mostly_recalled"
 }
 
+# The last process to close the file removes its log, and knows of the others by their locks.
+test_guest_that_reads_the_cache() {
+    mkfifo held
+    input=held run_as reader --cache own sh -c 'cat own own-shm own-wal >/dev/null; : >done; read -r line' &
+    exec 3>held
+    eventually test -e done && sqlite3 own 'SELECT count(*) FROM entries' && "$ascvm" cache info own || exit 1
+    [[ -e own-wal ]] || fail "the run lost its locks, and so its log"
+    echo >&3
+    wait $! && is_quiet reader && [[ ! -e own-wal && ! -e own-shm ]]
+}
+
 test_bound_and_clear() {
     run_as first --engine native --lockstep --cache bounded --cache-size 2M ./gemm 400
     expect first '.cache.bytes_written > 2097152'
@@ -299,6 +310,35 @@ test_flipped_pages() { disturbed flip_pages && is_quiet disturbed; }
 test_killed_server() { disturbed lose_server KILL && warned_once disturbed 'does not answer'; }
 test_frozen_server() { disturbed lose_server STOP && warned_once disturbed 'does not answer'; }
 test_full_server() { disturbed fill_server && warned_once disturbed 'is full'; }
+
+has_connections() { (($(ask_server client list | wc -l) == $1 + 1)); }
+
+# Only the connection that waits for results is never idle.
+test_idle_timeout() {
+    start_server && ask_server config set timeout 1 >/dev/null && mkfifo held || exit 1
+    input=held run_as idle --engine native --workers 0 --lockstep --cache "$url/3" ./halves 50000 &
+    exec 3>held
+    eventually has_entries "$url/3" 1 && eventually has_connections 1 || exit 1
+    local before
+    before=$(info_of "$url/3" entries)
+    echo >&3
+    wait $! && is_quiet idle && has_entries "$url/3" $((before + 1))
+}
+
+test_databases() {
+    start_server && start_worker --cache "$url/2" && eventually has_workers 1 || exit 1
+    run_as second --workers 0 --lockstep --cache "$url/2" ./collatz 100000
+    expect second '.cache | .cluster.jobs > 0 and .entries_written > 0'
+    has_entries "$url/2" 1 && [[ $(ask_server dbsize) == 0 ]] || fail "the entries are in another database"
+    refuses 125 'no such database' cache info "$url/99"
+    refuses 125 'redis://HOST:PORT/DB' cache info "$url/two"
+}
+
+test_server_without_info() {
+    start_server && ask_server acl setuser default -info >/dev/null || exit 1
+    run_as first --workers 0 --lockstep --cache "$url" ./collatz 100000
+    has_entries "$url" 1 && [[ $(info_of "$url" bound) == unknown ]]
+}
 
 test_returning_server() {
     start_server && start_worker && eventually has_workers 1 || exit 1

@@ -6,7 +6,6 @@
 
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/socket.h>
 
 enum { PAGES_PER_TRIP = 512, BUSY_LETTERS = 8192, STREAM_LENGTH = 1024, MAX_CREDITED = 4096 };
 
@@ -216,9 +215,8 @@ json_t *exchange_close(struct exchange *exchange)
     exchange->closing = true;
     g_cond_signal(&exchange->flushed);
     g_mutex_unlock(&exchange->lock);
-    /* This ends any wait for the server at once. */
-    shutdown(exchange->out->context->fd, SHUT_RDWR);
-    shutdown(exchange->in->context->fd, SHUT_RDWR);
+    connection_interrupt(exchange->out);
+    connection_interrupt(exchange->in);
     g_thread_join(exchange->sender);
     g_thread_join(exchange->receiver);
 

@@ -13,6 +13,7 @@ enum { MAX_CARDS = 1 << 16, MAX_NOTES = 256 };
 
 #define DEFAULT_FILE_BYTES GIB(1)
 #define LEAST_FILE_BYTES MIB(1)
+#define UNKNOWN_LIMIT UINT64_MAX
 
 /* A sealed entry with its sealed card. Without a card it is a note, about the loop at `head`. */
 struct parcel {
@@ -24,7 +25,7 @@ struct parcel {
 
 struct shelf_totals {
     uint64_t programs, entries, loops, bytes;
-    uint64_t limit_bytes; /* 0 for none */
+    uint64_t limit_bytes; /* 0 for none, or UNKNOWN_LIMIT */
 };
 
 struct shelf;
@@ -52,6 +53,8 @@ struct shelf {
 /* A `limit_bytes` of 0 keeps the bound that the file has. */
 struct shelf *file_shelf_open(const char *path, bool may_create, uint64_t limit_bytes,
                               GError **error);
+/* The absolute paths of that file, and of those that SQLite keeps beside it. */
+GStrv file_shelf_paths(const char *path);
 
 struct server;
 struct shelf *redis_shelf_open(const struct server *server, GError **error);

@@ -7,6 +7,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sqlite3.h>
+#include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -279,11 +281,28 @@ static void use_write_ahead_log(struct file_shelf *shelf)
     }
 }
 
+/* SQLite's locks would belong to the process, which loses them when it closes any descriptor of the
+ * file, as it does for a guest that has read it. These belong to SQLite's own descriptor, and
+ * conflict with the usual kind all the same. */
+static int fcntl_with_own_locks(int file, int command, ...)
+{
+    va_list arguments;
+    va_start(arguments, command);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    if (command != F_GETLK && command != F_SETLK && command != F_SETLKW)
+        return fcntl(file, command, argument);
+    ((struct flock *)argument)->l_pid = 0;
+    return fcntl(file, command - F_GETLK + F_OFD_GETLK, argument);
+}
+
 static void set_up(struct file_shelf *shelf, bool is_new, uint64_t limit_bytes)
 {
     /* A relative name might be read as ":memory:" or as a URI. */
     g_autofree char *name = g_path_is_absolute(shelf->path) ? g_strdup(shelf->path)
                                                             : g_strconcat("./", shelf->path, NULL);
+    sqlite3_vfs *files = SQLITE(vfs_find)(NULL);
+    files->xSetSystemCall(files, "fcntl", (sqlite3_syscall_ptr)fcntl_with_own_locks);
     shelf->status = SQLITE(open_v2)(name, &shelf->database, SQLITE_OPEN_READWRITE, NULL);
     if (shelf->status != SQLITE_OK)
         return;
@@ -307,12 +326,23 @@ static void set_up(struct file_shelf *shelf, bool is_new, uint64_t limit_bytes)
     execute(shelf, "COMMIT");
 }
 
+GStrv file_shelf_paths(const char *path)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm", "-journal"};
+    g_autofree char *real = realpath(path, NULL);
+    GStrv paths = g_new0(char *, G_N_ELEMENTS(suffixes) + 1);
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes) && real; i++)
+        paths[i] = g_strconcat(real, suffixes[i], NULL);
+    return paths;
+}
+
 struct shelf *file_shelf_open(const char *path, bool may_create, uint64_t limit_bytes,
                               GError **error)
 {
     static const struct shelf_methods methods = {list, get, put, count_all, clear, close_shelf};
-    const int file = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | (may_create ? O_CREAT : 0),
-                          S_IRUSR | S_IWUSR);
+    const int file =
+        open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | (may_create ? O_CREAT : 0),
+             S_IRUSR | S_IWUSR);
     bool is_new = false;
     if (file < 0) {
         fail(error, STATUS_FAILED, "cannot open the cache %s: %s; check the path", path,

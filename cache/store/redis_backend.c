@@ -131,7 +131,9 @@ static bool count_all(struct shelf *shelf, struct shelf_totals *totals, GError *
     g_autoptr(redisReply) reply = connection_receive(connection);
     const char *limit = reply_text(reply) ? strstr(reply_text(reply), field) : NULL;
     *totals = (struct shelf_totals){
-        .limit_bytes = limit ? g_ascii_strtoull(limit + strlen(field), NULL, 10) : 0};
+        .limit_bytes = limit ? g_ascii_strtoull(limit + strlen(field), NULL, 10) : UNKNOWN_LIMIT};
+    /* Many servers keep INFO from their users. One that is lost shows in the scan. */
+    connection_finish(connection, NULL);
     return scan(connection, count_keys, totals, error);
 }
 

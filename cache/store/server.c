@@ -4,7 +4,9 @@
 #include "state/lazy.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/socket.h>
 
 /* Before 1.0 the library's name has the minor version too, and since 1.0 the header gives it. */
 #define HIREDIS(function) LAZY("libhiredis.so." G_STRINGIFY(HIREDIS_SONAME), 0, function)
@@ -14,6 +16,15 @@ enum { DEFAULT_PORT = 6379, TIMEOUT_SECONDS = 3 };
 bool is_url(const char *target)
 {
     return g_uri_peek_scheme(target) && strstr(target, "://");
+}
+
+static bool parse_database(const char *path, unsigned *database)
+{
+    guint64 number = 0;
+    const bool parsed =
+        strlen(path) <= 1 || g_ascii_string_to_unsigned(path + 1, 10, 0, INT_MAX, &number, NULL);
+    *database = (unsigned)number;
+    return parsed;
 }
 
 bool server_parse(struct server *server, const char *url, GError **error)
@@ -26,11 +37,12 @@ bool server_parse(struct server *server, const char *url, GError **error)
                     PASSWORD_VARIABLE);
     const char *host = uri ? g_uri_get_host(uri) : NULL;
     if (!host || !*host || strcmp(g_uri_get_scheme(uri), "redis") != 0 ||
-        strlen(g_uri_get_path(uri)) > 1 || g_uri_get_query(uri) || g_uri_get_fragment(uri) ||
-        g_uri_get_port(uri) == 0 ||
+        !parse_database(g_uri_get_path(uri), &server->database) || g_uri_get_query(uri) ||
+        g_uri_get_fragment(uri) || g_uri_get_port(uri) == 0 ||
         g_strlcpy(server->host, host, sizeof server->host) >= sizeof server->host)
-        return fail(error, STATUS_FAILED,
-                    "cannot read the cache's URL; write it as redis://HOST:PORT");
+        return fail(
+            error, STATUS_FAILED,
+            "cannot read the cache's URL; write it as redis://HOST:PORT or redis://HOST:PORT/DB");
     server->port = g_uri_get_port(uri) < 0 ? DEFAULT_PORT : g_uri_get_port(uri);
     return true;
 }
@@ -56,6 +68,8 @@ static void note_refusal(struct connection *connection, const char *text)
     else if (g_str_has_prefix(text, "NOAUTH") || g_str_has_prefix(text, "WRONGPASS"))
         note_failure(connection, "refuses access", text,
                      "set " PASSWORD_VARIABLE " to its password");
+    else if (g_str_has_prefix(text, "ERR DB index"))
+        note_failure(connection, "has no such database", text, "correct the URL");
     else
         note_failure(connection, "refuses a command", text, "check its version and settings");
 }
@@ -66,6 +80,8 @@ struct connection *connection_open(const struct server *server, GError **error)
     struct connection *connection = g_new(struct connection, 1);
     *connection = (struct connection){
         .server = server,
+        .is_opening = true,
+        .unanswered = g_string_new(NULL),
         .context = HIREDIS(redisConnectWithTimeout)(server->host, server->port, timeout)};
     if (!connection->context)
         g_error("out of memory");
@@ -73,12 +89,18 @@ struct connection *connection_open(const struct server *server, GError **error)
         HIREDIS(redisSetTimeout)(connection->context, timeout) != REDIS_OK)
         note_failure(connection, "cannot be reached", connection->context->errstr,
                      "start it, or correct the URL");
+    else
+        fcntl(connection->context->fd, F_SETFD, FD_CLOEXEC);
     if (server->password && server->user)
         connection_send(connection, "AUTH %s %s", server->user, server->password);
     else if (server->password)
         connection_send(connection, "AUTH %s", server->password);
+    if (server->database != 0)
+        connection_send(connection, "SELECT %u", server->database);
     connection_send(connection, "PING");
-    if (connection_finish(connection, error))
+    const bool is_open = connection_finish(connection, error);
+    connection->is_opening = false;
+    if (is_open)
         return connection;
     connection_close(connection);
     return NULL;
@@ -89,6 +111,8 @@ void connection_close(struct connection *connection)
     if (!connection)
         return;
     HIREDIS(redisFree)(connection->context);
+    g_string_free(connection->unanswered, true);
+    g_mutex_clear(&connection->lock);
     g_clear_error(&connection->failure);
     g_free(connection);
 }
@@ -96,6 +120,44 @@ void connection_close(struct connection *connection)
 bool connection_is_lost(const struct connection *connection)
 {
     return connection->context->err != 0;
+}
+
+void connection_interrupt(struct connection *connection)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&connection->lock);
+    connection->is_interrupted = true;
+    shutdown(connection->context->fd, SHUT_RDWR);
+}
+
+/* A server with a `timeout`, or a proxy, closes an idle connection, and that shows only at its next
+ * use. Commands that got no reply at all then go out again; doing one twice would be harmless. */
+static bool reconnect(struct connection *connection)
+{
+    const int cause = connection->context->err;
+    const bool was_closed = cause == REDIS_ERR_EOF ||
+                            (cause == REDIS_ERR_IO && (errno == ECONNRESET || errno == EPIPE));
+    struct connection *fresh =
+        was_closed && connection->unanswered->len > 0 && !connection->is_interrupted
+            ? connection_open(connection->server, NULL)
+            : NULL;
+    if (!fresh)
+        return false;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&connection->lock);
+    const bool goes_on = !connection->is_interrupted;
+    if (goes_on) {
+        redisContext *closed = connection->context;
+        connection->context = fresh->context;
+        fresh->context = closed;
+        HIREDIS(redisAppendFormattedCommand)
+        (connection->context, connection->unanswered->str, connection->unanswered->len);
+    }
+    connection_close(fresh);
+    return goes_on;
+}
+
+static bool get_reply(struct connection *connection, redisReply **reply)
+{
+    return HIREDIS(redisGetReply)(connection->context, (void **)reply) == REDIS_OK;
 }
 
 void connection_send(struct connection *connection, const char *format, ...)
@@ -108,6 +170,9 @@ void connection_send(struct connection *connection, const char *format, ...)
     g_assert(size > 0);
     if (!connection_is_lost(connection))
         HIREDIS(redisAppendFormattedCommand)(connection->context, command, (size_t)size);
+    if (!connection->is_opening &&
+        (connection->replies_due == 0 || connection->unanswered->len > 0))
+        g_string_append_len(connection->unanswered, command, size);
     HIREDIS(redisFreeCommand)(command);
     connection->replies_due++;
     connection->is_answering = false;
@@ -119,8 +184,11 @@ redisReply *connection_receive(struct connection *connection)
     connection->replies_due--;
     connection->round_trips += !connection->is_answering;
     connection->is_answering = true;
-    if (connection_is_lost(connection) ||
-        HIREDIS(redisGetReply)(connection->context, (void **)&reply) != REDIS_OK) {
+    const bool is_answered =
+        !connection_is_lost(connection) &&
+        (get_reply(connection, &reply) || (reconnect(connection) && get_reply(connection, &reply)));
+    g_string_truncate(connection->unanswered, 0);
+    if (!is_answered) {
         const char *cause = connection->context->errstr;
         note_failure(connection, "does not answer",
                      strcmp(cause, g_strerror(EAGAIN)) == 0 ? "timed out" : cause,

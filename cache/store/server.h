@@ -1,5 +1,6 @@
 /* cache/store/server.h - a connection to Redis or Valkey. Commands are queued, and go out together
- * when the first reply is asked for. One thread uses a connection at a time. */
+ * when the first reply is asked for. One thread uses a connection at a time. One that the server
+ * closed while it was idle is opened again. */
 #ifndef ASCVM_CACHE_STORE_SERVER_H
 #define ASCVM_CACHE_STORE_SERVER_H
 
@@ -17,16 +18,22 @@
 struct server {
     char host[256];
     int port;
+    unsigned database;
     const char *user, *password; /* each may be NULL */
 };
 
 bool is_url(const char *target);
-/* Fills in the host and the port. No message repeats the URL, which might hold a password. */
+/* Fills in the host, the port and the database. No message repeats the URL, which might hold a
+ * password. */
 bool server_parse(struct server *server, const char *url, GError **error);
 
 struct connection {
     const struct server *server;
     redisContext *context;
+    GString *unanswered; /* all that was queued since no reply was due, until the first comes */
+    GMutex lock;         /* for interrupting, and for replacing the context */
+    _Atomic bool is_interrupted;
+    bool is_opening;
     unsigned replies_due;
     bool is_answering; /* nothing was queued since the last reply */
     uint64_t round_trips;
@@ -37,6 +44,8 @@ struct connection *connection_open(const struct server *server, GError **error);
 /* Accepts NULL. */
 void connection_close(struct connection *connection);
 bool connection_is_lost(const struct connection *connection);
+/* Ends any wait for the server, now or later. Any thread may call it. */
+void connection_interrupt(struct connection *connection);
 
 /* The format is hiredis's: %s and %b each stay within one argument. */
 void connection_send(struct connection *connection, const char *format, ...);

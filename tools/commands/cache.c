@@ -100,6 +100,8 @@ static bool print_totals(struct shelf *shelf, GError **error)
            CACHE_FORMAT, totals.programs, totals.entries, totals.loops, totals.bytes);
     if (totals.limit_bytes == 0)
         puts("bound     none");
+    else if (totals.limit_bytes == UNKNOWN_LIMIT)
+        puts("bound     unknown");
     else
         printf("bound     %" PRIu64 "\n", totals.limit_bytes);
     return fflush(stdout) == 0 ||

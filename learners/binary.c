@@ -128,5 +128,19 @@ static uint64_t predict(const void *model, const struct question *question)
     return value;
 }
 
+static const char *flaw(const void *model)
+{
+    return ((const struct recurrence *)model)->degree > MAX_DEGREE ? "its degree is too high"
+                                                                   : NULL;
+}
+
 const struct learner binary_learner = {
-    "gf2", sizeof(struct recurrence), 2 * (size_t)SPARE_EXAMPLES, false, fit, predict};
+    .name = "gf2",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_SEARCH,
+    .model_bytes = sizeof(struct recurrence),
+    .least_examples = 2 * (size_t)SPARE_EXAMPLES,
+    .fit = fit,
+    .predict = predict,
+    .flaw = flaw,
+};

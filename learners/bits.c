@@ -83,3 +83,49 @@ uint64_t bits_apply(const struct bit_layout *layout, const struct question *ques
     }
     return value;
 }
+
+void bits_save_layout(json_t *object, const struct preset *preset, const struct bit_layout *layout)
+{
+    json_t *inputs = json_array();
+    json_t *outputs = json_array();
+    for (unsigned i = 0; i < layout->input_count; i++)
+        json_array_append_new(inputs,
+                              json_pack("[si]", preset->words[layout->inputs[i] / 64].column,
+                                        layout->inputs[i] % 64));
+    for (unsigned i = 0; i < layout->output_count; i++)
+        json_array_append_new(outputs, json_integer(layout->outputs[i]));
+    json_object_update_new(object, json_pack("{so so ss}", "inputs", inputs, "outputs", outputs,
+                                             "target", layout->gives_values ? "value" : "flip"));
+}
+
+bool bits_load_layout(struct model_reader *reader, const json_t *object, unsigned field_bits,
+                      struct bit_layout *layout)
+{
+    const json_t *inputs = json_object_get(object, "inputs");
+    const json_t *outputs = json_object_get(object, "outputs");
+    const json_t *target = json_object_get(object, "target");
+    uint64_t bit = 0;
+    if (!json_is_array(inputs) || json_array_size(inputs) > MAX_LAYOUT_INPUTS)
+        return reader_refuse(reader, "'inputs' must list up to %d bits", MAX_LAYOUT_INPUTS);
+    if (!json_is_array(outputs) || json_array_size(outputs) > field_bits)
+        return reader_refuse(reader, "'outputs' must list up to %u bits", field_bits);
+    if (target && !stored_is_text(target, "flip") && !stored_is_text(target, "value"))
+        return reader_refuse(reader, "'target' must be \"flip\" or \"value\"");
+    layout->gives_values = stored_is_text(target, "value");
+    for (unsigned word = 0; layout->input_count < json_array_size(inputs);) {
+        const json_t *input = json_array_get(inputs, layout->input_count);
+        if (!stored_is_below(json_array_get(input, 1), 64, &bit))
+            return reader_refuse(reader, "input %u must be a column and a bit from 0 to 63",
+                                 layout->input_count);
+        if (!reader_find_word(reader, json_string_value(json_array_get(input, 0)), &word))
+            return false;
+        layout->inputs[layout->input_count++] = (uint16_t)(word * UINT64_C(64) + bit);
+    }
+    while (layout->output_count < json_array_size(outputs)) {
+        if (!stored_is_below(json_array_get(outputs, layout->output_count), field_bits, &bit))
+            return reader_refuse(reader, "output %u must be a bit from 0 to %u",
+                                 layout->output_count, field_bits - 1);
+        layout->outputs[layout->output_count++] = (uint8_t)bit;
+    }
+    return true;
+}

@@ -2,7 +2,7 @@
  *
  * Such a recurrence seen at every k-th step is another one, so sampling does not hide it.
  */
-#include "learners/learner.h"
+#include "learners/stored_form.h"
 
 typedef unsigned __int128 uint128;
 typedef __int128 int128;
@@ -81,8 +81,18 @@ static bool fit_affine(void *model, const struct examples *examples)
     return explains(recurrence, examples, 4);
 }
 
-const struct learner affine_learner = {"affine", sizeof(struct recurrence), 3, false, fit_affine,
-                                       predict};
+static const struct stored_form stored = {.parameters = {"multiplier", "increment", "modulus"}};
+
+const struct learner affine_learner = {
+    .name = "affine",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_ALGEBRA,
+    .model_bytes = sizeof(struct recurrence),
+    .least_examples = 3,
+    .fit = fit_affine,
+    .predict = predict,
+    .stored = &stored,
+};
 
 static uint128 greatest_common_divisor(uint128 a, uint128 b)
 {
@@ -169,5 +179,13 @@ static bool fit_modular(void *model, const struct examples *examples)
     return false;
 }
 
-const struct learner modular_learner = {"modular", sizeof(struct recurrence), 7, false, fit_modular,
-                                        predict};
+const struct learner modular_learner = {
+    .name = "modular",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_ALGEBRA,
+    .model_bytes = sizeof(struct recurrence),
+    .least_examples = 7,
+    .fit = fit_modular,
+    .predict = predict,
+    .stored = &stored,
+};

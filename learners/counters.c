@@ -1,5 +1,5 @@
 /* learners/counters.c - values that stand still or count, in integer or floating-point steps. */
-#include "learners/learner.h"
+#include "learners/stored_form.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,7 +24,16 @@ static uint64_t predict_last(const void *model, const struct question *question)
     return latest(question);
 }
 
-const struct learner last_learner = {"last", 1, 1, false, fit_last, predict_last};
+const struct learner last_learner = {
+    .name = "last",
+    .kind = LEARNER_CONSTANT,
+    .cost = FIT_TRIVIAL,
+    .model_bytes = 1,
+    .least_examples = 1,
+    .fit = fit_last,
+    .predict = predict_last,
+    .stored = &(const struct stored_form){.parameters = {NULL}},
+};
 
 /* Each bit takes its mean over the recent past, rounded. */
 static bool fit_mean(void *model, const struct examples *examples)
@@ -47,7 +56,16 @@ static uint64_t predict_mean(const void *model, const struct question *question)
     return *(const uint64_t *)model;
 }
 
-const struct learner mean_learner = {"mean", sizeof(uint64_t), 3, false, fit_mean, predict_mean};
+const struct learner mean_learner = {
+    .name = "mean",
+    .kind = LEARNER_CONSTANT,
+    .cost = FIT_ALGEBRA,
+    .model_bytes = sizeof(uint64_t),
+    .least_examples = 3,
+    .fit = fit_mean,
+    .predict = predict_mean,
+    .stored = &(const struct stored_form){.parameters = {"value"}},
+};
 
 static bool fit_stride(void *model, const struct examples *examples)
 {
@@ -60,8 +78,16 @@ static uint64_t predict_stride(const void *model, const struct question *questio
     return latest(question) + *(const uint64_t *)model * question->distance;
 }
 
-const struct learner stride_learner = {"stride", sizeof(uint64_t), 2,
-                                       false,    fit_stride,       predict_stride};
+const struct learner stride_learner = {
+    .name = "stride",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_TRIVIAL,
+    .model_bytes = sizeof(uint64_t),
+    .least_examples = 2,
+    .fit = fit_stride,
+    .predict = predict_stride,
+    .stored = &(const struct stored_form){.parameters = {"stride"}},
+};
 
 union number {
     uint64_t bits;
@@ -93,7 +119,33 @@ static uint64_t predict_float(const void *model, const struct question *question
     return number.bits;
 }
 
-const struct learner float_learner = {"float", sizeof(double), 2, false, fit_float, predict_float};
+static void save_float(json_t *object, const struct preset *preset, const void *model)
+{
+    (void)preset;
+    json_object_set_new(object, "stride", json_real(*(const double *)model));
+}
+
+static bool load_float(struct model_reader *reader, const json_t *object, struct field field)
+{
+    const json_t *stride = json_object_get(object, "stride");
+    double *step = reader_allocate(reader, sizeof *step);
+    (void)field;
+    if (!step)
+        return false;
+    *step = json_number_value(stride);
+    return json_is_number(stride) || reader_refuse(reader, "'stride' must be a number");
+}
+
+const struct learner float_learner = {
+    .name = "float",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_TRIVIAL,
+    .model_bytes = sizeof(double),
+    .least_examples = 2,
+    .fit = fit_float,
+    .predict = predict_float,
+    .stored = &(const struct stored_form){.save = save_float, .load = load_float},
+};
 
 struct polynomial {
     uint64_t position;
@@ -130,8 +182,15 @@ static uint64_t predict_polynomial(const void *model, const struct question *que
     return value;
 }
 
-const struct learner polynomial_learner = {"polynomial",   sizeof(struct polynomial), 3, false,
-                                           fit_polynomial, predict_polynomial};
+const struct learner polynomial_learner = {
+    .name = "polynomial",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_TRIVIAL,
+    .model_bytes = sizeof(struct polynomial),
+    .least_examples = 3,
+    .fit = fit_polynomial,
+    .predict = predict_polynomial,
+};
 
 struct wrapping {
     uint64_t lowest;
@@ -171,5 +230,19 @@ static uint64_t predict_wrapping(const void *model, const struct question *quest
            (uint64_t)((latest(question) - wrapping->lowest + moved) % wrapping->modulus);
 }
 
-const struct learner wrapping_learner = {"wrapping",   sizeof(struct wrapping), 4, false,
-                                         fit_wrapping, predict_wrapping};
+static const char *flaw_of_wrapping(const void *model)
+{
+    return ((const struct wrapping *)model)->modulus == 0 ? "'modulus' must not be 0" : NULL;
+}
+
+const struct learner wrapping_learner = {
+    .name = "wrapping",
+    .kind = LEARNER_FORMULA,
+    .cost = FIT_ALGEBRA,
+    .model_bytes = sizeof(struct wrapping),
+    .least_examples = 4,
+    .fit = fit_wrapping,
+    .predict = predict_wrapping,
+    .flaw = flaw_of_wrapping,
+    .stored = &(const struct stored_form){.parameters = {"lowest", "stride", "modulus"}},
+};

@@ -65,17 +65,47 @@ struct question {
     struct field field;
 };
 
+enum learner_kind {
+    LEARNER_CONSTANT, /* its guess does not depend on the distance */
+    LEARNER_FORMULA,  /* it jumps any distance at once */
+    LEARNER_STEPWISE, /* it is rolled forward one position at a time */
+    LEARNER_BITWISE,  /* the same, and it predicts each bit on its own; see bits.h */
+};
+
+/* What one fit takes. The last three are tried ever more rarely. */
+enum fit_cost {
+    FIT_TRIVIAL, /* next to nothing, so it is tried on every word that changes */
+    FIT_ALGEBRA, /* about a microsecond */
+    FIT_SEARCH,  /* tens of them */
+    FIT_REGRESSION,
+    FIT_GRADIENTS,
+};
+
+struct stored_form;
+
 struct learner {
     const char *name;
+    enum learner_kind kind;
+    enum fit_cost cost;
     size_t model_bytes;
     size_t least_examples;
-    bool stepwise; /* it cannot jump, so it is rolled forward one position at a time */
+    size_t most_examples; /* that `ascvm train` gives a bitwise learner */
+    bool is_added;        /* by a user of the library, so no other process knows it */
     /* Fills a zeroed model, or one that it filled before. False if the examples are not of its
      * kind. */
     bool (*fit)(void *model, const struct examples *examples);
     /* Bits above the field's are ignored. */
     uint64_t (*predict)(const void *model, const struct question *question);
+    /* Why a model from outside is unsafe to predict with, or NULL. May be NULL if all are safe. */
+    const char *(*flaw)(const void *model);
+    /* NULL if it predicts from the run's own history, which no file can hold. */
+    const struct stored_form *stored;
 };
+
+static inline bool learner_is_stepwise(const struct learner *learner)
+{
+    return learner->kind >= LEARNER_STEPWISE;
+}
 
 /* A learner with its model. */
 struct fitted {
@@ -83,15 +113,5 @@ struct fitted {
     void *model;
     size_t model_bytes;
 };
-
-extern const struct learner last_learner, mean_learner, stride_learner, float_learner,
-    polynomial_learner, wrapping_learner, affine_learner, modular_learner, binary_learner,
-    linear_learner, logistic_learner, tree_learner, network_learner;
-
-/* True for those that predict each bit on its own; see bits.h. */
-static inline bool learner_is_bitwise(const struct learner *learner)
-{
-    return learner == &tree_learner || learner == &logistic_learner || learner == &network_learner;
-}
 
 #endif

@@ -4,11 +4,18 @@
  * sums of small integers, which every OpenBLAS kernel gets exactly.
  */
 #include "learners/matrix.h"
-#include "learners/models.h"
+#include "learners/stored_form.h"
 
 #include <math.h>
 
 enum { MAX_INPUTS = 8, COLUMNS = MAX_INPUTS + 1, MAX_EXAMPLES = 32, LARGEST_DIFFERENCE = 1 << 23 };
+
+struct linear {
+    unsigned count;
+    unsigned words[ROW_WORDS];
+    int64_t weights[ROW_WORDS];
+    uint64_t constant;
+};
 
 static int64_t change(const struct row *rows, struct field field)
 {
@@ -92,4 +99,46 @@ static uint64_t predict(const void *model, const struct question *question)
     return combine(model, question->row);
 }
 
-const struct learner linear_learner = {"linear", sizeof(struct linear), 8, true, fit, predict};
+static void save(json_t *object, const struct preset *preset, const void *model)
+{
+    const struct linear *linear = model;
+    json_t *weights = json_object();
+    for (unsigned i = 0; i < linear->count; i++)
+        if (linear->weights[i] != 0)
+            json_object_set_new(weights, preset->words[linear->words[i]].column,
+                                json_integer(linear->weights[i]));
+    json_object_update_new(object, json_pack("{so so}", "weights", weights, "constant",
+                                             stored_number(linear->constant)));
+}
+
+static bool load(struct model_reader *reader, const json_t *object, struct field field)
+{
+    struct linear *linear = reader_allocate(reader, sizeof *linear);
+    json_t *weights = json_object_get(object, "weights");
+    const char *column = NULL;
+    json_t *weight = NULL;
+    (void)field;
+    if (!linear)
+        return false;
+    if (!json_is_object(weights) || json_object_size(weights) > ROW_WORDS)
+        return reader_refuse(reader, "'weights' must map up to %d columns to whole numbers",
+                             ROW_WORDS);
+    json_object_foreach(weights, column, weight)
+    {
+        if (!reader_find_word(reader, column, &linear->words[linear->count]) ||
+            !reader_number(reader, weights, column, (uint64_t *)&linear->weights[linear->count++]))
+            return false;
+    }
+    return reader_number(reader, object, "constant", &linear->constant);
+}
+
+const struct learner linear_learner = {
+    .name = "linear",
+    .kind = LEARNER_STEPWISE,
+    .cost = FIT_REGRESSION,
+    .model_bytes = sizeof(struct linear),
+    .least_examples = 8,
+    .fit = fit,
+    .predict = predict,
+    .stored = &(const struct stored_form){.save = save, .load = load},
+};

@@ -11,6 +11,18 @@
 #include <math.h>
 #include <string.h>
 
+/* Each layer is a square matrix, by rows of inputs. Its last input is a constant one, and all but
+ * the last layer are rectified. An output is one if it is positive. */
+struct network {
+    struct bit_layout layout;
+    unsigned layer_count;
+    unsigned width;
+    double zero; /* the input for a clear bit; a set one is 1 */
+    double weights[];
+};
+
+enum { WIDEST_NETWORK = MAX_LAYOUT_INPUTS + 1, MAX_LAYERS = 8, OFFLINE_EXAMPLES = 4096 };
+
 enum {
     WIDTH = MAX_INPUT_BITS + 1, /* of every layer; the last unit is a constant one */
     BATCH = 32,
@@ -19,8 +31,8 @@ enum {
     LARGEST_VALUE = 1024,
 };
 
-typedef double weights[WIDTH][WIDTH];
-#define NETWORK_BYTES (sizeof(struct network) + 2 * sizeof(weights))
+typedef double square[WIDTH][WIDTH];
+#define NETWORK_BYTES (sizeof(struct network) + 2 * sizeof(square))
 typedef double activations[BATCH][WIDTH];
 
 /* The first layer is the hidden one, if there are two. */
@@ -80,7 +92,7 @@ static void forward(const struct network *network, const uint32_t *inputs, int c
 static void descend(double (*layer)[WIDTH], double (*inputs)[WIDTH], double (*errors)[WIDTH],
                     int count, double rate)
 {
-    weights gradient;
+    square gradient;
     multiply(true, false, WIDTH, count, inputs[0], errors[0], gradient[0]);
     for (size_t from = 0; from < WIDTH; from++)
         for (size_t to = 0; to < WIDTH; to++)
@@ -196,7 +208,117 @@ static uint64_t predict(const void *model, const struct question *question)
     return bits_apply(&network->layout, question, answers);
 }
 
-const struct learner logistic_learner = {"logistic", NETWORK_BYTES, LEAST_BIT_EXAMPLES,
-                                         true,       fit_logistic,  predict};
-const struct learner network_learner = {"neural", NETWORK_BYTES, LEAST_BIT_EXAMPLES,
-                                        true,     fit_network,   predict};
+/* A file's inputs are 0 and 1, so the first layer is rescaled from `zero` and 1. */
+static json_t *layer_to_json(const struct network *network, unsigned index)
+{
+    const size_t width = network->width;
+    const double *matrix = network->weights + index * width * width;
+    const double zero = index == 0 ? network->zero : 0;
+    size_t inputs = index == 0 ? network->layout.input_count : width - 1;
+    size_t outputs = index + 1 == network->layer_count ? network->layout.output_count : width - 1;
+    json_t *weights = json_array();
+    json_t *biases = json_array();
+    for (size_t from = 0; from < inputs; from++)
+        json_array_append_new(weights, json_array());
+    for (size_t to = 0; to < outputs; to++) {
+        double bias = matrix[(width - 1) * width + to];
+        for (size_t from = 0; from < inputs; from++) {
+            json_array_append_new(json_array_get(weights, from),
+                                  json_real((1 - zero) * matrix[from * width + to]));
+            bias += zero * matrix[from * width + to];
+        }
+        json_array_append_new(biases, json_real(bias));
+    }
+    return json_pack("{so so}", "weights", weights, "biases", biases);
+}
+
+static void save(json_t *object, const struct preset *preset, const void *model)
+{
+    const struct network *network = model;
+    json_t *layers = json_array();
+    for (unsigned i = 0; i < network->layer_count; i++)
+        json_array_append_new(layers, layer_to_json(network, i));
+    bits_save_layout(object, preset, &network->layout);
+    json_object_set_new(object, "layers", layers);
+}
+
+static size_t layer_outputs(const json_t *layers, size_t index)
+{
+    return json_array_size(json_object_get(json_array_get(layers, index), "biases"));
+}
+
+static bool read_row(const json_t *row, size_t count, double *values)
+{
+    bool valid = json_is_array(row) && json_array_size(row) == count;
+    for (size_t i = 0; i < count && valid; i++) {
+        valid = json_is_number(json_array_get(row, i));
+        values[i] = json_number_value(json_array_get(row, i));
+    }
+    return valid;
+}
+
+static bool load(struct model_reader *reader, const json_t *object, struct field field)
+{
+    struct bit_layout layout = {0};
+    if (!bits_load_layout(reader, object, field.bits, &layout))
+        return false;
+    const json_t *layers = json_object_get(object, "layers");
+    const size_t count = json_array_size(layers);
+    size_t width = layout.input_count + 1;
+    for (size_t i = 0; i < count; i++)
+        width = MAX(width, layer_outputs(layers, i) + 1);
+    if (count == 0 || count > MAX_LAYERS || width > WIDEST_NETWORK ||
+        layer_outputs(layers, count - 1) != layout.output_count)
+        return reader_refuse(
+            reader,
+            "'layers' must have 1 to %d layers of up to %d units, the last with a bias "
+            "for each output",
+            MAX_LAYERS, WIDEST_NETWORK - 1);
+    struct network *network =
+        reader_allocate(reader, sizeof(struct network) + count * width * width * sizeof(double));
+    if (!network)
+        return false;
+    *network = (struct network){layout, (unsigned)count, (unsigned)width, 0};
+    for (size_t i = 0; i < count; i++) {
+        const json_t *weights = json_object_get(json_array_get(layers, i), "weights");
+        size_t inputs = i == 0 ? layout.input_count : layer_outputs(layers, i - 1);
+        double *matrix = network->weights + i * width * width;
+        bool valid = json_array_size(weights) == inputs &&
+                     read_row(json_object_get(json_array_get(layers, i), "biases"),
+                              layer_outputs(layers, i), matrix + (width - 1) * width);
+        for (size_t from = 0; from < inputs && valid; from++)
+            valid = read_row(json_array_get(weights, from), layer_outputs(layers, i),
+                             matrix + from * width);
+        if (!valid)
+            return reader_refuse(
+                reader, "layer %zu must have %zu rows of weights, each with a number for each bias",
+                i, inputs);
+    }
+    return true;
+}
+
+static const struct stored_form stored = {.save = save, .load = load};
+
+const struct learner logistic_learner = {
+    .name = "logistic",
+    .kind = LEARNER_BITWISE,
+    .cost = FIT_GRADIENTS,
+    .model_bytes = NETWORK_BYTES,
+    .least_examples = LEAST_BIT_EXAMPLES,
+    .fit = fit_logistic,
+    .predict = predict,
+    .most_examples = OFFLINE_EXAMPLES,
+    .stored = &stored,
+};
+
+const struct learner network_learner = {
+    .name = "neural",
+    .kind = LEARNER_BITWISE,
+    .cost = FIT_GRADIENTS,
+    .model_bytes = NETWORK_BYTES,
+    .least_examples = LEAST_BIT_EXAMPLES,
+    .fit = fit_network,
+    .predict = predict,
+    .most_examples = OFFLINE_EXAMPLES,
+    .stored = &stored,
+};

@@ -1,25 +1,11 @@
 #include "learners/predictor.h"
 
-#include "state/failure.h"
-
-#include <string.h>
-
 enum {
     MAX_ROWS = 1024,
     ROWS_KEPT = 640, /* when the history is full */
-    QUICK_LEARNERS = 4,
     RECORD_LENGTH = 8,
     FIRST_VERDICT = 3,
 };
-
-/* Simplest first, since a simple learner that fits is the likeliest to keep fitting. */
-static const struct learner *learners[LEARNER_COUNT] = {
-    &last_learner,     &stride_learner,   &float_learner,   &polynomial_learner, &affine_learner,
-    &wrapping_learner, &modular_learner,  &mean_learner,    &binary_learner,     &linear_learner,
-    &tree_learner,     &logistic_learner, &network_learner,
-};
-
-static size_t learner_count = OWN_LEARNERS;
 
 struct series {
     const struct learner *champion;
@@ -38,8 +24,7 @@ struct word {
 };
 
 struct predictor {
-    struct learner_set learners;
-    bool by_name;
+    uint64_t all, quick; /* the learners for each attention, as masks */
     struct learner_scores *scores;
     GRand *garbage;
     GArray *rows; /* at consecutive positions */
@@ -47,68 +32,20 @@ struct predictor {
     struct word words[ROW_WORDS];
 };
 
-struct learner_set learner_set_default(void)
-{
-    return (struct learner_set){.members = (uint32_t)low_bits(learner_count)};
-}
-
-const struct learner *learner_at(size_t index)
-{
-    return index < learner_count ? learners[index] : NULL;
-}
-
-bool learner_add(const struct learner *learner)
-{
-    if (learner_count == LEARNER_COUNT)
-        return false;
-    learners[learner_count++] = learner;
-    return true;
-}
-
-char *learner_names(void)
-{
-    GString *names = g_string_new(NULL);
-    for (size_t i = 0; i < learner_count; i++)
-        g_string_append_printf(names, "%s, ", learners[i]->name);
-    return g_string_free(g_string_append(names, "garbage"), false);
-}
-
-bool learner_set_parse(const char *list, struct learner_set *set, GError **error)
-{
-    g_auto(GStrv) names = g_strsplit(*list ? list : " ", ",", -1);
-    *set = (struct learner_set){0};
-    for (char **name = names; *name; name++) {
-        size_t index = 0;
-        g_strstrip(*name);
-        while (index < learner_count && g_ascii_strcasecmp(*name, learners[index]->name) != 0)
-            index++;
-        if (index < learner_count) {
-            set->members |= 1U << index;
-        } else if (g_ascii_strcasecmp(*name, "garbage") == 0) {
-            set->garbage = true;
-        } else {
-            g_autofree char *known = learner_names();
-            return fail(error, STATUS_FAILED, "there is no learner '%s'; choose from %s", *name,
-                        known);
-        }
-    }
-    if (set->members == 0)
-        set->members = learner_set_default().members;
-    return true;
-}
-
 struct predictor *predictor_create(struct learner_set set, enum effort effort,
                                    struct learner_scores *scores)
 {
     struct predictor *predictor = g_new0(struct predictor, 1);
-    const size_t beyond_effort[] = {
-        [EFFORT_ALGEBRA] = 4, [EFFORT_REGRESSION] = 2, [EFFORT_GRADIENTS] = 0};
-    predictor->learners = set;
+    const enum fit_cost affordable[] = {[EFFORT_ALGEBRA] = FIT_SEARCH,
+                                        [EFFORT_REGRESSION] = FIT_REGRESSION,
+                                        [EFFORT_GRADIENTS] = FIT_GRADIENTS};
     predictor->scores = scores;
-    predictor->by_name = set.members != learner_set_default().members;
-    if (!predictor->by_name)
-        predictor->learners.members &=
-            ~(uint32_t)(low_bits(beyond_effort[effort]) << (OWN_LEARNERS - beyond_effort[effort]));
+    const bool by_name = set.members != learner_set_default().members;
+    FOR_EACH_BIT(index, set.members) {
+        const enum fit_cost cost = by_name ? FIT_TRIVIAL : learner_at(index)->cost;
+        predictor->all |= cost <= affordable[effort] ? BIT(index) : 0;
+        predictor->quick |= cost == FIT_TRIVIAL ? BIT(index) : 0;
+    }
     predictor->garbage = set.garbage ? g_rand_new_with_seed(1) : NULL;
     predictor->rows = g_array_new(false, false, sizeof(struct row));
     return predictor;
@@ -198,35 +135,29 @@ static struct examples examples_for(const struct predictor *predictor, struct fi
     return examples;
 }
 
-static bool is_costly(const struct learner *learner)
-{
-    return learner->stepwise || learner == &binary_learner;
-}
-
 /* Looks for a learner that foresees `row`. Costly ones are fitted ever more rarely. */
 static void elect(const struct predictor *predictor, struct series *series,
                   const struct question *question, const struct row *row)
 {
     const struct word *word = &predictor->words[question->field.word];
     struct examples examples = examples_for(predictor, question->field);
-    size_t limit =
-        word->attention == ATTENTION_FULL || predictor->by_name ? learner_count : QUICK_LEARNERS;
     bool may_train = word->observations >= series->next_training;
 
-    FOR_EACH_BIT(index, predictor->learners.members & low_bits(limit)) {
-        const struct learner *learner = learners[index];
+    FOR_EACH_BIT(index, word->attention == ATTENTION_FULL ? predictor->all : predictor->quick) {
+        const struct learner *learner = learner_at(index);
+        const bool is_costly = learner->cost >= FIT_SEARCH;
         /* A bitwise learner does as well on the halves. */
-        if (examples.count < learner->least_examples || (is_costly(learner) && !may_train) ||
-            (learner_is_bitwise(learner) && question->field.bits == 64))
+        if (examples.count < learner->least_examples || (is_costly && !may_train) ||
+            (learner->kind == LEARNER_BITWISE && question->field.bits == 64))
             continue;
-        if (is_costly(learner))
+        if (is_costly)
             series->next_training = word->observations + MAX(examples.count / 2, 8);
         g_autofree void *model = series->champion == learner
                                      ? g_memdup2(series->model, learner->model_bytes)
                                      : g_malloc0(learner->model_bytes);
         /* A stepwise champion errs on what it has never seen, and is still better for the lesson.
          */
-        bool retrained = learner == series->champion && learner->stepwise;
+        bool retrained = learner == series->champion && learner_is_stepwise(learner);
         if (!learner->fit(model, &examples) ||
             !(retrained || foresees(learner, model, question, row)))
             continue;
@@ -248,11 +179,12 @@ static bool judge(const struct predictor *predictor, struct series *series,
                   const struct question *question, const struct row *row)
 {
     bool trusted = is_trusted(series);
-    if (series->champion && series->champion->stepwise && question->distance != 1)
+    if (series->champion && learner_is_stepwise(series->champion) && question->distance != 1)
         return true;
     bool right = series->champion && foresees(series->champion, series->model, question, row);
     /* One surprise may be a new visit to the loop, after which the same formula holds again. */
-    bool forgiven = trusted && !series->champion->stepwise && series->verdicts >= FIRST_VERDICT &&
+    bool forgiven = trusted && !learner_is_stepwise(series->champion) &&
+                    series->verdicts >= FIRST_VERDICT &&
                     (~series->record & low_bits(MIN(series->verdicts, 32))) == 0;
     series->record = series->record << 1 | right;
     series->verdicts++;
@@ -278,11 +210,9 @@ static void score(const struct predictor *predictor, const struct word *word,
     unsigned field = speaker(word, (uint32_t)word->changed_bits != 0 ? LOW_HALF : HIGH_HALF);
     const struct series *series = &word->series[field];
     if (!predictor->scores || word->attention != ATTENTION_FULL || !is_trusted(series) ||
-        (series->champion->stepwise && question.distance != 1))
+        (learner_is_stepwise(series->champion) && question.distance != 1))
         return;
-    size_t index = 0;
-    while (learners[index] != series->champion)
-        index++;
+    const size_t index = learner_index(series->champion);
     question.field = field_for(question.field.word, field);
     predictor->scores->predictions[index]++;
     predictor->scores->right[index] += foresees(series->champion, series->model, &question, row);
@@ -339,35 +269,30 @@ void predictor_restart(struct predictor *predictor, uint64_t position, const str
     predictor->position = position;
 }
 
-bool predictor_is_stepwise(const struct predictor *predictor)
+/* The trusted champions. */
+static void list_terms(const struct predictor *predictor, struct terms *terms)
 {
+    terms->count = 0;
     for (unsigned i = 0; i < ROW_WORDS; i++) {
         const struct word *word = &predictor->words[i];
         for (unsigned half = LOW_HALF; half <= HIGH_HALF && word->attention != ATTENTION_NONE;
              half++) {
-            const struct series *series = &word->series[speaker(word, half)];
-            if (is_trusted(series) && series->champion->stepwise)
-                return true;
+            const unsigned field = speaker(word, half);
+            const struct series *series = &word->series[field];
+            if (is_trusted(series))
+                terms->of[terms->count++] =
+                    (struct term){series->champion, series->model, field_for(i, field)};
+            if (field == WHOLE)
+                break;
         }
     }
-    return false;
 }
 
-static uint64_t predict_word(const struct word *word, unsigned index, struct question question)
+bool predictor_is_stepwise(const struct predictor *predictor)
 {
-    uint64_t value = question.row->words[index];
-    for (unsigned half = LOW_HALF; half <= HIGH_HALF && word->attention != ATTENTION_NONE; half++) {
-        unsigned field = speaker(word, half);
-        const struct series *series = &word->series[field];
-        if (!is_trusted(series))
-            continue;
-        question.field = field_for(index, field);
-        value =
-            with_field(value, question.field, series->champion->predict(series->model, &question));
-        if (field == WHOLE)
-            break;
-    }
-    return value;
+    struct terms terms;
+    list_terms(predictor, &terms);
+    return terms_are_stepwise(&terms);
 }
 
 static void spoil(const struct predictor *predictor, struct row *row)
@@ -393,16 +318,22 @@ static void spoil(const struct predictor *predictor, struct row *row)
 
 void predictor_predict(struct predictor *predictor, uint64_t position, struct row *row)
 {
-    uint64_t step = predictor_is_stepwise(predictor) ? 1 : position - predictor->position;
+    struct terms terms;
+    list_terms(predictor, &terms);
     *row = *newest(predictor);
-    for (uint64_t at = predictor->position; at < position; at += step) {
-        struct row before = *row;
-        for (unsigned i = 0; i < ROW_WORDS; i++)
-            row->words[i] =
-                predict_word(&predictor->words[i], i, (struct question){&before, at, step, {0}});
-    }
+    terms_advance(&terms, predictor->position, position, row);
     if (predictor->garbage)
         spoil(predictor, row);
+}
+
+void predictor_forecast(struct predictor *predictor, uint64_t position, struct forecast *forecast)
+{
+    struct terms terms;
+    list_terms(predictor, &terms);
+    forecast->size = 0;
+    forecast->reaches_on = !predictor->garbage && forecast_store_terms(forecast, &terms);
+    forecast->position = forecast->reaches_on ? predictor->position : position;
+    predictor_predict(predictor, forecast->position, &forecast->row);
 }
 
 unsigned predictor_trusted_halves(const struct predictor *predictor, unsigned word)

@@ -7,24 +7,8 @@
 #ifndef ASCVM_LEARNERS_PREDICTOR_H
 #define ASCVM_LEARNERS_PREDICTOR_H
 
-#include "learners/learner.h"
-
-#include <glib.h>
-
-struct learner_set {
-    uint32_t members; /* a bit for each index of `learner_at` */
-    bool garbage;     /* spoil many predictions on purpose, to test that nothing depends on them */
-};
-
-struct learner_set learner_set_default(void);
-/* Reads a list such as "stride,tree", in any letter case. */
-bool learner_set_parse(const char *list, struct learner_set *set, GError **error);
-/* NULL past the last. */
-const struct learner *learner_at(size_t index);
-/* For the whole process, before any run. False if there is no more room. */
-bool learner_add(const struct learner *learner);
-/* The names, separated by commas. The caller frees them. */
-char *learner_names(void);
+#include "learners/forecast.h"
+#include "learners/registry.h"
 
 enum attention {
     ATTENTION_NONE,  /* the word is taken to stay as it is */
@@ -35,8 +19,6 @@ enum attention {
 /* How much time a fit may take: microseconds, about a millisecond, or up to a tenth of a second.
  * It does not restrain learners that were asked for by name. */
 enum effort { EFFORT_ALGEBRA, EFFORT_REGRESSION, EFFORT_GRADIENTS };
-
-enum { OWN_LEARNERS = 13, ADDED_LEARNERS = 4, LEARNER_COUNT = OWN_LEARNERS + ADDED_LEARNERS };
 
 /* For each learner: how often it was trusted with a word that matters, and how often it was right.
  */
@@ -69,6 +51,9 @@ void predictor_restart(struct predictor *predictor, uint64_t position, const str
 
 /* `position` is not before the last one observed. */
 void predictor_predict(struct predictor *predictor, uint64_t position, struct row *row);
+/* Such that `forecast_row` equals `predictor_predict` from the last position observed on. Where the
+ * learners cannot travel, it holds just the prediction for `position`. */
+void predictor_forecast(struct predictor *predictor, uint64_t position, struct forecast *forecast);
 
 /* Bit 0 for the low half and bit 1 for the high one, if their record is good. */
 unsigned predictor_trusted_halves(const struct predictor *predictor, unsigned word);

@@ -45,10 +45,6 @@ struct preset *preset_load(const char *path, GError **error);
 struct preset *preset_parse(const char *text, size_t size, const char *path, GError **error);
 json_t *preset_to_json(const struct preset *preset);
 
-/* The names of the 64-bit numbers that make up a learner's whole model, ending with NULL. NULL
- * itself if it has another kind of model. */
-const char *const *preset_parameters(const struct learner *learner);
-
 enum { PRESET_FORMAT = 1 };
 
 #endif

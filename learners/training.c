@@ -1,7 +1,5 @@
 #include "learners/training.h"
 
-#include "learners/bits.h"
-
 enum part { PART_FIT, PART_CHOOSE, PART_HELD_OUT, PARTS };
 
 enum {
@@ -9,7 +7,6 @@ enum {
     HELD_OUT_PERCENT = 20,
     WINDOWS = 8, /* places at which a learner that looks at a few rows is fitted */
     WINDOW_ROWS = 1024,
-    NETWORK_EXAMPLES = 4096,
 };
 
 #define GOOD_ENOUGH 0.999
@@ -73,7 +70,7 @@ void training_begin_trace(struct training *training, uint64_t count)
 {
     struct learner_set jumping = {0};
     FOR_EACH_BIT(index, training->learners.members)
-        jumping.members |= learner_at(index)->stepwise ? 0 : 1U << index;
+        jumping.members |= learner_is_stepwise(learner_at(index)) ? 0 : 1U << index;
     if (training->online)
         predictor_destroy(training->online);
     training->online =
@@ -177,7 +174,7 @@ static void try_learner(const struct training *training, const struct learner *l
                         struct field field, struct candidate *best)
 {
     const struct rows *part = &training->parts[PART_FIT];
-    bool of_bits = learner_is_bitwise(learner);
+    bool of_bits = learner->kind == LEARNER_BITWISE;
     for (size_t window = 1; window <= (of_bits ? 1 : WINDOWS) && best->accuracy < GOOD_ENOUGH;
          window++) {
         size_t end = of_bits ? part->rows->len : part->rows->len * window / WINDOWS;
@@ -189,8 +186,7 @@ static void try_learner(const struct training *training, const struct learner *l
                                     .field = field,
                                     .inputs = low_bits(training->preset->word_count),
                                     .breaks = &g_array_index(part->breaks, bool, start),
-                                    .most = learner == &tree_learner ? MAX_BIT_EXAMPLES
-                                                                     : NETWORK_EXAMPLES};
+                                    .most = learner->most_examples};
         struct fitted fitted = {learner, g_malloc0(learner->model_bytes), learner->model_bytes};
         if (examples.count >= learner->least_examples && learner->fit(fitted.model, &examples))
             consider(training, fitted, field, best);
@@ -199,7 +195,6 @@ static void try_learner(const struct training *training, const struct learner *l
     }
 }
 
-/* The polynomial and GF(2) learners predict from a run's own history, which no file can hold. */
 static struct candidate best_for(const struct training *training, struct field field)
 {
     struct candidate best = {0};
@@ -212,8 +207,7 @@ static struct candidate best_for(const struct training *training, struct field f
     if (!moves)
         consider(training, (struct fitted){.learner = &last_learner}, field, &best);
     FOR_EACH_BIT(index, moves ? training->learners.members : 0)
-        if (index < OWN_LEARNERS && learner_at(index) != &polynomial_learner &&
-            learner_at(index) != &binary_learner)
+        if (learner_at(index)->stored)
             try_learner(training, learner_at(index), field, &best);
     return best;
 }

@@ -6,6 +6,22 @@
 
 #include <glib.h>
 
+enum { LEAF = UINT16_MAX };
+
+struct tree_node {
+    uint16_t input; /* or LEAF */
+    bool answer;
+    uint32_t next[2]; /* later nodes: for a zero, and for a one */
+};
+
+/* A tree for each output, one after another. */
+struct bit_trees {
+    struct bit_layout layout;
+    uint32_t roots[64];
+    uint32_t node_count;
+    struct tree_node nodes[];
+};
+
 /* An example is its inputs, with its answer in this bit. */
 enum { ANSWER_BIT = MAX_INPUT_BITS };
 

@@ -94,12 +94,27 @@ static struct predictor *train(const char *list, stepper *step, uint64_t rows, s
     return predictor;
 }
 
+/* As a worker gets it: only the bytes in use. */
+static struct forecast *sent_forecast(struct predictor *predictor, uint64_t position)
+{
+    struct forecast forecast;
+    predictor_forecast(predictor, position, &forecast);
+    return g_memdup2(&forecast, forecast_bytes(&forecast));
+}
+
 static bool predicts(const char *list, stepper *step, uint64_t rows, uint64_t distance)
 {
     struct row row;
     struct row guess;
     struct predictor *predictor = train(list, step, rows, &row);
     predictor_predict(predictor, rows + distance, &guess);
+    const bool is_stepwise = predictor_is_stepwise(predictor);
+    g_autofree struct forecast *forecast =
+        sent_forecast(predictor, rows + (is_stepwise ? distance : 1));
+    struct row remote_guess;
+    ck_assert(forecast_is_sound(forecast) && forecast->reaches_on == !is_stepwise);
+    forecast_row(forecast, rows + distance, &remote_guess);
+    ck_assert_mem_eq(&guess, &remote_guess, sizeof guess);
     for (uint64_t i = 0; i < distance; i++)
         step(row.words);
     bool right = guess.words[0] == row.words[0] && predictor_trusted_halves(predictor, 0) == 3;
@@ -139,6 +154,33 @@ START_TEST(each_learner_knows_its_kind_and_is_chosen_for_it)
     }
 }
 
+START_TEST(a_damaged_forecast_is_refused_or_harmless)
+{
+    stepper *const steps[] = {wrap, xorshift_128};
+    for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
+        struct row row;
+        struct predictor *predictor = train(NULL, steps[i], 500, &row);
+        g_autofree struct forecast *forecast = sent_forecast(predictor, 501);
+        uint8_t *terms = (uint8_t *)forecast->terms;
+        size_t refused = 0;
+        for (size_t at = 0; at < MIN(forecast->size, 64); at++) {
+            const uint8_t original = terms[at];
+            for (unsigned value = 0; value < 256; value += 85) {
+                terms[at] = (uint8_t)value;
+                if (forecast_is_sound(forecast))
+                    forecast_row(forecast, 600, &row);
+                else
+                    refused++;
+            }
+            terms[at] = original;
+        }
+        ck_assert_uint_gt(refused, 0);
+        forecast->size -= 8;
+        ck_assert(!forecast_is_sound(forecast));
+        predictor_destroy(predictor);
+    }
+}
+
 START_TEST(noise_earns_no_trust)
 {
     struct row row;
@@ -172,4 +214,5 @@ START_TEST(lists_are_read_leniently_and_refused_clearly)
 }
 
 SUITE(learners, each_learner_knows_its_kind_and_is_chosen_for_it, noise_earns_no_trust,
-      a_stride_survives_a_new_visit, lists_are_read_leniently_and_refused_clearly)
+      a_damaged_forecast_is_refused_or_harmless, a_stride_survives_a_new_visit,
+      lists_are_read_leniently_and_refused_clearly)

@@ -55,11 +55,13 @@ bool ascvm_add_learner(const struct ascvm_learner *learner)
         !learner->predict || learner_set_parse(learner->name, &taken, NULL))
         return false;
     added[count] = learner;
-    adapters[count] = (struct learner){learner->name,
-                                       sizeof(struct model) + learner->model_bytes,
-                                       MAX(learner->least_values, 1),
-                                       false,
-                                       adapters[count].fit,
-                                       predict};
+    adapters[count] = (struct learner){.name = learner->name,
+                                       .kind = LEARNER_FORMULA,
+                                       .cost = FIT_ALGEBRA,
+                                       .model_bytes = sizeof(struct model) + learner->model_bytes,
+                                       .least_examples = MAX(learner->least_values, 1),
+                                       .is_added = true,
+                                       .fit = adapters[count].fit,
+                                       .predict = predict};
     return learner_add(&adapters[count++]);
 }

@@ -1,6 +1,6 @@
 #include "tools/text/model.h"
 
-#include "learners/models.h"
+#include "learners/trees.h"
 #include "tools/message.h"
 
 #include <inttypes.h>
@@ -59,9 +59,9 @@ static void print_fitted(const struct preset *preset, unsigned word, unsigned fi
 {
     static const char *const parts[FIELDS] = {", low half", ", high half", ""};
     const struct fitted *fitted = &preset->words[word].fields[field];
-    const char *const *names = preset_parameters(fitted->learner);
+    const char *const *names = fitted->learner->stored->parameters;
     print_line("%s%s: %s", preset->words[word].column, parts[field], fitted->learner->name);
-    for (size_t i = 0; names && names[i]; i++)
+    for (size_t i = 0; names[i]; i++)
         print_line("  %s %" PRId64, names[i], ((const int64_t *)fitted->model)[i]);
     if (fitted->learner != &tree_learner)
         return;

@@ -1,6 +1,6 @@
 #include "vm/analysis/nests/series.h"
 
-#include "learners/learner.h"
+#include "learners/registry.h"
 
 enum { LEAST_HELD_OUT = 2 };
 

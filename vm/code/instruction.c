@@ -64,6 +64,16 @@ static struct operand decode_operand(struct instruction *instruction,
     }
 }
 
+static bool is_floating(const ZydisDecodedInstruction *info)
+{
+    const ZydisExceptionClass class = info->meta.exception_class;
+    return class == ZYDIS_EXCEPTION_CLASS_SSE2 || class == ZYDIS_EXCEPTION_CLASS_SSE3 ||
+           class == ZYDIS_EXCEPTION_CLASS_AVX2 || class == ZYDIS_EXCEPTION_CLASS_AVX3 ||
+           (info->meta.category == ZYDIS_CATEGORY_CONVERT &&
+            info->meta.isa_ext != ZYDIS_ISA_EXT_BASE &&
+            info->meta.isa_ext != ZYDIS_ISA_EXT_LONGMODE);
+}
+
 static void decode_encoding(struct instruction *instruction, const ZydisDecodedInstruction *info)
 {
     instruction->mnemonic = (uint16_t)info->mnemonic;
@@ -74,6 +84,7 @@ static void decode_encoding(struct instruction *instruction, const ZydisDecodedI
         instruction->idle_prefix |= info->raw.prefixes[i].type == ZYDIS_PREFIX_TYPE_IGNORED;
     instruction->vex = info->encoding == ZYDIS_INSTRUCTION_ENCODING_VEX;
     instruction->locked = info->attributes & ZYDIS_ATTRIB_HAS_LOCK;
+    instruction->floating = is_floating(info);
     instruction->repeat_while_different = info->attributes & ZYDIS_ATTRIB_HAS_REPNE;
     instruction->repeated =
         info->attributes & (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE);

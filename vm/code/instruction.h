@@ -87,6 +87,7 @@ struct instruction {
     bool rip_relative : 1;
     bool vex : 1;
     bool locked : 1;
+    bool floating : 1;    /* SSE or AVX arithmetic, which obeys MXCSR and raises its flags */
     bool idle_prefix : 1; /* it has one that means nothing here */
     bool repeated : 1;
     bool repeat_while_different : 1;
@@ -98,7 +99,9 @@ struct instruction {
     bool unsupported : 1; /* a fault of ascvm's making: some real processor would run it */
     uint8_t extension;    /* ZydisISAExt */
 
-    uint32_t thunk; /* the stepper's: where it put the code for this instruction */
+    /* The stepper's: where it put the code for this instruction, and for the batch from here. */
+    uint32_t thunk;
+    uint32_t batch;
 };
 
 struct mode {

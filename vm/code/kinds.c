@@ -104,8 +104,6 @@ static enum instruction_kind kind_by_mnemonic(struct instruction *instruction,
     switch (decoding->info.mnemonic) {
     case M(PAUSE):
     case M(LFENCE):
-    case M(SFENCE):
-    case M(MFENCE):
     case M(CLFLUSH):
         return KIND_NOP;
     case M(LEA):

@@ -55,6 +55,7 @@ struct engine {
     volatile sig_atomic_t interrupted;
     volatile guest_addr bus_error;
     volatile int trap_code;
+    bool unicorn_quirks;
     unsigned mode; /* in which the code was decoded */
 
     /* The current run. */

@@ -116,24 +116,17 @@ static bool step_bit_string(struct stepper *stepper)
 {
     const struct instruction *instruction = stepper->instruction;
     struct registers *registers = &stepper->state->registers;
-    unsigned bits = 8U * instruction->width;
-    int64_t number = sign_extend(registers->gpr[instruction->left.number], bits);
+    uint64_t *number = &registers->gpr[instruction->left.number];
+    const uint64_t whole = *number;
+    const unsigned bits = 8U * instruction->width;
     struct memory_operand operand = instruction->memory;
-    operand.displacement += (number >> __builtin_ctz(bits)) * instruction->width;
-    guest_addr address = operand_address(&operand, registers);
-    uint64_t bit = BIT((uint64_t)number % bits);
-    uint64_t word = 0;
+    operand.displacement += (sign_extend(whole, bits) >> __builtin_ctz(bits)) * instruction->width;
+    const guest_addr address = operand_address(&operand, registers);
 
-    if (!step_load(stepper, address, &word, instruction->width))
-        return false;
-    uint64_t changed = instruction->mnemonic == M(BTS)   ? word | bit
-                       : instruction->mnemonic == M(BTR) ? word & ~bit
-                                                         : word ^ bit;
-    if (instruction->mnemonic != M(BT) &&
-        !step_store(stepper, address, &changed, instruction->width))
-        return false;
-    registers->flags[FLAG_CF] = (word & bit) != 0;
-    return true;
+    *number %= bits;
+    const bool ran = step_with_operand(stepper, address);
+    *number = whole;
+    return ran;
 }
 
 /* xlat, and mov with a 64-bit address. */

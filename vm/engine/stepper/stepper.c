@@ -115,14 +115,19 @@ void step_set_gpr(struct registers *registers, unsigned gpr, uint64_t value, uns
     registers->gpr[gpr] = (value & mask) | (width < 4 ? registers->gpr[gpr] & ~mask : 0);
 }
 
-bool step_on_host(struct stepper *stepper)
+static bool run_on_host(struct stepper *stepper, uint8_t *operand)
 {
     struct registers *registers = &stepper->state->registers;
-    const uint32_t unnoticed = stepper->like_unicorn ? MXCSR_DENORMAL & ~registers->mxcsr : 0;
-    int signal = thunks_run(stepper->thunks, stepper->instruction, registers);
-    if (registers->mxcsr & unnoticed)
-        registers->mxcsr &= ~unnoticed;
+    const uint32_t mxcsr = registers->mxcsr;
+    int signal = thunks_run(stepper->thunks, stepper->instruction, registers, operand);
+    if (stepper->like_unicorn)
+        registers->mxcsr &= signal != 0 ? mxcsr : mxcsr | ~MXCSR_DENORMAL;
     return signal == 0 || step_fault(stepper, signal, stepper->instruction->address);
+}
+
+bool step_on_host(struct stepper *stepper)
+{
+    return run_on_host(stepper, thunks_operand(stepper->thunks));
 }
 
 uint64_t step_operand_value(struct stepper *stepper, struct operand operand, size_t word)
@@ -141,6 +146,54 @@ uint64_t step_operand_value(struct stepper *stepper, struct operand operand, siz
     return value;
 }
 
+/* Other processes use shared memory meanwhile, so an access to it must stay one access, and an
+ * atomic one atomic. NULL for any other memory, or if the access faults. */
+static uint8_t *shared_place(struct stepper *stepper, guest_addr address, size_t size, bool writing)
+{
+    struct memory *memory = stepper->state->memory;
+    if (stepper->tracker || !(memory_page_flags(memory, address) & PAGE_SHARED))
+        return NULL;
+    const bool reading = stepper->instruction->reads_memory;
+    if ((reading && !memory_readable(memory, address, size)) ||
+        (writing && !memory_writable(memory, address, size)))
+        return NULL;
+    if (reading)
+        widen(&stepper->loads, address, size);
+    if (writing)
+        widen(&stepper->stores, address, size);
+    return memory_host(memory, address);
+}
+
+bool step_with_operand(struct stepper *stepper, guest_addr address)
+{
+    const struct instruction *instruction = stepper->instruction;
+    const size_t size = instruction->access_bytes;
+    uint8_t *operand = thunks_operand(stepper->thunks);
+    const bool needs_operand = instruction->reads_memory ||
+                               (instruction->writes_memory && instruction_uses_x87(instruction) &&
+                                unmasks_x87_exceptions(&stepper->state->registers));
+    const bool has_quirks = stepper->like_unicorn && instruction->vectors != 0;
+
+    if (instruction->needs_alignment && address % size != 0 &&
+        (!stepper->like_unicorn || instruction->vex))
+        return step_fault(stepper, SIGSEGV, address);
+    uint8_t *shared = size != 0 && !has_quirks
+                          ? shared_place(stepper, address, size, instruction->writes_memory)
+                          : NULL;
+    if (shared)
+        return run_on_host(stepper, shared);
+    if ((instruction->writes_memory && !prepare_store(stepper, address, size)) ||
+        (needs_operand && !step_load(stepper, address, operand, size)))
+        return false;
+    advance_flow(stepper);
+    if (stepper->effect.guarded)
+        step_note_comparison(stepper);
+    bool ran = stepper->effect.deferred ? step_deferred(stepper)
+               : has_quirks             ? step_with_unicorn_nans(stepper)
+                                        : step_on_host(stepper);
+    return ran && (!instruction->writes_memory || step_store(stepper, address, operand, size));
+}
+
 static bool step_plain(struct stepper *stepper, bool counter)
 {
     const struct instruction *instruction = stepper->instruction;
@@ -156,22 +209,8 @@ static bool step_plain(struct stepper *stepper, bool counter)
     }
     const unsigned cursor =
         stepper->tracker ? flow_store_cursor(&stepper->tracker->flow, instruction) : NO_GPR;
-    if (cursor != NO_GPR)
-        return step_deferred_store(stepper, cursor);
-    bool checks_alignment = !stepper->like_unicorn || instruction->vex;
-    if (instruction->needs_alignment && checks_alignment && address % size != 0)
-        return step_fault(stepper, SIGSEGV, address);
-    if ((instruction->writes_memory && !prepare_store(stepper, address, size)) ||
-        (instruction->reads_memory && !step_load(stepper, address, operand, size)))
-        return false;
-    advance_flow(stepper);
-    if (stepper->effect.guarded)
-        step_note_comparison(stepper);
-    bool ran = stepper->effect.deferred ? step_deferred(stepper)
-               : stepper->like_unicorn && instruction->vectors != 0
-                   ? step_with_unicorn_nans(stepper)
-                   : step_on_host(stepper);
-    return ran && (!instruction->writes_memory || step_store(stepper, address, operand, size));
+    return cursor != NO_GPR ? step_deferred_store(stepper, cursor)
+                            : step_with_operand(stepper, address);
 }
 
 static bool step_lea(struct stepper *stepper)

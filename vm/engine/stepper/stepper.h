@@ -20,8 +20,7 @@ struct stepper {
     struct thunks *thunks;
     enum cpu_model model;
     struct paging paging; /* used while the registers say WITH_PAGING */
-    /* Follow Unicorn where it departs from the processor in ways that cannot be intercepted, so
-     * that it never matters which of the two ran an instruction. */
+    /* See `unicorn_quirks`: SSE then works as in Unicorn, whichever of the two runs it. */
     bool like_unicorn;
 
     /* Set when a step fails. */
@@ -41,6 +40,23 @@ struct stepper {
  * untracked state is as the processor would leave it, and a tracked one is of no further use. */
 bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index);
 
+/* Runs the instructions from `index` on for as long as they need no attention, and up to `rounds`
+ * times if they end with a branch to the first. Returns how many ran, which may be none. */
+uint64_t stepper_run_batch(struct stepper *stepper, struct block *block, uint32_t index,
+                           uint32_t rounds);
+
+/* Advances `flow` over an instruction, taking its load to be untagged. False if it moves a tag to
+ * memory or must be folded, logged or guarded, which only a step can do. */
+bool stepper_advance_flow(const struct stepper *stepper, const struct block *block, uint32_t index,
+                          struct flow_state *flow, uint32_t *escaped);
+
+/* If so, an x87 store may raise an exception that comes later, and leave memory as it was. */
+static inline bool unmasks_x87_exceptions(const struct registers *registers)
+{
+    const unsigned masks = 0x3f;
+    return (registers->x87.control & masks) != masks;
+}
+
 /* True if a worker treats the instruction as adding to a counter, given the register tags. */
 bool stepper_folds_counter(const struct stepper *stepper, const struct flow_state *flow,
                            const struct block *block, uint32_t index);
@@ -51,6 +67,8 @@ bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t 
 bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, size_t size);
 bool step_push(struct stepper *stepper, uint64_t value, size_t size);
 bool step_on_host(struct stepper *stepper);
+/* The same for an instruction whose memory operand is at `address`. */
+bool step_with_operand(struct stepper *stepper, guest_addr address);
 bool step_irregular(struct stepper *stepper);
 bool step_emulated(struct stepper *stepper);
 void step_set_gpr(struct registers *registers, unsigned gpr, uint64_t value, unsigned width);

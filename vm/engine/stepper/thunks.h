@@ -1,12 +1,12 @@
-/* vm/engine/stepper/thunks.h - runs one guest instruction on the host processor.
+/* vm/engine/stepper/thunks.h - runs guest instructions on the host processor.
  *
- * A thunk loads the registers that its instruction names, runs it with its memory operand moved to
- * a buffer, and stores the registers back.
+ * For each of its instructions, a thunk loads the registers that it names, runs it with its memory
+ * operand moved elsewhere, and stores the registers back. So the state is whole between any two.
  */
 #ifndef ASCVM_VM_ENGINE_STEPPER_THUNKS_H
 #define ASCVM_VM_ENGINE_STEPPER_THUNKS_H
 
-#include "vm/code/instruction.h"
+#include "vm/code/flow.h"
 
 #include <ucontext.h>
 
@@ -18,11 +18,49 @@ struct thunks;
 struct thunks *thunks_create(void);
 void thunks_destroy(struct thunks *thunks);
 
-/* The stand-in for the memory operand. */
+/* A stand-in for a memory operand. */
 uint8_t *thunks_operand(struct thunks *thunks);
 
-/* Returns 0, or the signal that the instruction raised, with `registers` unchanged. */
-int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers);
+/* Runs one instruction, with its memory operand at `operand`. Returns 0, or the signal that it
+ * raised, with `registers` as the processor leaves them then. */
+int thunks_run(struct thunks *thunks, struct instruction *instruction, struct registers *registers,
+               uint8_t *operand);
+
+/* Instructions in a row that share a thunk. Only the last may branch. */
+struct batch {
+    const struct instruction *instructions;
+    uint32_t count;
+    bool uses_mxcsr;
+    struct lane_use use;
+
+    /* Kept for a worker: what the batch last did to the tags of the registers. */
+    struct batch_flow {
+        bool known;
+        bool folds_counters;
+        bool allowed; /* no instruction needs more than to be run */
+        uint32_t escaped;
+        struct flow_state before;
+        struct flow_state after;
+    } flow;
+};
+
+/* Finds the memory operand of an instruction in a batch. NULL ends the batch before it. It runs
+ * under the guest's MXCSR and x87 state, so it may use no floating point. */
+struct locator {
+    uint8_t *(*locate)(void *context, const struct instruction *instruction);
+    void *context;
+};
+
+bool thunks_can_batch(const struct instruction *instruction);
+
+/* The longest batch among the `count` instructions from `first`, of which it can batch the first.
+ * It lasts until the next thunk is made. */
+struct batch *thunks_batch(struct thunks *thunks, struct instruction *first, uint32_t count);
+
+/* Runs it up to `rounds` times while it branches to its own start, and stops before an instruction
+ * that would fault. Advances rip, and returns how many instructions ran. */
+uint64_t thunks_run_batch(struct thunks *thunks, const struct batch *batch,
+                          struct registers *registers, struct locator locator, uint32_t rounds);
 
 /* For a signal handler. True if a thunk raised the signal; it then returns to its caller. */
 bool thunks_catch(struct thunks *thunks, int signal, ucontext_t *context);

@@ -20,7 +20,6 @@
 
 #define SWITCH_PAGE (TABLES_BASE + TABLES_BYTES) /* see `machine_refresh_tlb` */
 
-enum { CONTEXT_HEADER_BYTES = 64 }; /* saving leaves some of these unset */
 enum { ENTRY_READ = 0x61 /* present, accessed, dirty */, ENTRY_WRITE = ENTRY_READ | 0x2 };
 #define CR0_PAGING UINT64_C(0x80010001) /* with protection and write protection */
 #define CR4_PAE_AND_SSE UINT64_C(0x620)
@@ -75,48 +74,6 @@ bool machine_reserve(struct machine *machine, GError **error)
            fail(error, STATUS_FAILED, "cannot get memory for Unicorn: %s", g_strerror(errno));
 }
 
-static uc_err run_scratch(struct machine *machine, size_t offset, const void *code, size_t size,
-                          uint64_t until)
-{
-    memcpy((uint8_t *)&machine->tables[SCRATCH] + offset, code, size);
-    return UNICORN(uc_emu_start)(machine->uc, physical(SCRATCH) + offset, until, 0, 0);
-}
-
-static uc_err divide_and_save(struct machine *machine, float divisor, uc_context *context)
-{
-    /* movd xmm0, eax; movd xmm1, ecx; divss xmm0, xmm1; xorps xmm0, xmm0; xorps xmm1, xmm1; hlt */
-    static const uint8_t code[] = {0x66, 0x0f, 0x6e, 0xc0, 0x66, 0x0f, 0x6e, 0xc9, 0xf3, 0x0f,
-                                   0x5e, 0xc1, 0x0f, 0x57, 0xc0, 0x0f, 0x57, 0xc9, 0xf4};
-    const float one[2] = {1};
-    UNICORN(uc_reg_write)(machine->uc, UC_X86_REG_RAX, one);
-    UNICORN(uc_reg_write)(machine->uc, UC_X86_REG_RCX, (const float[2]){divisor});
-    uc_err status = run_scratch(machine, 0, code, sizeof code, 1);
-    write_control(machine, UC_X86_REG_RCX, 0);
-    return status == UC_ERR_OK ? UNICORN(uc_context_save)(machine->uc, context) : status;
-}
-
-/* Unicorn gathers SSE's exception flags, with MXCSR's own bits, but never shows them. They are the
- * one byte of a saved context in which dividing by one and by zero differ. */
-static uc_err find_exception_flags(struct machine *machine)
-{
-    const uint8_t divided_by_zero = 4;
-    const uint8_t *before = (const uint8_t *)machine->clean;
-    const uint8_t *after = (const uint8_t *)machine->spare;
-    const size_t size = UNICORN(uc_context_size)(machine->uc);
-    uc_err status = divide_and_save(machine, 1, machine->clean);
-    size_t matches = 0;
-    if (status != UC_ERR_OK || (status = divide_and_save(machine, 0, machine->spare)) != UC_ERR_OK)
-        return status;
-    for (size_t at = CONTEXT_HEADER_BYTES; at < size; at++) {
-        if (before[at] == 0 && after[at] == divided_by_zero) {
-            machine->flags_offset = at;
-            matches++;
-        }
-    }
-    UNICORN(uc_context_restore)(machine->uc, machine->clean);
-    return matches == 1 ? UC_ERR_OK : UC_ERR_VERSION;
-}
-
 /* 32-bit code runs in compatibility mode, so the page tables serve it too. */
 static uc_err enter_32_bit_code(struct machine *machine)
 {
@@ -131,21 +88,8 @@ static uc_err enter_32_bit_code(struct machine *machine)
      &(uc_x86_mmr){.base = physical(table), .limit = sizeof descriptors - 1});
     write_control(machine, UC_X86_REG_RAX, 0x10);
     write_control(machine, UC_X86_REG_RSP, physical(table));
-    return run_scratch(machine, 64, code, sizeof code, 0x1000);
-}
-
-uint32_t machine_exception_flags(struct machine *machine)
-{
-    UNICORN(uc_context_save)(machine->uc, machine->spare);
-    return ((const uint8_t *)machine->spare)[machine->flags_offset] & MXCSR_STICKY &
-           ~MXCSR_DENORMAL;
-}
-
-void machine_set_exception_flags(struct machine *machine, uint32_t mxcsr)
-{
-    UNICORN(uc_context_save)(machine->uc, machine->spare);
-    ((uint8_t *)machine->spare)[machine->flags_offset] = mxcsr & MXCSR_STICKY;
-    UNICORN(uc_context_restore)(machine->uc, machine->spare);
+    memcpy(&machine->tables[SCRATCH], code, sizeof code);
+    return UNICORN(uc_emu_start)(machine->uc, physical(SCRATCH), 0x1000, 0, 0);
 }
 
 bool machine_start(struct machine *machine, void *memory, bool writable, unsigned bits,
@@ -156,10 +100,6 @@ bool machine_start(struct machine *machine, void *memory, bool writable, unsigne
         status = map_regions(machine, memory, writable);
     if (status == UC_ERR_OK)
         status = UNICORN(uc_context_alloc)(machine->uc, &machine->clean);
-    if (status == UC_ERR_OK)
-        status = UNICORN(uc_context_alloc)(machine->uc, &machine->spare);
-    if (status == UC_ERR_OK)
-        status = find_exception_flags(machine);
     if (status == UC_ERR_OK && bits == 32)
         status = enter_32_bit_code(machine);
     machine->bits = bits;
@@ -186,8 +126,6 @@ void machine_stop(struct machine *machine)
 {
     if (machine->clean)
         UNICORN(uc_context_free)(g_steal_pointer(&machine->clean));
-    if (machine->spare)
-        UNICORN(uc_context_free)(g_steal_pointer(&machine->spare));
     if (machine->uc)
         UNICORN(uc_close)(g_steal_pointer(&machine->uc));
 }
@@ -247,19 +185,19 @@ void machine_forget_code(struct machine *machine, guest_addr page)
     machine->stale_tlb = true;
 }
 
-struct batch {
+struct transfer {
     int names[GPR_COUNT + VECTOR_COUNT + 4];
     void *values[GPR_COUNT + VECTOR_COUNT + 4];
     int count;
 };
 
-static void add(struct batch *batch, int name, void *value)
+static void add(struct transfer *transfer, int name, void *value)
 {
-    batch->names[batch->count] = name;
-    batch->values[batch->count++] = value;
+    transfer->names[transfer->count] = name;
+    transfer->values[transfer->count++] = value;
 }
 
-static void list(struct batch *batch, struct registers *registers, struct register_set set,
+static void list(struct transfer *transfer, struct registers *registers, struct register_set set,
                  uint64_t *rflags)
 {
     static const int gprs[GPR_COUNT] = {
@@ -267,34 +205,35 @@ static void list(struct batch *batch, struct registers *registers, struct regist
         UC_X86_REG_RSP, UC_X86_REG_RBP, UC_X86_REG_RSI, UC_X86_REG_RDI,
         UC_X86_REG_R8,  UC_X86_REG_R9,  UC_X86_REG_R10, UC_X86_REG_R11,
         UC_X86_REG_R12, UC_X86_REG_R13, UC_X86_REG_R14, UC_X86_REG_R15};
-    batch->count = 0;
+    transfer->count = 0;
     FOR_EACH_BIT(gpr, set.gprs)
-        add(batch, gprs[gpr], &registers->gpr[gpr]);
+        add(transfer, gprs[gpr], &registers->gpr[gpr]);
     FOR_EACH_BIT(vector, set.vectors)
-        add(batch, UC_X86_REG_XMM0 + (int)vector, registers->vector[vector]);
-    add(batch, UC_X86_REG_EFLAGS, rflags);
+        add(transfer, UC_X86_REG_XMM0 + (int)vector, registers->vector[vector]);
+    if (set.flags)
+        add(transfer, UC_X86_REG_EFLAGS, rflags);
 }
 
 void machine_read_registers(const struct machine *machine, struct registers *registers,
                             struct register_set set)
 {
-    struct batch batch;
+    struct transfer transfer;
     uint64_t rflags = 0;
-    list(&batch, registers, set, &rflags);
-    UNICORN(uc_reg_read_batch)(machine->uc, batch.names, batch.values, batch.count);
-    registers_set_rflags(registers, rflags);
+    list(&transfer, registers, set, &rflags);
+    UNICORN(uc_reg_read_batch)(machine->uc, transfer.names, transfer.values, transfer.count);
+    if (set.flags)
+        registers_set_rflags(registers, rflags);
 }
 
 void machine_write_registers(const struct machine *machine, struct registers *registers,
                              struct register_set set)
 {
-    struct batch batch;
+    struct transfer transfer;
     uint64_t rflags = registers_rflags(registers);
-    list(&batch, registers, set, &rflags);
-    if (set.controls) {
-        add(&batch, UC_X86_REG_MXCSR, &registers->mxcsr);
-        add(&batch, UC_X86_REG_FS_BASE, &registers->fs_base);
-        add(&batch, UC_X86_REG_GS_BASE, &registers->gs_base);
+    list(&transfer, registers, set, &rflags);
+    if (set.bases) {
+        add(&transfer, UC_X86_REG_FS_BASE, &registers->fs_base);
+        add(&transfer, UC_X86_REG_GS_BASE, &registers->gs_base);
     }
-    UNICORN(uc_reg_write_batch)(machine->uc, batch.names, batch.values, batch.count);
+    UNICORN(uc_reg_write_batch)(machine->uc, transfer.names, transfer.values, transfer.count);
 }

@@ -30,8 +30,6 @@ enum page_access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE };
 struct machine {
     uc_engine *uc;
     uc_context *clean; /* exceptions escalate unless this is restored after each */
-    uc_context *spare;
-    size_t flags_offset;
     unsigned bits;
     uint64_t *tables;
     bool stale_tlb;
@@ -56,16 +54,12 @@ void machine_refresh_tlb(struct machine *machine);
 
 void machine_forget_code(struct machine *machine, guest_addr page);
 
-/* The flags of MXCSR, which moving registers leaves out. Unicorn never sets the denormal one. */
-uint32_t machine_exception_flags(struct machine *machine);
-/* Not from a hook. */
-void machine_set_exception_flags(struct machine *machine, uint32_t mxcsr);
-
-/* Which registers to move. The flags always go along; Unicorn holds no x87 or AVX state. */
+/* Which registers to move. Unicorn holds no x87 or AVX state, and has no use for MXCSR. */
 struct register_set {
     uint16_t gprs;
     uint16_t vectors;
-    bool controls; /* MXCSR and the segment bases, which only ever go in */
+    bool flags;
+    bool bases; /* of the segments, which only ever go in */
 };
 
 void machine_read_registers(const struct machine *machine, struct registers *registers,

@@ -2,8 +2,6 @@
 
 #include "vm/engine/unicorn/suspects.h"
 
-#include <Zydis/Mnemonic.h>
-
 /* Walks instructions in a straight line, across blocks. */
 struct cursor {
     struct code *code;
@@ -23,31 +21,41 @@ static const struct instruction *next(struct cursor *cursor)
     return &cursor->block->instructions[cursor->index++];
 }
 
-struct span *span_create(struct code *code, struct range range)
+struct span *span_create(struct engine *engine, struct range range)
 {
     struct span *span = g_new0(struct span, 1);
-    struct cursor cursor = cursor_at(code, range.start);
+    struct cursor cursor = cursor_at(engine->code, range.start);
     const struct instruction *instruction = NULL;
+    const bool exact = !engine->stepper.like_unicorn;
+    /* Where the manuals leave a flag undefined, Unicorn's is not the processor's. */
+    uint64_t undefined = 0;
 
     span->range = range;
+    span->stepped.gprs = BIT(RSP);
     for (uint32_t i = 0; i < cursor.block->count; i++) {
         instruction = &cursor.block->instructions[i];
         span->stepped.gprs |= instruction->gprs;
         span->stepped.vectors |= instruction->vectors;
-        span->stepped.controls |= instruction->kind == KIND_EMULATED ||
-                                  instruction->mnemonic == ZYDIS_MNEMONIC_STMXCSR ||
-                                  instruction->mnemonic == ZYDIS_MNEMONIC_VSTMXCSR;
+        span->stepped.bases |= instruction->kind == KIND_EMULATED;
     }
     do {
         instruction = next(&cursor);
+        const struct lane_use *use = &instruction->use;
         span->count++;
-        span->suspect |= unicorn_cannot_run(instruction);
-        span->rounds_quietly |= unicorn_overstates_inexact(instruction);
-        span->uses_vectors |= instruction->vectors != 0;
-        lane_use_append(&span->use, &instruction->use);
+        span->suspect |=
+            unicorn_cannot_run(instruction) ||
+            (exact && (unicorn_may_miss_fault(instruction) || (use->read.other & undefined)));
+        undefined = (undefined & ~use->written.other) | (use->maybe_written.other & LANE_FLAGS);
+        lane_use_append(&span->use, use);
     } while (instruction_end(instruction) < range.end && !instruction_ends_block(instruction));
     /* The two decoders disagree, so trust only the stepper. */
     span->suspect |= instruction_end(instruction) != range.end;
+    if (exact && undefined != 0 && !span->suspect) {
+        const guest_addr onward =
+            instruction_ends_block(instruction) ? instruction->address : range.end;
+        span->suspect = (undefined & ~code_dead_flags(engine->code, onward)) != 0;
+        span->trusts_later_code = !span->suspect;
+    }
     return span;
 }
 
@@ -66,13 +74,9 @@ bool span_advance_flow(struct engine *engine, const struct span *span, uint32_t 
     const struct carry_plan *plan = &engine->tracker->plan;
     struct cursor cursor = cursor_at(engine->code, span->range.start);
     for (uint32_t i = 0; i < count && (plan->word_count > 0 || plan->fold_counters); i++) {
-        const struct instruction *instruction = next(&cursor);
-        if (stepper_folds_counter(&engine->stepper, flow, cursor.block, cursor.index - 1))
+        next(&cursor);
+        if (!stepper_advance_flow(&engine->stepper, cursor.block, cursor.index - 1, flow, escaped))
             return false;
-        struct flow_effect effect = flow_step(flow, instruction, NO_MEMORY_TAGS);
-        if (effect.deferred || effect.guarded || any_tags(effect.stored))
-            return false;
-        *escaped |= effect.escaped;
     }
     return true;
 }

@@ -11,9 +11,8 @@
 struct span {
     struct range range;
     uint32_t count;
-    bool suspect; /* it holds an instruction that Unicorn must not run */
-    bool uses_vectors;
-    bool rounds_quietly;         /* see `unicorn_overstates_inexact` */
+    bool suspect;                /* it holds an instruction that Unicorn must not run */
+    bool trusts_later_code;      /* to overwrite the flags that it leaves undefined */
     bool touches_private;        /* a worker has seen it access a private page */
     bool loads_tags;             /* a worker has seen it load tagged memory */
     struct register_set stepped; /* what stepping its first block needs */
@@ -21,13 +20,12 @@ struct span {
 };
 
 /* Decodes the span. The caller frees it. */
-struct span *span_create(struct code *code, struct range range);
+struct span *span_create(struct engine *engine, struct range range);
 
 /* How many of its instructions lie before `address`. */
 uint32_t span_count_before(struct code *code, const struct span *span, guest_addr address);
 
-/* Advances `flow` over the first `count` instructions, taking their loads to be untagged. False if
- * one of them moves a tag to memory or must be logged or guarded, which only the stepper can do. */
+/* `stepper_advance_flow` for the first `count` instructions. */
 bool span_advance_flow(struct engine *engine, const struct span *span, uint32_t count,
                        struct flow_state *flow, uint32_t *escaped);
 

@@ -30,18 +30,12 @@ static bool is_miscomputed(const struct instruction *instruction)
     case M(RCPSS):
     case M(RSQRTPS):
     case M(RSQRTSS):
-    case M(DPPS):
-    case M(DPPD):
     case M(STMXCSR):
     case M(LAHF):
     case M(SAHF):
-    /* These choose between NaNs, and are rare enough to leave to the processor. */
-    case M(HADDPS):
-    case M(HADDPD):
-    case M(HSUBPS):
-    case M(HSUBPD):
-    case M(ADDSUBPS):
-    case M(ADDSUBPD):
+    /* Unicorn does nothing for the sake of other processors. */
+    case M(MFENCE):
+    case M(SFENCE):
         return true;
     /* Wrong when both operands are one register. */
     case M(PHADDW):
@@ -53,24 +47,23 @@ static bool is_miscomputed(const struct instruction *instruction)
         return !in_memory;
     case M(PCMPISTRI):
         return (instruction->immediate & 0xc) == 0xc; /* equal ordered */
+    case M(BSWAP):                                    /* its result is undefined */
+        return instruction->width == 2;
     case M(BSF):
     case M(BSR):
         return instruction->width == 4;
+    case M(SHLD):
+    case M(SHRD): /* so are theirs, for a count beyond the width */
+        return in_memory || instruction->width == 2;
     /* A fault on the store would find the flags already changed. */
     case M(SHL):
     case M(SHR):
     case M(SAR):
-    case M(SHLD):
-    case M(SHRD):
     case M(ROL):
     case M(ROR):
     case M(RCL):
     case M(RCR):
-    /* These load 16 bytes, whatever they need. */
-    case M(ROUNDSS):
-    case M(ROUNDSD):
-    case M(CVTPS2PD):
-    case M(CVTDQ2PD):
+    case M(XCHG): /* not atomic */
         return in_memory;
     case M(MOV):
         return instruction->left.kind == OPERAND_NONE && instruction->right.kind == OPERAND_NONE;
@@ -92,20 +85,15 @@ bool unicorn_cannot_run(const struct instruction *instruction)
     default:
         /* Compilers put idle prefixes only on branches and no-ops, and Unicorn misreads others. */
         return (instruction->idle_prefix && !instruction_ends_block(instruction)) ||
-               instruction->vex || instruction_uses_x87(instruction) ||
+               instruction->vex || instruction->floating || instruction_uses_x87(instruction) ||
                !extension_is_trusted(instruction->extension) || is_miscomputed(instruction);
     }
 }
 
-bool unicorn_cannot_honour(uint32_t mxcsr)
+bool unicorn_may_miss_fault(const struct instruction *instruction)
 {
-    const uint32_t rounding = 0x6000;
-    return (mxcsr & ~(rounding | MXCSR_STICKY)) != MXCSR_DEFAULT;
-}
-
-bool unicorn_overstates_inexact(const struct instruction *instruction)
-{
-    const int64_t quietly = 8;
-    return instruction->mnemonic >= M(ROUNDPD) && instruction->mnemonic <= M(ROUNDSS) &&
-           (instruction->immediate & quietly);
+    const struct memory_operand *operand = &instruction->memory;
+    return instruction->needs_alignment && (operand->base != NO_GPR || operand->index != NO_GPR ||
+                                            operand->segment != SEGMENT_NONE ||
+                                            operand->displacement % instruction->access_bytes != 0);
 }

@@ -7,10 +7,7 @@
 /* True if Unicorn 2.0.1 refuses it, miscomputes it, or holds none of the state that it needs. */
 bool unicorn_cannot_run(const struct instruction *instruction);
 
-/* True if Unicorn's SSE arithmetic is wrong under this MXCSR. */
-bool unicorn_cannot_honour(uint32_t mxcsr);
-
-/* True if Unicorn may raise the inexact flag where the instruction asks not to. */
-bool unicorn_overstates_inexact(const struct instruction *instruction);
+/* True if it faults on an unaligned operand, which Unicorn lets pass, and may have one. */
+bool unicorn_may_miss_fault(const struct instruction *instruction);
 
 #endif

@@ -14,9 +14,11 @@ enum {
     NO_EXCEPTION = -1,
     /* Unicorn resizes its TLB only when it is flushed, and starts with a small one. */
     INSTRUCTIONS_PER_FLUSH = 1 << 22,
+    /* Handing over to Unicorn and back costs about as much as stepping this many blocks. */
+    BLOCKS_PER_HANDOVER = 6,
 };
 
-static const struct register_set all_registers = {UINT16_MAX, UINT16_MAX, true};
+static const struct register_set all_registers = {UINT16_MAX, UINT16_MAX, true, true};
 
 static uint64_t key_of(uint64_t address, uint32_t size)
 {
@@ -40,7 +42,7 @@ static struct span *find_span(struct unicorn *unicorn, guest_addr address, uint3
     gpointer key = GSIZE_TO_POINTER(key_of(address, size));
     struct span *span = g_hash_table_lookup(unicorn->spans, key);
     if (!span) {
-        span = span_create(unicorn->engine->code, (struct range){address, address + size});
+        span = span_create(unicorn->engine, (struct range){address, address + size});
         g_hash_table_insert(unicorn->spans, key, span);
         g_hash_table_add(unicorn->pages, GSIZE_TO_POINTER(page_floor(address)));
         g_hash_table_add(unicorn->pages, GSIZE_TO_POINTER(page_floor(address + MAX(size, 1) - 1)));
@@ -68,45 +70,76 @@ static void stop_at(struct unicorn *unicorn, guest_addr address)
     UNICORN(uc_emu_stop)(unicorn->machine.uc);
 }
 
-static void adopt_mxcsr(struct unicorn *unicorn)
-{
-    bool steps = unicorn_cannot_honour(unicorn->engine->state->registers.mxcsr);
-    if (steps != unicorn->steps_vectors)
-        clear_slots(unicorn);
-    unicorn->steps_vectors = steps;
-}
-
 /* True if code may have changed, which only the engine's loop can deal with. */
 static bool is_behind(const struct engine *engine)
 {
     return !engine->tracker && engine->epoch != memory_epoch(engine->state->memory);
 }
 
+/* Fetches from Unicorn those of the `wanted` registers that are not `held` yet. */
+static void hold_registers(struct unicorn *unicorn, struct register_set *held,
+                           struct register_set wanted)
+{
+    const struct register_set missing = {.gprs = wanted.gprs & ~held->gprs,
+                                         .vectors = wanted.vectors & ~held->vectors,
+                                         .flags = !held->flags};
+    if (missing.gprs != 0 || missing.vectors != 0)
+        machine_read_registers(&unicorn->machine, &unicorn->engine->state->registers, missing);
+    *held = (struct register_set){held->gprs | wanted.gprs, held->vectors | wanted.vectors, true,
+                                  held->bases || wanted.bases};
+}
+
+/* A loop of one block goes round by itself, unless its arrivals matter. */
+static void step_block(struct engine *engine, struct block *block)
+{
+    const guest_addr start = block->range.start;
+    const int64_t before = engine->budget;
+    const bool arrival = engine_is_arrival(engine, start);
+    if ((guest_addr)block_last(block)->immediate == start && start != engine->watch &&
+        start != engine->floor_exit && !engine_has_probe(engine, start)) {
+        engine_note_block(engine, start);
+        engine->budget -= (int64_t)stepper_run_batch(&engine->stepper, block, 0,
+                                                     (uint32_t)(before / block->count + 1));
+    }
+    if (engine->budget == before)
+        engine_step(engine, UINT32_MAX);
+    engine->arrivals_left -= arrival && engine->budget != before;
+}
+
+static bool must_leave_unicorn(const struct unicorn *unicorn)
+{
+    return unicorn->engine->stopped || is_behind(unicorn->engine) || unicorn->machine.stale_tlb;
+}
+
+/* Steps the span's first block, and goes on while suspect ones follow closely. */
 static void step_in_hook(struct unicorn *unicorn, const struct span *span)
 {
     struct engine *engine = unicorn->engine;
     struct registers *registers = &engine->state->registers;
-    int64_t before = engine->budget;
+    struct block *block = code_block(engine->code, span->range.start);
+    struct register_set held = {0};
 
-    machine_read_registers(&unicorn->machine, registers, span->stepped);
     registers->rip = span->range.start;
-    const uint32_t raised = span->stepped.controls ? machine_exception_flags(&unicorn->machine) : 0;
-    registers->mxcsr |= raised;
     if (engine->tracker)
         engine->tracker->flow = *unicorn->flow;
-    bool arrival = engine_is_arrival(engine, span->range.start);
-    engine_step(engine, UINT32_MAX);
-    engine->arrivals_left -= arrival && engine->budget != before;
+    for (int patience = 1;;) {
+        hold_registers(unicorn, &held, span->stepped);
+        step_block(engine, block);
+        patience =
+            span->suspect && !engine->stepper.like_unicorn ? BLOCKS_PER_HANDOVER : patience - 1;
+        if (patience == 0 || must_leave_unicorn(unicorn) ||
+            engine_should_stop(engine, registers->rip))
+            break;
+        block = code_block(engine->code, registers->rip);
+        span =
+            fill_slot(unicorn, registers->rip, (uint32_t)(block->range.end - registers->rip))->span;
+    }
     if (engine->tracker &&
         memcmp(&engine->tracker->flow, unicorn->flow, sizeof *unicorn->flow) != 0)
         unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
-    machine_write_registers(&unicorn->machine, registers, span->stepped);
-    if (span->stepped.controls)
-        adopt_mxcsr(unicorn);
-    unicorn->flags_were_cleared = (raised & ~registers->mxcsr) != 0;
+    machine_write_registers(&unicorn->machine, registers, held);
     /* In Unicorn 2.0.1, writing rip cancels a stop. */
-    if (engine->stopped || unicorn->flags_were_cleared || is_behind(engine) ||
-        unicorn->machine.stale_tlb)
+    if (must_leave_unicorn(unicorn))
         stop_at(unicorn, registers->rip);
     else
         UNICORN(uc_reg_write)(unicorn->machine.uc, UC_X86_REG_RIP, &registers->rip);
@@ -152,15 +185,13 @@ static __attribute__((noinline)) void attend_to(struct unicorn *unicorn, guest_a
     engine->budget = unicorn->budget;
     if (engine_should_stop(engine, address) || is_behind(engine)) {
         stop_at(unicorn, address);
-    } else if (span->suspect || (span->uses_vectors && unicorn->steps_vectors) ||
-               (span->rounds_quietly && !(engine->state->registers.mxcsr & MXCSR_INEXACT)) ||
-               (holds_watch && engine->arrivals_left == 0) || (floored && *rsp >= engine->floor) ||
-               (engine->tracker && !track(unicorn, slot))) {
+    } else if (span->suspect || (holds_watch && engine->arrivals_left == 0) ||
+               (floored && *rsp >= engine->floor) || (engine->tracker && !track(unicorn, slot))) {
         step_in_hook(unicorn, span);
         unicorn->budget = engine->budget;
     } else {
         engine->arrivals_left -= holds_watch;
-        slot->quick_key = holds_watch || floored || span->rounds_quietly ? 0 : slot->key;
+        slot->quick_key = holds_watch || floored ? 0 : slot->key;
         unicorn->budget -= slot->count;
         unicorn->running = slot;
         unicorn->flow = slot->flow_after;
@@ -335,17 +366,12 @@ static void run(void *self)
     unicorn->running = NULL;
     unicorn->stopped_by_hook = false;
     unicorn->exception = NO_EXCEPTION;
-    adopt_mxcsr(unicorn);
     machine_refresh_tlb(&unicorn->machine);
-    machine_set_exception_flags(&unicorn->machine, registers->mxcsr);
     machine_write_registers(&unicorn->machine, registers, all_registers);
-    unicorn->flags_were_cleared = false;
 
     uc_err status = UNICORN(uc_emu_start)(unicorn->machine.uc, registers->rip, 0, 0, 0);
 
     machine_read_registers(&unicorn->machine, registers, all_registers);
-    if (!unicorn->flags_were_cleared)
-        registers->mxcsr |= machine_exception_flags(&unicorn->machine);
     unicorn->until_flush -= allowed - unicorn->budget;
     unicorn->instructions += (uint64_t)(allowed - unicorn->budget);
     engine->budget = held_back + unicorn->budget;
@@ -355,13 +381,14 @@ static void run(void *self)
         recover(unicorn, status);
 }
 
-static gboolean touches_page(gpointer key, gpointer span, gpointer page)
+static gboolean depends_on_page(gpointer key, gpointer span, gpointer page)
 {
     struct range range = ((struct span *)span)->range;
     (void)key;
     /* An empty span is where Unicorn found nothing it could decode. */
     range.end += MAX_INSTRUCTION_BYTES;
-    return ranges_overlap(range, page_range(GPOINTER_TO_SIZE(page)));
+    return ((struct span *)span)->trusts_later_code ||
+           ranges_overlap(range, page_range(GPOINTER_TO_SIZE(page)));
 }
 
 static void forget_code(void *self, guest_addr page)
@@ -369,7 +396,7 @@ static void forget_code(void *self, guest_addr page)
     struct unicorn *unicorn = self;
     if (g_hash_table_remove(unicorn->pages, GSIZE_TO_POINTER(page)) && unicorn->machine.uc)
         machine_forget_code(&unicorn->machine, page);
-    if (g_hash_table_foreach_remove(unicorn->spans, touches_page, GSIZE_TO_POINTER(page)) > 0)
+    if (g_hash_table_foreach_remove(unicorn->spans, depends_on_page, GSIZE_TO_POINTER(page)) > 0)
         clear_slots(unicorn);
 }
 
@@ -425,7 +452,7 @@ static void *create(struct engine *engine, GError **error)
     /* A worker cannot load a library later, once it has given up its system calls. */
     if (machine_reserve(&unicorn->machine, error) &&
         (!engine->tracker ||
-         (windows_open(&unicorn->windows, engine->tracker->view, false) && start(unicorn, error))))
+         (windows_prepare(&unicorn->windows, engine->tracker->view) && start(unicorn, error))))
         return unicorn;
     destroy(unicorn);
     return NULL;

@@ -29,8 +29,6 @@ struct unicorn {
     int64_t until_flush;
     bool stopped_by_hook;
     int exception;
-    bool steps_vectors;
-    bool flags_were_cleared; /* by the stepper, so that Unicorn's are stale */
 
     /* A worker's; see private_pages.c. */
     struct windows windows;

@@ -66,6 +66,8 @@ static void announce_access(const struct memory_observer *observer, guest_addr a
 {
     void (*tell)(void *, guest_addr, uint64_t) =
         writing ? observer->will_write : observer->was_read;
+    if (observer->will_access)
+        observer->will_access(observer->context, (struct range){address, address + size}, writing);
     for (uint64_t part = 0; tell && size > 0; size -= part, address += part) {
         uint64_t offset = address % LINE_BYTES;
         part = MIN(size, LINE_BYTES - offset);

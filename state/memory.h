@@ -52,6 +52,7 @@ struct memory_observer {
     void (*was_shared)(void *context, struct range range, int file, uint64_t offset);
     void (*was_shared_again)(void *context, struct range range, guest_addr original);
     void (*will_move)(void *context, struct range from, guest_addr to);
+    void (*will_access)(void *context, struct range range, bool writing);
 };
 
 struct memory {

@@ -74,12 +74,14 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
     engine->code = code_create((struct code_source){engine, fetch, found_branch});
     engine->tracker = view ? tracker_create(view) : NULL;
     engine->forget_habits = true;
-    engine->stepper = (struct stepper){.state = state,
-                                       .tracker = engine->tracker,
-                                       .code = engine->code,
-                                       .thunks = thunks_create(),
-                                       .model = config.model,
-                                       .like_unicorn = config.kind == ENGINE_UNICORN};
+    engine->stepper =
+        (struct stepper){.state = state,
+                         .tracker = engine->tracker,
+                         .code = engine->code,
+                         .thunks = thunks_create(),
+                         .model = config.model,
+                         .like_unicorn = config.kind == ENGINE_UNICORN && config.unicorn_quirks};
+    engine->unicorn_quirks = config.unicorn_quirks;
     engine->flow_states = g_hash_table_new_full(hash_flow, flows_equal, g_free, NULL);
     engine->probes = g_hash_table_new(NULL, NULL);
     engine->epoch = memory_epoch(state->memory);
@@ -308,6 +310,13 @@ void engine_step(struct engine *engine, uint32_t most)
     }
     engine_note_block(engine, block->range.start);
     for (uint32_t i = 0; i < MIN(block->count, most); i++) {
+        if (most >= block->count && !engine->observe) {
+            const uint32_t done = (uint32_t)stepper_run_batch(&engine->stepper, block, i, 1);
+            engine->budget -= done;
+            engine->owed -= MIN(engine->owed, done);
+            if ((i += done) == block->count)
+                return;
+        }
         guest_addr rsp = engine->state->registers.gpr[RSP];
         if (!stepper_step(&engine->stepper, block, i)) {
             stop_for(engine, STOP_FAULT);
@@ -367,7 +376,8 @@ static void settle_fault(struct engine *engine, struct stop *stop)
     uint8_t *flags = engine->state->registers.flags;
     FOR_EACH_BIT(flag, stop->signal == SIGBUS
                            ? LANE_FLAGS
-                           : code_dead_flags(engine_code(engine), stop->address) | BIT(FLAG_AF))
+                           : code_dead_flags(engine_code(engine), stop->address) |
+                                 (engine->unicorn_quirks ? BIT(FLAG_AF) : 0))
         flags[flag] = 0;
     stop->code = engine->trap_code;
 }

@@ -81,6 +81,9 @@ struct segment_result engine_end_segment(struct engine *engine)
     enum segment_outcome outcome = SEGMENT_REFUSED;
 
     outrun_lost_flags(engine);
+    engine->segment_failed |=
+        (tracker->use.read.other & LANE_X87) &&
+        (unmasks_x87_exceptions(&tracker->initial) || unmasks_x87_exceptions(registers));
     if (tracker->escaped & LOST_FLAGS) {
         tracker->hopeful = false;
         outcome = SEGMENT_RETRY;

@@ -15,7 +15,6 @@ struct windows {
 };
 
 bool windows_prepare(struct windows *windows, struct view *view);
-#define windows_open(windows, view, unused) windows_prepare(windows, view)
 
 /* Takes an address in an open stable range. */
 void windows_mirror(struct windows *windows, guest_addr address);

@@ -1,8 +1,10 @@
 #include "state/memory.h"
 
 #include "state/failure.h"
+#include "state/mapped_files.h"
 #include "state/placement.h"
 #include "state/ranges.h"
+#include "state/shared_pages.h"
 #include "state/sparse.h"
 #include "state/stability.h"
 
@@ -10,7 +12,10 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define LARGEST_COPY MIB(16)
 
 static void release(struct memory *memory)
 {
@@ -20,6 +25,8 @@ static void release(struct memory *memory)
         munmap(memory->log, sizeof *memory->log);
     close(memory->file);
     g_array_unref(memory->mapped);
+    g_array_unref(memory->files);
+    g_hash_table_unref(memory->shared_code);
     g_free(memory);
 }
 
@@ -31,6 +38,8 @@ struct memory *memory_create(bool at_own_addresses, GError **error)
     memory->pages = host_reserve(0, GUEST_PAGES, read_write, MAP_SHARED);
     memory->log = host_reserve(0, sizeof *memory->log, read_write, MAP_SHARED);
     memory->mapped = ranges_create();
+    memory->files = file_mappings_create();
+    memory->shared_code = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     memory->created_at = g_get_monotonic_time();
     if (memory->pages && memory->log && memory->file >= 0 &&
         ftruncate(memory->file, GUEST_LIMIT) == 0 && settle(memory, at_own_addresses))
@@ -86,26 +95,42 @@ static bool make_room(struct memory *memory)
     return has_room;
 }
 
-static bool set_permissions(struct memory *memory, struct range range, unsigned permissions)
+/* The pages agree on being shared, and then on being borrowed. */
+static bool protect_run(struct memory *memory, struct range run, unsigned permissions)
 {
+    const unsigned before = memory_page_flags(memory, run.start);
     /* x86 has no write-only pages. */
-    unsigned flags = PAGE_MAPPED | permissions | (permissions != 0 ? PAGE_READ : 0);
-    for (struct range rest = range; memory->observer && rest.start < rest.end;) {
-        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_SHARED)};
-        announce_remap(memory, REMAP_PROTECT, run,
-                       flags | (memory_page_flags(memory, run.start) & PAGE_SHARED));
-        rest.start = run.end;
+    unsigned flags = PAGE_MAPPED | (permissions & PAGE_PERMISSIONS) |
+                     (permissions & PAGE_PERMISSIONS ? PAGE_READ : 0);
+    if (before & PAGE_SHARED) {
+        flags |= PAGE_SHARED | ((before | permissions) & PAGE_BORROWED);
+        release_shared_code(memory, run);
     }
-    if (!protect_host(memory, range, flags))
+    /* An observer may still have to read the pages, and must not hear of a change that fails. */
+    if ((flags & PAGE_READ) && !protect_host(memory, run, flags))
         return false;
-    edit_flags(memory, range, PAGE_SHARED | PAGE_FILLED, flags);
-    log_change(memory, range, true);
+    announce_remap(memory, REMAP_PROTECT, run, flags);
+    if (!(flags & PAGE_READ) && !protect_host(memory, run, flags))
+        return false;
+    edit_flags(memory, run, PAGE_FILLED, flags);
+    log_change(memory, run, true);
     return true;
+}
+
+static guest_addr sharing_end(const struct memory *memory, struct range range)
+{
+    const bool is_shared = memory_page_flags(memory, range.start) & PAGE_SHARED;
+    return memory_run_end(memory, range, PAGE_SHARED | (is_shared ? PAGE_BORROWED : 0));
 }
 
 bool memory_protect(struct memory *memory, struct range range, unsigned permissions)
 {
-    return make_room(memory) && set_permissions(memory, range, permissions);
+    bool done = make_room(memory);
+    for (struct range run = {0, range.start}; done && run.end < range.end;) {
+        run = (struct range){run.end, sharing_end(memory, (struct range){run.end, range.end})};
+        done = protect_run(memory, run, permissions);
+    }
+    return done;
 }
 
 bool memory_map(struct memory *memory, struct range range, unsigned permissions)
@@ -129,6 +154,8 @@ void memory_unmap(struct memory *memory, struct range range)
     const struct range *mapped = ranges_items(memory->mapped);
     size_t count = memory->mapped->len;
     const bool freed = ranges_intersect(mapped, count, range);
+    release_shared_code(memory, range);
+    file_mappings_remove(memory->files, range);
     for (size_t i = ranges_search(mapped, count, range.start);
          i < count && mapped[i].start < range.end; i++) {
         struct range part = range_overlap(range, mapped[i]);
@@ -162,16 +189,29 @@ guest_addr memory_first_gap(struct memory *memory, struct range area, uint64_t s
     return start + size <= area.end ? start : 0;
 }
 
+static void note_sharing(struct memory *memory, struct range range, unsigned flags,
+                         struct mapped_file *file, uint64_t offset)
+{
+    flags |= memory_page_flags(memory, range.start) & (PAGE_PERMISSIONS | PAGE_MAPPED);
+    announce_remap(memory, REMAP_PROTECT, range, flags);
+    edit_flags(memory, range, 0, flags);
+    log_change(memory, range, true);
+    file_mappings_add(memory->files, range, file, offset);
+    release_shared_code(memory, range);
+}
+
 bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset)
 {
-    unsigned flags = memory_page_flags(memory, range.start);
-    announce_remap(memory, REMAP_PROTECT, range, flags | PAGE_SHARED);
-    edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
-    edit_flags(memory, page_range(range.start), UINT8_MAX, PAGE_SEAM);
-    if (memory_page_flags(memory, range.end) & PAGE_SHARED)
-        edit_flags(memory, page_range(range.end), UINT8_MAX, PAGE_SEAM);
-    log_change(memory, range, true);
-    if (!attach(memory, range, (int)(flags & (PAGE_READ | PAGE_WRITE)), file, offset))
+    const unsigned flags = memory_page_flags(memory, range.start);
+    struct stat status;
+    if (fstat(file, &status) != 0)
+        return false;
+    struct mapped_file *identity = mapped_file_create(
+        (struct mapped_file){.device = status.st_dev, .inode = status.st_ino, .descriptor = -1});
+    note_sharing(memory, range, PAGE_SHARED, identity, offset);
+    mapped_file_release(identity);
+    if (!attach(memory, range, memory->sealed ? PROT_NONE : (int)(flags & (PAGE_READ | PAGE_WRITE)),
+                file, offset))
         return false;
     if (memory->observer && memory->observer->was_shared)
         memory->observer->was_shared(memory->observer->context, range, file, offset);
@@ -220,20 +260,25 @@ bool memory_next_data(const struct memory *memory, struct range within, struct r
 }
 
 /* With a length of 0, mremap maps the same pages once more. */
+static bool share_from(struct memory *memory, struct range range, const struct memory *original,
+                       guest_addr address)
+{
+    const struct file_mapping *mapping = file_mappings_find(original->files, page_range(address));
+    note_sharing(memory, range,
+                 memory_page_flags(original, address) & (PAGE_SHARED | PAGE_BORROWED),
+                 mapping->file, file_mapping_offset(mapping, address));
+    return mremap(memory_host(original, address), 0, range_size(range),
+                  MREMAP_MAYMOVE | MREMAP_FIXED, place_of(memory, range.start)) != MAP_FAILED &&
+           protect_host(memory, range, memory_page_flags(memory, range.start));
+}
+
 bool memory_share_again(struct memory *memory, struct range range, const uint8_t *host)
 {
-    announce_remap(memory, REMAP_PROTECT, range,
-                   memory_page_flags(memory, range.start) | PAGE_SHARED);
-    edit_flags(memory, range, UINT8_MAX, PAGE_SHARED);
-    edit_flags(memory, page_range(range.start), UINT8_MAX, PAGE_SEAM);
-    log_change(memory, range, true);
-    if (mremap((void *)host, 0, range_size(range), MREMAP_MAYMOVE | MREMAP_FIXED,
-               place_of(memory, range.start)) == MAP_FAILED ||
-        !protect_host(memory, range, memory_page_flags(memory, range.start)))
+    const guest_addr original = (uintptr_t)host - memory->base;
+    if (!share_from(memory, range, memory, original))
         return false;
     if (memory->observer && memory->observer->was_shared_again)
-        memory->observer->was_shared_again(memory->observer->context, range,
-                                           (uintptr_t)host - memory->base);
+        memory->observer->was_shared_again(memory->observer->context, range, original);
     return true;
 }
 
@@ -246,10 +291,13 @@ struct memory *memory_copy(const struct memory *original)
     for (struct range run = {0, 0}; copied && next_run(original, &run, GUEST_DIFFERENCES);) {
         unsigned flags = memory_page_flags(original, run.start);
         copied = memory_map(memory, run, flags & PAGE_PERMISSIONS) &&
-                 (!(flags & PAGE_SHARED) ||
-                  memory_share_again(memory, run, memory_host(original, run.start)));
+                 (!(flags & PAGE_SHARED) || share_from(memory, run, original, run.start));
         for (guest_addr page = run.start; page < run.end; page += PAGE_BYTES)
             memory->pages[page >> PAGE_BITS] |= memory_page_flags(original, page) & PAGE_FILLED;
+    }
+    for (guint i = 0; copied && i < original->files->len; i++) {
+        const struct file_mapping *mapping = file_mappings_item(original->files, i);
+        file_mappings_add(memory->files, mapping->range, mapping->file, mapping->offset);
     }
     struct range data;
     for (struct range rest = {0, GUEST_LIMIT}; copied && memory_next_data(original, rest, &data);
@@ -319,9 +367,63 @@ bool memory_next_mapping(const struct memory *memory, struct range *run)
 uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t size, unsigned flags)
 {
     uint64_t span = 0;
-    while (span < size && (memory_page_flags(memory, address + span) & flags) == flags)
-        span += bytes_in_page(address + span, size - span);
+    for (; span < size; span += bytes_in_page(address + span, size - span)) {
+        const unsigned found = memory_page_flags(memory, address + span);
+        if ((found & flags) != flags ||
+            (G_UNLIKELY(found & PAGE_SHARED) && (flags & (PAGE_READ | PAGE_WRITE)) &&
+             !is_present(memory, address + span)))
+            break;
+    }
     return span;
+}
+
+unsigned memory_next_access(struct memory *memory, struct range *run, guest_addr limit)
+{
+    const unsigned flags = memory_page_flags(memory, run->end);
+    *run = (struct range){run->end, memory_run_end(memory, (struct range){run->end, limit},
+                                                   UINT8_MAX & ~(unsigned)PAGE_FROZEN)};
+    if ((flags & PAGE_SHARED) && (flags & PAGE_READ)) {
+        const guest_addr end = memory_present_end(memory, *run);
+        const bool is_absent = end == run->start;
+        run->end =
+            is_absent ? MIN(run->end, file_mappings_find(memory->files, *run)->range.end) : end;
+        if (is_absent)
+            return 0;
+    }
+    return flags &
+           ((flags & PAGE_CODE) || page_is_borrowed(flags) ? PAGE_READ : PAGE_READ | PAGE_WRITE);
+}
+
+/* The pages are borrowed, and alike. They go on counting as a part of their file's mapping. */
+static bool copy_borrowed(struct memory *memory, struct range run)
+{
+    const unsigned permissions = memory_page_flags(memory, run.start) & PAGE_PERMISSIONS;
+    const struct file_mapping *mapping = file_mappings_find(memory->files, run);
+    const uint64_t offset = file_mapping_offset(mapping, run.start);
+    struct mapped_file *file = g_rc_box_acquire(mapping->file);
+    g_autofree void *bytes = g_memdup2(memory_host(memory, run.start), range_size(run));
+    const bool copied = memory_map(memory, run, permissions) &&
+                        memory_fill(memory, run.start, bytes, range_size(run));
+    if (copied)
+        file_mappings_add(memory->files, run, file, offset);
+    mapped_file_release(file);
+    return copied;
+}
+
+/* Each copy splits a mapping. Where there are many, it takes the pages after it along. */
+static bool copy_for_writer(struct memory *memory, struct range range)
+{
+    for (guest_addr page = range.start; page < range.end; page += PAGE_BYTES) {
+        if (!page_is_borrowed(memory_page_flags(memory, page)))
+            continue;
+        const guest_addr end = has_many_mappings(memory, 1, GUEST_DIFFERENCES)
+                                   ? page + LARGEST_COPY
+                                   : MIN(page_ceiling(range.end), page + LARGEST_COPY);
+        const struct range run = {page, memory_present_end(memory, (struct range){page, end})};
+        if (run.end == page || !copy_borrowed(memory, run))
+            return false;
+    }
+    return true;
 }
 
 const uint8_t *memory_readable(const struct memory *memory, guest_addr address, uint64_t size)
@@ -339,9 +441,10 @@ uint8_t *memory_writable(struct memory *memory, guest_addr address, uint64_t siz
 {
     if (size == 0)
         return memory_host(memory, GUEST_FLOOR);
-    if (memory_span(memory, address, size, PAGE_WRITE) != size)
+    const struct range pages = {page_floor(address), address + size};
+    if (memory_span(memory, address, size, PAGE_WRITE) != size || !copy_for_writer(memory, pages))
         return NULL;
-    thaw_for_writer(memory, (struct range){page_floor(address), address + size});
+    thaw_for_writer(memory, pages);
     if (memory->observer)
         announce_access(memory->observer, address, size, true);
     return memory_host(memory, address);

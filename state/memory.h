@@ -12,6 +12,7 @@
 
 #include <glib.h>
 #include <stdatomic.h>
+#include <ucontext.h>
 
 enum page_flag {
     PAGE_READ = 1, /* these three equal PROT_READ, PROT_WRITE and PROT_EXEC */
@@ -20,9 +21,10 @@ enum page_flag {
     PAGE_MAPPED = 8,
     PAGE_SHARED = 16, /* a shared file mapping, which others may change */
     PAGE_FROZEN = 32,
-    PAGE_CODE = 64,          /* instructions were decoded from it since it last changed */
-    PAGE_FILLED = 128,       /* its first contents came from a file */
-    PAGE_SEAM = PAGE_FILLED, /* on a shared page: another mapping starts here */
+    PAGE_CODE = 64,    /* instructions were decoded from it since it last changed */
+    PAGE_FILLED = 128, /* its first contents came from a file */
+    /* On a shared page: the mapping is private, and shows the file until the page is written. */
+    PAGE_BORROWED = PAGE_FILLED,
     PAGE_PERMISSIONS = PAGE_READ | PAGE_WRITE | PAGE_EXECUTE,
 };
 
@@ -60,7 +62,11 @@ struct memory {
     uintptr_t base;          /* the host address of guest address 0 */
     volatile uint8_t *pages; /* `enum page_flag`s for each page */
     struct change_log *log;
-    GArray *mapped; /* a set of ranges */
+    GArray *mapped;          /* a set of ranges */
+    GArray *files;           /* see mapped_files.h; every shared page is in one */
+    GHashTable *shared_code; /* a shared page of code -> a copy of it */
+    bool watches_files;
+    bool files_may_have_changed;
     uint64_t mapped_bytes;
     struct range gapless[GAP_CLASSES];      /* known to hold no gap of 2^index bytes */
     const struct memory_observer *observer; /* may be NULL */
@@ -96,6 +102,7 @@ guest_addr memory_first_gap(struct memory *memory, struct range area, uint64_t s
 
 /* Ranges are page-aligned and lie in guest memory. False means the host is out of mappings. */
 bool memory_map(struct memory *memory, struct range range, unsigned permissions);
+/* With PAGE_BORROWED among the permissions, shared pages become so for good. */
 bool memory_protect(struct memory *memory, struct range range, unsigned permissions);
 void memory_unmap(struct memory *memory, struct range range);
 /* Puts a host file behind a mapped range. Sets errno on failure. */
@@ -119,6 +126,11 @@ static inline bool page_is_stable(unsigned flags)
            (!(flags & PAGE_WRITE) || (flags & PAGE_FROZEN));
 }
 
+static inline bool page_is_borrowed(unsigned flags)
+{
+    return (flags & (PAGE_SHARED | PAGE_BORROWED)) == (PAGE_SHARED | PAGE_BORROWED);
+}
+
 /* True for a page of which a worker may take a copy. */
 static inline bool page_is_private_data(unsigned flags)
 {
@@ -138,7 +150,8 @@ guest_addr memory_run_end(const struct memory *memory, struct range range, unsig
 /* Moves `run` on to the next run of mapped pages that a program could not tell apart. Start it
  * empty. */
 bool memory_next_mapping(const struct memory *memory, struct range *run);
-/* How many bytes from `address`, up to `size`, lie in pages that have all of `flags`. */
+/* How many bytes from `address`, up to `size`, lie in pages that have all of `flags`. A page past
+ * the end of its file can be neither read nor written. */
 uint64_t memory_span(const struct memory *memory, guest_addr address, uint64_t size,
                      unsigned flags);
 /* The next range at or after `from`, within `within`, that may hold bytes other than zero. */
@@ -164,6 +177,19 @@ void memory_thaw(struct memory *memory, struct range range);
 void memory_mark_code(struct memory *memory, guest_addr address);
 /* For a SIGSEGV handler: thaws if `host_address` is in a frozen page that holds no code. */
 bool memory_thaw_on_fault(struct memory *memory, uintptr_t host_address);
+
+/* For a SIGSEGV or SIGBUS handler: true if the signal only answered a search for a file's end. */
+bool memory_catch_probe(ucontext_t *context);
+
+/* `range` starts with a readable shared page. Returns where the pages like it end, or their file
+ * does. If the file's end moves, `memory_review_files` logs a change. */
+guest_addr memory_present_end(struct memory *memory, struct range range);
+/* Logs what system calls and other processes have done to shared code, and to such ends. */
+void memory_review_files(struct memory *memory);
+/* Moves `run` on, within `limit`, to the next pages that allow the same to an engine that has page
+ * tables of its own. Returns that: nothing, PAGE_READ, or PAGE_WRITE too. The rest is for
+ * `memory_read` and `memory_write`. */
+unsigned memory_next_access(struct memory *memory, struct range *run, guest_addr limit);
 
 static inline uint64_t memory_epoch(const struct memory *memory)
 {

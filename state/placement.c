@@ -1,6 +1,7 @@
 /* state/placement.c - where the host maps a guest's memory, and how many mappings that takes. */
 #include "state/placement.h"
 
+#include "state/mapped_files.h"
 #include "state/ranges.h"
 
 #include <errno.h>
@@ -78,7 +79,8 @@ void vacate(const struct memory *memory)
 
 bool protect_host(struct memory *memory, struct range range, unsigned flags)
 {
-    int protection = (int)(flags & (flags & PAGE_FROZEN ? PAGE_READ : PAGE_READ | PAGE_WRITE));
+    const bool is_guarded = (flags & PAGE_FROZEN) || page_is_borrowed(flags);
+    const int protection = (int)(flags & (is_guarded ? PAGE_READ : PAGE_READ | PAGE_WRITE));
     memory->most_mappings += 2;
     return memory->sealed ||
            mprotect(place_of(memory, range.start), range_size(range), protection) == 0;
@@ -91,11 +93,8 @@ bool next_run(const struct memory *memory, struct range *run, unsigned mask)
         return false;
     *run =
         range_overlap(ranges_items(memory->mapped)[index], (struct range){run->end, GUEST_LIMIT});
-    const struct range rest = {run->start + PAGE_BYTES, run->end};
-    if ((memory_page_flags(memory, run->start) & PAGE_SHARED) && rest.start < rest.end)
-        run->end = memory_page_flags(memory, rest.start) & PAGE_SEAM
-                       ? rest.start
-                       : memory_run_end(memory, rest, PAGE_SEAM);
+    if (memory_page_flags(memory, run->start) & PAGE_SHARED)
+        *run = range_overlap(*run, file_mappings_find(memory->files, *run)->range);
     run->end = memory_run_end(memory, *run, mask | PAGE_SHARED);
     return true;
 }
@@ -184,18 +183,20 @@ static bool is_cheap_to_seal(const struct memory *memory)
             (uint64_t)status.st_blocks * S_BLKSIZE <= ALWAYS_SEALED_BYTES);
 }
 
-static bool takes_too_many_mappings(struct memory *memory, unsigned processes)
+bool has_many_mappings(struct memory *memory, unsigned processes, unsigned mask)
 {
     if (memory->most_mappings * processes > MODEST_MAPPINGS)
         memory->most_mappings = count_mappings(memory, HOST_DIFFERENCES);
-    return memory->most_mappings * processes > MODEST_MAPPINGS;
+    return memory->most_mappings * processes > MODEST_MAPPINGS &&
+           (mask == HOST_DIFFERENCES || count_mappings(memory, mask) * processes > MODEST_MAPPINGS);
 }
 
 /* Only code that runs at its own addresses can reach beyond its memory. */
 bool memory_suspend(struct memory *memory, unsigned processes)
 {
+    memory->files_may_have_changed = true;
     if ((memory->base == 0 && is_cheap_to_seal(memory)) ||
-        takes_too_many_mappings(memory, processes))
+        has_many_mappings(memory, processes, HOST_DIFFERENCES))
         seal_memory(memory);
     return relocate(memory, false);
 }

@@ -19,6 +19,8 @@ bool next_run(const struct memory *memory, struct range *run, unsigned mask);
 /* False if one more change could leave the host too few mappings for ascvm itself. Pages count as
  * apart where they differ in `mask`. */
 bool has_spare_mappings(struct memory *memory, unsigned mask);
+/* True if it matters to the host that each of `processes` takes as many. */
+bool has_many_mappings(struct memory *memory, unsigned processes, unsigned mask);
 
 enum {
     GUEST_DIFFERENCES = PAGE_PERMISSIONS | PAGE_SHARED,

@@ -3,6 +3,7 @@
 
 #include "state/placement.h"
 #include "state/ranges.h"
+#include "state/shared_pages.h"
 
 #define MAX_THAW_AHEAD KIB(512)
 #define QUICK_WRITER_MICROSECONDS 50 /* for each page; a slower one hardly notices a fault */
@@ -141,6 +142,10 @@ void memory_mark_code(struct memory *memory, guest_addr address)
     unsigned flags = memory_page_flags(memory, address);
     if (flags & PAGE_CODE)
         return;
+    if (flags & PAGE_SHARED) {
+        mark_shared_code(memory, page_floor(address));
+        return;
+    }
     edit_flags(memory, page_range(address), UINT8_MAX, PAGE_CODE);
     if (flags & PAGE_WRITE) {
         freeze(memory, page_range(address));
@@ -151,8 +156,11 @@ void memory_mark_code(struct memory *memory, guest_addr address)
 static void thaw_all(struct memory *memory, struct range rest, bool more_may_follow)
 {
     while (rest.start < rest.end) {
-        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN)};
-        if (memory_page_flags(memory, run.start) & PAGE_FROZEN)
+        struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN | PAGE_SHARED)};
+        const unsigned flags = memory_page_flags(memory, run.start);
+        if ((flags & PAGE_FROZEN) && (flags & PAGE_SHARED))
+            release_shared_code(memory, run);
+        else if (flags & PAGE_FROZEN)
             thaw_around(memory, run, more_may_follow);
         rest.start = run.end;
     }

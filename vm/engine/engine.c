@@ -25,6 +25,9 @@ static const uint8_t *fetch(void *context, guest_addr page)
                                             !memory_page_flags(memory, page)
                                       : !(memory_page_flags(memory, page) & PAGE_EXECUTE))
         return NULL;
+    if ((memory_page_flags(memory, page) & PAGE_SHARED) &&
+        memory_present_end(memory, page_range(page)) == page)
+        return NULL;
     memory_mark_code(memory, page);
     return memory_host(memory, page);
 }
@@ -370,6 +373,17 @@ static void advance(struct engine *engine, uint64_t exact_left)
     }
 }
 
+static bool is_past_end_of_file(struct engine *engine, const struct stop *stop)
+{
+    const struct memory *memory = engine->state->memory;
+    const struct instruction *faulty = code_block(engine_code(engine), stop->address)->instructions;
+    const unsigned needed = faulty->kind == KIND_FAULT ? PAGE_EXECUTE
+                            : faulty->writes_memory    ? PAGE_WRITE
+                                                       : PAGE_READ;
+    return (memory_page_flags(memory, stop->fault_address) & needed) &&
+           memory_span(memory, stop->fault_address, 1, PAGE_READ) == 0;
+}
+
 /* Flags that are about to be overwritten may have been lent out, or skipped over. */
 static void settle_fault(struct engine *engine, struct stop *stop)
 {
@@ -379,7 +393,11 @@ static void settle_fault(struct engine *engine, struct stop *stop)
                            : code_dead_flags(engine_code(engine), stop->address) |
                                  (engine->unicorn_quirks ? BIT(FLAG_AF) : 0))
         flags[flag] = 0;
-    stop->code = engine->trap_code;
+    stop->code = stop->signal == SIGFPE ? engine->trap_code : 0;
+    if (stop->signal == SIGSEGV && is_past_end_of_file(engine, stop)) {
+        stop->signal = SIGBUS;
+        stop->code = BUS_ADRERR;
+    }
 }
 
 struct stop engine_run(struct engine *engine, struct run_limits limits)
@@ -393,6 +411,8 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
     engine->owed = 0;
     traps_route_to(engine);
     follow_mode(engine);
+    if (!engine->tracker && engine->state->memory->files_may_have_changed)
+        memory_review_files(engine->state->memory);
 
     if (engine->tracker && !engine->tracker->wary)
         view_forget_openers(engine->tracker->view);
@@ -419,6 +439,8 @@ struct stop engine_run(struct engine *engine, struct run_limits limits)
         engine_remove_probe(engine, engine->state->registers.rip);
     if (stop.reason == STOP_FAULT && !engine->tracker)
         settle_fault(engine, &stop);
+    if (stop.reason == STOP_SYSTEM && !engine->tracker)
+        engine->state->memory->files_may_have_changed = true;
     engine->segment.instructions += stop.instructions;
     engine->segment.arrivals += stop.arrivals;
     engine->segment_failed |= stop.reason == STOP_FAULT || engine->owed > 0;

@@ -8,9 +8,9 @@ enum { SIGNAL_STACK_BYTES = 256 * 1024 };
 /* A signal handler has no other way to find its engine. */
 static struct engine *volatile current_engine;
 
-/* A shared file that ends before its mapping does. The access may be anywhere, even in ascvm's own
- * code, so it is allowed to finish on a blank page and the run ends before the guest's next call.
- */
+/* A shared file that another process has cut short just now. The access may be anywhere, even in
+ * ascvm's own code, so it is allowed to finish on a blank page and the guest's process ends before
+ * its next call. */
 static bool absorb_bus_error(struct engine *engine, uintptr_t host_address)
 {
     const struct memory *memory = engine->state->memory;
@@ -30,12 +30,11 @@ static bool handle(struct engine *engine, int signal, const siginfo_t *info, uco
     if (!engine->tracker && signal == SIGSEGV &&
         memory_thaw_on_fault(engine->state->memory, address))
         return true;
-    if (!engine->tracker && signal == SIGBUS && absorb_bus_error(engine, address))
-        return true;
     engine->trap_code = info->si_code;
     return thunks_catch(engine->stepper.thunks, signal, context) ||
            (engine->backend->catch_signal &&
-            engine->backend->catch_signal(engine->self, info, context));
+            engine->backend->catch_signal(engine->self, info, context)) ||
+           (!engine->tracker && signal == SIGBUS && absorb_bus_error(engine, address));
 }
 
 /* A native worker's fs does not point at thread-local storage here, so nothing on the way to its
@@ -43,7 +42,8 @@ static bool handle(struct engine *engine, int signal, const siginfo_t *info, uco
 static void on_trap(int signal, siginfo_t *info, void *context)
 {
     bool sent_by_a_process = info->si_code <= 0;
-    if (current_engine && !sent_by_a_process && handle(current_engine, signal, info, context))
+    if (!sent_by_a_process && (memory_catch_probe(context) ||
+                               (current_engine && handle(current_engine, signal, info, context))))
         return;
     sigaction(signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     if (sent_by_a_process)

@@ -39,46 +39,52 @@ static void compare(uint32_t seed, const struct ending *expected, const struct e
         report(seed, "the signal");
     else if (expected->instructions != 0 && expected->instructions != found->instructions)
         report(seed, "the instruction count");
-    else if (expected->signal != 0 ? expected->registers.rip != found->registers.rip ||
-                                         memcmp(a, b, sizeof expected->registers.gpr) != 0
-                                   : offset < sizeof expected->registers)
+    else if (offset < sizeof expected->registers)
         report(seed, name);
     else if (expected->data_hash != found->data_hash)
         report(seed, "memory");
 }
 
-static void compare_runners(enum runner oracle, enum runner tested)
+static void compare_runners(enum runner oracle, enum runner tested, enum course course)
 {
-    const struct outcome *expected = run_sequences(oracle, sequence_count());
-    const struct outcome *found = run_sequences(tested, sequence_count());
+    const uint32_t count = sequence_count() / (course == TO_THE_END ? 1 : 4);
+    const struct outcome *expected = run_sequences(oracle, course, count);
+    const struct outcome *found = run_sequences(tested, course, count);
     uint32_t faults = 0;
-    for (uint32_t seed = 0; seed < sequence_count(); seed++) {
+    for (uint32_t seed = 0; seed < count; seed++) {
         compare(seed, &expected[seed].ending, &found[seed].ending);
         faults += expected[seed].ending.signal != 0;
     }
     ck_assert_uint_eq(differences, 0);
     ck_assert_uint_gt(faults, 0);
-    ck_assert_uint_lt(faults, sequence_count() / 3);
+    ck_assert_uint_lt(faults, count / 3);
 }
 
 START_TEST(the_stepper_matches_the_processor)
 {
-    compare_runners(ON_HARDWARE, ON_STEPPER);
+    compare_runners(ON_HARDWARE, ON_STEPPER, TO_THE_END);
+}
+
+START_TEST(batches_match_the_stepper)
+{
+    compare_runners(ON_STEPPER, ON_STEPPER_IN_BATCHES, TO_THE_END);
 }
 
 START_TEST(the_native_engine_matches_the_stepper)
 {
-    compare_runners(ON_STEPPER, ON_NATIVE);
+    compare_runners(ON_STEPPER, ON_NATIVE, TO_THE_END);
+    compare_runners(ON_STEPPER, ON_NATIVE, TO_AN_EXACT_STOP);
 }
 
 START_TEST(unicorn_matches_the_stepper)
 {
-    compare_runners(ON_STEPPER_LIKE_UNICORN, ON_UNICORN);
+    compare_runners(ON_STEPPER, ON_UNICORN, TO_THE_END);
+    compare_runners(ON_STEPPER, ON_UNICORN, TO_AN_EXACT_STOP);
 }
 
 static const struct outcome *check_entries(enum runner runner)
 {
-    const struct outcome *outcomes = run_sequences(runner, sequence_count());
+    const struct outcome *outcomes = run_sequences(runner, TO_THE_END, sequence_count());
     uint32_t entries = 0;
     uint32_t with_flows = 0;
     uint32_t with_replays = 0;
@@ -116,9 +122,8 @@ static void compare_sets(const struct outcome *native, const struct outcome *uni
             continue;
         if (native[seed].read_set_hash != unicorn[seed].read_set_hash)
             report(seed, "the read set");
-        /* Bytes written back as they were read may be left out, and the engines' NaNs differ. */
-        else if (native[seed].write_set_hash != unicorn[seed].write_set_hash &&
-                 native[seed].ending.data_hash == unicorn[seed].ending.data_hash)
+        /* Bytes written back as they were read may be left out. */
+        else if (native[seed].write_set_hash != unicorn[seed].write_set_hash)
             report(seed, "the write set");
     }
     ck_assert_uint_eq(differences, 0);
@@ -132,5 +137,6 @@ START_TEST(entries_hold_for_every_state_that_they_accept)
     compare_sets(native, check_entries(TRACKED_UNICORN_WITH_HOOKS));
 }
 
-SUITE(differential, the_stepper_matches_the_processor, the_native_engine_matches_the_stepper,
-      unicorn_matches_the_stepper, entries_hold_for_every_state_that_they_accept)
+SUITE(differential, the_stepper_matches_the_processor, batches_match_the_stepper,
+      the_native_engine_matches_the_stepper, unicorn_matches_the_stepper,
+      entries_hold_for_every_state_that_they_accept)

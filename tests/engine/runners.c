@@ -27,18 +27,22 @@ static void install(struct state *state, const struct sequence *sequence)
 
 static struct ending ending_of(const struct state *state, int signal, uint64_t instructions)
 {
-    struct ending ending = {signal, instructions, state->registers,
-                            XXH3_64bits(memory_host(state->memory, DATA_ADDRESS), PAGE_BYTES)};
-    if (signal != 0)
-        memset(ending.registers.flags, 0, FLAG_COUNT);
-    return ending;
+    return (struct ending){signal, instructions, state->registers,
+                           XXH3_64bits(memory_host(state->memory, DATA_ADDRESS), PAGE_BYTES)};
 }
 
-static struct ending execute(struct engine *engine)
+static struct ending execute(struct engine *engine, struct run_limits limits)
 {
     traps_route_to(engine);
-    struct stop stop = engine_run(engine, no_limits);
+    struct stop stop = engine_run(engine, limits);
     return ending_of(engine->state, stop.signal, stop.instructions);
+}
+
+static struct ending execute_to_exact_stop(struct engine *engine, uint32_t seed)
+{
+    memory_write(engine->state->memory, DATA_ADDRESS + COUNTER_OFFSET, &(uint32_t){0},
+                 sizeof(uint32_t));
+    return execute(engine, (struct run_limits){UNLIMITED, EXACT_MARGIN + seed % 1000, UNLIMITED});
 }
 
 static struct {
@@ -74,6 +78,20 @@ static void prepare_hardware(void)
                   NULL);
 }
 
+static const uint8_t *fetch_code(void *sequence, guest_addr page)
+{
+    return page == CODE_ADDRESS ? ((const struct sequence *)sequence)->code : NULL;
+}
+
+/* At a fault, every engine clears the flags that the program is about to overwrite. */
+static void clear_dead_flags(struct registers *registers, const struct sequence *sequence)
+{
+    struct code *code = code_create((struct code_source){(void *)sequence, fetch_code, NULL});
+    FOR_EACH_BIT(flag, code_dead_flags(code, registers->rip))
+        registers->flags[flag] = 0;
+    code_destroy(code);
+}
+
 /* The closing `syscall` becomes `ud2`, so every run ends in a signal. */
 static struct ending run_on_hardware(struct state *state, const struct sequence *sequence)
 {
@@ -88,6 +106,7 @@ static struct ending run_on_hardware(struct state *state, const struct sequence 
     memcpy(state->registers.gpr, context->live, sizeof context->live);
     registers_unpack_flags(&state->registers, context->flags);
     state->registers.rip = hardware.rip;
+    clear_dead_flags(&state->registers, sequence);
     return ending_of(state, hardware.rip == end ? 0 : hardware.signal, 0);
 }
 
@@ -182,7 +201,7 @@ static void run_tracked(struct engine *worker, struct engine *reference,
     outcome->ending = ending_of(state, 0, parts.header.instructions);
     state->registers = sequence->registers;
     scramble(state, entry, sequence, seed);
-    outcome->expected = execute(reference);
+    outcome->expected = execute(reference, no_limits);
 }
 
 /* After short segments alone, the native engine would take to polling. */
@@ -198,23 +217,27 @@ static void run_a_long_segment(struct engine *worker, struct state *state)
     engine_run(worker, (struct run_limits){1 << 20, UNLIMITED, UNLIMITED});
 }
 
+static void ignore(void *context, const struct execution *execution)
+{
+    (void)context, (void)execution;
+}
+
 static struct engine *create(struct state *state, bool unicorn, bool tracked, bool stepping)
 {
     /* Stepping alone needs no backend, and Unicorn's reserves nothing at guest addresses. */
     struct engine_config config = {unicorn || stepping ? ENGINE_UNICORN : ENGINE_NATIVE,
                                    CPU_X86_64_V2, tracked, true, false};
     struct engine *engine = engine_create(state, config, NULL);
-    engine->stepper.like_unicorn = unicorn;
     engine->warm_up = stepping ? INT64_MAX : 0;
     return engine;
 }
 
-static void run_all(enum runner runner, uint32_t count, struct outcome *outcomes)
+static void run_all(enum runner runner, enum course course, uint32_t count,
+                    struct outcome *outcomes)
 {
     static struct sequence sequence;
     bool tracked = runner >= TRACKED_NATIVE;
-    bool unicorn =
-        runner == ON_STEPPER_LIKE_UNICORN || runner == ON_UNICORN || runner >= TRACKED_UNICORN;
+    bool unicorn = runner == ON_UNICORN || runner >= TRACKED_UNICORN;
     struct state state = {.memory =
                               memory_create(runner == ON_HARDWARE || runner == ON_NATIVE, NULL)};
     struct state worker_state = state;
@@ -226,6 +249,8 @@ static void run_all(enum runner runner, uint32_t count, struct outcome *outcomes
 
     if (!engine)
         prepare_hardware();
+    if (runner == ON_STEPPER)
+        engine_observe(engine, ignore, NULL);
     if (runner == TRACKED_UNICORN_WITH_HOOKS) {
         struct unicorn *backend = worker->self;
         backend->hooks_memory = true;
@@ -241,19 +266,22 @@ static void run_all(enum runner runner, uint32_t count, struct outcome *outcomes
                 ((struct unicorn *)worker->self)->instructions = 0;
         if (tracked)
             run_tracked(worker, engine, &sequence, seed, &outcomes[seed]);
+        else if (course == TO_AN_EXACT_STOP)
+            outcomes[seed].ending = execute_to_exact_stop(engine, seed);
         else
-            outcomes[seed].ending = engine ? execute(engine) : run_on_hardware(&state, &sequence);
+            outcomes[seed].ending =
+                engine ? execute(engine, no_limits) : run_on_hardware(&state, &sequence);
     }
 }
 
-const struct outcome *run_sequences(enum runner runner, uint32_t count)
+const struct outcome *run_sequences(enum runner runner, enum course course, uint32_t count)
 {
     struct outcome *outcomes =
         host_reserve(0, count * sizeof *outcomes, PROT_READ | PROT_WRITE, MAP_SHARED);
     int status = 0;
     pid_t child = fork();
     if (child == 0) {
-        run_all(runner, count, outcomes);
+        run_all(runner, course, count, outcomes);
         _exit(0);
     }
     waitpid(child, &status, 0);

@@ -6,9 +6,9 @@
 
 enum runner {
     ON_HARDWARE,
-    ON_STEPPER,
+    ON_STEPPER, /* one instruction at a time */
+    ON_STEPPER_IN_BATCHES,
     ON_NATIVE,
-    ON_STEPPER_LIKE_UNICORN,
     ON_UNICORN,
     TRACKED_NATIVE,
     TRACKED_NATIVE_POLLING, /* after its first few hundred sequences */
@@ -40,7 +40,13 @@ struct outcome {
     bool replays_store;
 };
 
+enum course {
+    TO_THE_END,
+    TO_AN_EXACT_STOP, /* the loop is made endless, and is stopped after a few thousand instructions
+                       */
+};
+
 /* One outcome for each seed below `count`, from a process of its own. They are never freed. */
-const struct outcome *run_sequences(enum runner runner, uint32_t count);
+const struct outcome *run_sequences(enum runner runner, enum course course, uint32_t count);
 
 #endif

@@ -9,14 +9,14 @@
 
 #define M(name) ZYDIS_MNEMONIC_##name
 
-enum { COUNTER_OFFSET = 0x800, STACK_OFFSET = 0xe00, ITERATIONS = 6, SLOTS = 6 };
+enum { FLAGS_OFFSET = 0x900, STACK_OFFSET = 0xe00, ITERATIONS = 6, SLOTS = 6 };
 
 struct generator {
     GRand *random;
     struct assembler assembler;
     const uint8_t *start;
-    uint64_t undefined_flags;
-    int depth; /* of pushes */
+    unsigned flag_slots; /* that are in use */
+    int depth;           /* of pushes */
 };
 
 static unsigned pick(struct generator *generator, unsigned limit)
@@ -27,10 +27,6 @@ static unsigned pick(struct generator *generator, unsigned limit)
 static bool is_comparable(const struct instruction *instruction)
 {
     switch (instruction->mnemonic) {
-    case M(SHLD):
-    case M(SHRD):
-    case M(BSWAP): /* undefined results at 16 bits */
-        return instruction->width > 2;
     case M(NOP):
     case M(PAUSE): /* vendors disagree about 0f 0d, and about prefixes on these */
         return instruction->prefix_count == 0 && instruction->bytes[1] != 0x0d;
@@ -43,9 +39,6 @@ static bool is_comparable(const struct instruction *instruction)
     case M(STD):
     case M(ENTER):
     case M(LEAVE):
-    case M(FLDENV):
-    case M(FRSTOR):
-    case M(FLDCW):
     case M(FNSTENV):
     case M(FNSAVE):
     case M(FXRSTOR):
@@ -78,7 +71,7 @@ static bool has_safe_address(const struct instruction *instruction)
 }
 
 /* Keeps the instruction that was just written at `start`, if it is safe to compare. */
-static bool accept(struct generator *generator, uint8_t *start, bool may_be_skipped)
+static bool accept(struct generator *generator, uint8_t *start)
 {
     const uint64_t reserved = BIT(RBX) | BIT(RBP) | BIT(RSP);
     struct instruction instruction;
@@ -92,14 +85,11 @@ static bool accept(struct generator *generator, uint8_t *start, bool may_be_skip
 
     generator->assembler.at = start;
     if (!regular || !is_comparable(&instruction) ||
-        (use->read.other & generator->undefined_flags) ||
         (lanes_registers(use->written.gpr | use->maybe_written.gpr) & reserved) ||
         ((instruction.reads_memory || instruction.writes_memory) &&
          !has_safe_address(&instruction)))
         return false;
     generator->assembler.at += instruction.length;
-    generator->undefined_flags &= may_be_skipped ? UINT64_MAX : ~use->written.other;
-    generator->undefined_flags |= use->maybe_written.other & LANE_FLAGS;
     return true;
 }
 
@@ -129,7 +119,7 @@ static void emit_random_operand(struct generator *generator)
     emit_bytes(out, &offset, sizeof offset);
 }
 
-static void emit_any_instruction(struct generator *generator, bool may_be_skipped)
+static void emit_any_instruction(struct generator *generator)
 {
     static const uint8_t prefixes[] = {0x66, 0x66, 0xf2, 0xf3, 0xf0};
     struct assembler *out = &generator->assembler;
@@ -152,7 +142,81 @@ static void emit_any_instruction(struct generator *generator, bool may_be_skippe
         EMIT(out, (uint8_t)pick(generator, 256));
         emit_random_operand(generator);
         random_fill(generator->random, out->at, MAX_INSTRUCTION_BYTES);
-    } while (!accept(generator, start, may_be_skipped));
+    } while (!accept(generator, start));
+}
+
+/* One of `opcodes`, with any operands. */
+static void emit_one_of(struct generator *generator, const unsigned *opcodes, unsigned count,
+                        bool vector)
+{
+    static const uint8_t prefixes[] = {0x66, 0xf2, 0xf3};
+    struct assembler *out = &generator->assembler;
+    uint8_t *start = out->at;
+    do {
+        const unsigned opcode = opcodes[pick(generator, count)];
+        if (vector ? pick(generator, 4) != 0 : pick(generator, 4) == 0)
+            EMIT(out, prefixes[vector ? pick(generator, sizeof prefixes) : 0]);
+        if (pick(generator, 2))
+            EMIT(out, (uint8_t)(0x40 | pick(generator, 16)));
+        if (opcode > UINT8_MAX)
+            EMIT(out, (uint8_t)(opcode >> 8));
+        EMIT(out, (uint8_t)opcode);
+        emit_random_operand(generator);
+        random_fill(generator->random, out->at, MAX_INSTRUCTION_BYTES);
+    } while (!accept(generator, start));
+}
+
+/* Shifts, rotations, products, bit tests and bit scans. */
+static void emit_undefined_flags(struct generator *generator)
+{
+    static const unsigned opcodes[] = {0xc0,   0xc1,   0xd0,   0xd1,   0xd2,   0xd3,
+                                       0xf7,   0x69,   0x0faf, 0x0fa3, 0x0fab, 0x0fba,
+                                       0x0fa4, 0x0fa5, 0x0fac, 0x0fad, 0x0fbc, 0x0fbd};
+    emit_one_of(generator, opcodes, G_N_ELEMENTS(opcodes), false);
+}
+
+static void emit_floating_instruction(struct generator *generator)
+{
+    static const unsigned sse[] = {0x0f2a, 0x0f2c, 0x0f2d, 0x0f2e, 0x0f2f, 0x0f51, 0x0f58, 0x0f59,
+                                   0x0f5a, 0x0f5b, 0x0f5c, 0x0f5d, 0x0f5e, 0x0f5f, 0x0fc2, 0x0fe6};
+    static const unsigned x87[] = {0xd8, 0xd9, 0xda, 0xdb, 0xdc, 0xdd, 0xde, 0xdf};
+    if (pick(generator, 4))
+        emit_one_of(generator, sse, G_N_ELEMENTS(sse), true);
+    else
+        emit_one_of(generator, x87, G_N_ELEMENTS(x87), false);
+}
+
+/* Puts flags where the comparison will see them: at once, or after some way to another block. */
+static void emit_flag_reader(struct generator *generator)
+{
+    struct assembler *out = &generator->assembler;
+    const struct memory_operand slot =
+        at_register(RBX, FLAGS_OFFSET + 8 * (int64_t)generator->flag_slots++);
+    switch (pick(generator, 6)) {
+    case 0:
+        EMIT(out, 0xeb, 0);
+        break;
+    case 1:
+        emit_jump(out, pick(generator, 16), NULL);
+        break;
+    case 2:
+        EMIT(out, 0xe8, 2, 0, 0, 0, 0xeb, 1, 0xc3); /* a call to a lone ret */
+        break;
+    default:
+        break;
+    }
+    switch (pick(generator, 4)) {
+    case 0:
+        EMIT(out, 0x9c); /* pushf */
+        emit_memory(out, 0x8f, 0, slot, 0);
+        return;
+    case 1:
+        EMIT(out, 0x9f); /* lahf */
+        break;
+    default:
+        emit_registers(out, 0x0f90 | pick(generator, 16), 0, RAX, 0);
+    }
+    emit_memory(out, PREFIX_66 | OP_STORE32, RAX, slot, 0);
 }
 
 static const uint8_t flowing_gprs[] = {RAX, RDX, RSI, R8, R11, R12};
@@ -203,7 +267,7 @@ static void emit_flowing_instruction(struct generator *generator)
         emit_memory(out, opcode, gpr, slot, 7);
     else
         emit_registers(out, opcode, gpr, other, 7);
-    accept(generator, start, false);
+    accept(generator, start);
 }
 
 /* A comparison, and an instruction that uses it: often a cmov between the same two registers. */
@@ -220,7 +284,7 @@ static void emit_comparison(struct generator *generator)
     if (pick(generator, 2)) {
         emit_registers(out, wide | IMMEDIATE_8 | 0x83, FIELD_SUBTRACT, gprs[0],
                        (int64_t)pick(generator, 7) - 3);
-        accept(generator, start, false);
+        accept(generator, start);
         start = out->at;
     }
     switch (pick(generator, 6)) {
@@ -237,13 +301,13 @@ static void emit_comparison(struct generator *generator)
     default:
         emit_registers(out, wide | 0x3b, gprs[0], gprs[1], 0);
     }
-    accept(generator, start, false);
+    accept(generator, start);
     start = out->at;
     if (pick(generator, 2))
         emit_registers(out, wide | 0x0f40 | pick(generator, 16), gprs[target], gprs[!target], 0);
     else
         emit_memory(out, 0x0f90 | pick(generator, 16), 0, at_register(RBX, 0x80), 0);
-    accept(generator, start, false);
+    accept(generator, start);
 }
 
 static void emit_stack_instruction(struct generator *generator, bool pushing)
@@ -270,7 +334,6 @@ static void emit_irregular_instruction(struct generator *generator)
                        (int64_t)pick(generator, 200) - 100);
         emit_memory(out, (0x0fa3 + 8 * pick(generator, 4)) | (pick(generator, 2) ? WIDE : 0), RCX,
                     at_register(RBX, 0x200), 0);
-        generator->undefined_flags = LANE_FLAGS & ~BIT(FLAG_CF);
         return;
     }
     emit_memory(out, OP_LEA, RSI, at_register(RBX, 0x100 + pick(generator, 32)), 0);
@@ -297,7 +360,7 @@ static void emit_store_at_cursor(struct generator *generator)
     uint8_t *start = out->at;
     emit_registers(out, (way == 0 || way == 5 ? WIDE : 0) | IMMEDIATE_8 | 0x83, 4 /* and */, cursor,
                    31);
-    accept(generator, start, false);
+    accept(generator, start);
     if (way == 5) { /* a pointer */
         emit_memory(out, OP_LEA, RAX, place, 0);
         place = at_register(RAX, 3);
@@ -325,9 +388,9 @@ static void emit_piece(struct generator *generator, bool flowing)
         emit_irregular_instruction(generator);
     } else if (choice <= 2) {
         emit_stack_instruction(generator, generator->depth == 0 || pick(generator, 2));
-    } else if (choice == 3 && generator->undefined_flags == 0) {
+    } else if (choice == 3) {
         uint8_t *jump = emit_jump(out, pick(generator, 16), NULL);
-        emit_any_instruction(generator, true);
+        emit_any_instruction(generator);
         retarget_jump(jump, out->at);
     } else if (choice == 4) {
         EMIT(out, 0xe8, 2, 0, 0, 0, 0xeb, 1, 0xc3); /* a call to a lone ret */
@@ -335,9 +398,15 @@ static void emit_piece(struct generator *generator, bool flowing)
         emit_comparison(generator);
     } else if (flowing && choice > 6) {
         emit_flowing_instruction(generator);
+    } else if (choice <= 8 && pick(generator, 2)) {
+        emit_undefined_flags(generator);
+    } else if (choice <= 8) {
+        emit_floating_instruction(generator);
     } else {
-        emit_any_instruction(generator, false);
+        emit_any_instruction(generator);
     }
+    if (pick(generator, flowing ? 32 : 6) == 0)
+        emit_flag_reader(generator);
     /* Short spans, so that one instruction for the stepper does not take the rest from Unicorn. */
     if (pick(generator, 3) == 0)
         EMIT(out, 0xeb, 0);
@@ -358,7 +427,13 @@ static void fill_values(GRand *random, void *bytes, size_t size)
                                      0x7ff8000000000001,
                                      0x7fc0000100000003,
                                      0x3ff0000000000000,
-                                     0x3f80000040490fdb};
+                                     0x3f80000040490fdb,
+                                     0xfff8000000000000, /* the NaN that the processor makes */
+                                     0x7ff0000000000123, /* a signalling one */
+                                     0xffc00002ff800001,
+                                     0x0010000000000001, /* nearly denormal */
+                                     0x0080000100800000,
+                                     0x7fefffffffffffff};
     for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
         double number = g_rand_double_range(random, -100, 100);
         uint64_t value = random_below(random, 4) == 0
@@ -393,6 +468,31 @@ static void choose_plan(GRand *random, struct carry_plan *plan, bool defers_r12)
     }
 }
 
+/* Mostly as programs have them. Otherwise denormals are flushed, or an exception is unmasked. */
+static void choose_floating_state(GRand *random, struct registers *registers)
+{
+    const uint32_t flush_to_zero = 0x8000;
+    const uint32_t denormals_are_zero = 0x40;
+    struct x87 *x87 = &registers->x87;
+    registers->mxcsr |=
+        random_below(random, 4) << 13 |
+        (random_below(random, 2) ? MXCSR_STICKY : random_below(random, 2) * MXCSR_INEXACT);
+    if (random_below(random, 8) == 0)
+        registers->mxcsr |=
+            random_below(random, 2) * flush_to_zero | random_below(random, 2) * denormals_are_zero;
+    if (random_below(random, 16) == 0) {
+        registers->mxcsr &= ~(0x80U << random_below(random, 6));
+        x87->control &= (uint16_t)~BIT(random_below(random, 6));
+    }
+    x87->control ^= (uint16_t)(random_below(random, 4) << 10);
+    x87->tags = (uint8_t)low_bits(random_below(random, 8));
+    for (size_t i = 0; i < G_N_ELEMENTS(x87->stack); i++) {
+        double number = 0;
+        fill_values(random, &number, sizeof number);
+        memcpy(x87->stack[i], &(long double){number}, 10);
+    }
+}
+
 void sequence_generate(struct sequence *sequence, uint32_t seed)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
@@ -411,7 +511,7 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
     while (generator.depth > 0)
         emit_stack_instruction(&generator, false);
     /* The flags go where the comparison will see them. */
-    for (unsigned condition = 0; condition < 16 && generator.undefined_flags == 0; condition += 2)
+    for (unsigned condition = 0; condition < 16; condition += 2)
         if (seed % 4 == 0)
             emit_memory(&generator.assembler, 0x0f90 | condition, 0,
                         at_register(RBX, COUNTER_OFFSET + 8 + condition), 0);
@@ -427,8 +527,7 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
         fill_values(random, registers->vector[i],
                     __builtin_cpu_supports("avx2") ? VECTOR_BYTES : VECTOR_BYTES / 2);
     registers_set_rflags(registers, random_word(random) & 0x8d5);
-    registers->mxcsr |=
-        random_below(random, 4) << 13 | (random_below(random, 4) ? MXCSR_STICKY : 0);
+    choose_floating_state(random, registers);
     registers->rip = CODE_ADDRESS;
     registers->gpr[RBX] = DATA_ADDRESS;
     registers->gpr[RBP] = UINT64_C(32) * random_below(random, 3);

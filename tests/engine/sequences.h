@@ -12,7 +12,7 @@
 #define DATA_ADDRESS UINT64_C(0x402000)
 #define CONSTANTS_ADDRESS (DATA_ADDRESS + PAGE_BYTES)
 
-enum { SEQUENCE_CAPACITY = 2048 };
+enum { SEQUENCE_CAPACITY = PAGE_BYTES, COUNTER_OFFSET = 0x800 /* of the loop, in the data */ };
 
 struct sequence {
     uint8_t code[SEQUENCE_CAPACITY];

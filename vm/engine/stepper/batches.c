@@ -92,8 +92,8 @@ static uint64_t run_tracked(struct stepper *stepper, const struct block *block, 
     return done;
 }
 
-uint64_t stepper_run_batch(struct stepper *stepper, struct block *block, uint32_t index,
-                           uint32_t rounds)
+static uint64_t run_batch(struct stepper *stepper, struct block *block, uint32_t index,
+                          uint32_t rounds)
 {
     if (!thunks_can_batch(&block->instructions[index]) || stepper->like_unicorn ||
         state_is_paged(stepper->state))
@@ -103,4 +103,27 @@ uint64_t stepper_run_batch(struct stepper *stepper, struct block *block, uint32_
     return stepper->tracker ? run_tracked(stepper, block, index, batch, rounds)
                             : thunks_run_batch(stepper->thunks, batch, &stepper->state->registers,
                                                (struct locator){locate_untracked, stepper}, rounds);
+}
+
+uint64_t stepper_run_batch(struct stepper *stepper, struct block *block, uint32_t index,
+                           uint32_t rounds)
+{
+    const uint64_t done = run_batch(stepper, block, index, rounds);
+    thunks_settle(stepper->thunks, &stepper->state->registers);
+    return done;
+}
+
+int64_t stepper_run_chain(struct stepper *stepper, struct block *(*next)(void *context),
+                          void *context, uint32_t budget)
+{
+    int64_t total = 0;
+    for (struct block *block = NULL; total < budget && (block = next(context));) {
+        const uint32_t rounds = (uint32_t)(budget - total) / MAX_BLOCK_INSTRUCTIONS + 1;
+        const uint64_t done = run_batch(stepper, block, 0, rounds);
+        total += (int64_t)done;
+        if (done < block->count)
+            break;
+    }
+    thunks_settle(stepper->thunks, &stepper->state->registers);
+    return total;
 }

@@ -45,6 +45,11 @@ bool stepper_step(struct stepper *stepper, struct block *block, uint32_t index);
 uint64_t stepper_run_batch(struct stepper *stepper, struct block *block, uint32_t index,
                            uint32_t rounds);
 
+/* Runs batches from the blocks at rip, for as long as `next` gives them and about `budget`
+ * instructions. `next` may use no floating point. Returns how many ran, and may end in a block. */
+int64_t stepper_run_chain(struct stepper *stepper, struct block *(*next)(void *context),
+                          void *context, uint32_t budget);
+
 /* Advances `flow` over an instruction, taking its load to be untagged. False if it moves a tag to
  * memory or must be folded, logged or guarded, which only a step can do. */
 bool stepper_advance_flow(const struct stepper *stepper, const struct block *block, uint32_t index,

@@ -11,7 +11,13 @@
 /* An instruction remembers its thunk as an offset, with the generation of the area above it. */
 enum { AREA_BITS = 24, AREA_BYTES = 1 << AREA_BITS, MAX_BYTES_PER_INSTRUCTION = 1024 };
 
-enum { OP_SET_IF = 0x0f90, OP_TEST = WIDE | 0x85, FIELD_CALL = 2, FIELD_DECREMENT = 1 };
+enum {
+    OP_SET_BYTE = 0xc6,
+    OP_SET_IF = 0x0f90,
+    OP_TEST = WIDE | 0x85,
+    FIELD_CALL = 2,
+    FIELD_DECREMENT = 1
+};
 
 /* The data has a page to itself, since stores near running code are slow. */
 struct thunks {
@@ -24,6 +30,7 @@ struct thunks {
     uint32_t done;  /* instructions of this round of a batch */
     uint32_t rounds_left;
     bool taken; /* the batch's branch */
+    bool holds_mxcsr;
     volatile int signal;
     uint32_t generation;
     uint8_t *leave;
@@ -38,6 +45,7 @@ struct builder {
     struct assembler *assembler;
     unsigned base; /* points at the guest's registers; NO_GPR if none does */
     bool holds_flags;
+    uint16_t held_vectors; /* their low halves */
 };
 
 struct thunks *thunks_create(void)
@@ -143,7 +151,9 @@ static void emit_instruction(struct builder *builder, const struct instruction *
     }
     if (needs_flags(use))
         fetch_flags(builder);
-    move_registers(builder, instruction, gprs, instruction->vectors, true);
+    move_registers(builder, instruction, gprs,
+                   instruction->vectors & ~(instruction->vex ? 0 : builder->held_vectors), true);
+    builder->held_vectors |= instruction->vectors;
     if (pointer == NO_GPR)
         emit_bytes(assembler, encoded.bytes, encoded.length);
     else
@@ -177,7 +187,7 @@ static uint32_t make_room(struct thunks *thunks, uint32_t instructions)
 
 G_GNUC_NO_INLINE static void build(struct thunks *thunks, struct instruction *instruction)
 {
-    struct builder builder = {thunks, &thunks->assembler, NO_GPR, false};
+    struct builder builder = {thunks, &thunks->assembler, NO_GPR, false, 0};
     instruction->thunk = make_room(thunks, 1);
     emit_save_host(builder.assembler, &thunks->host_stack);
     emit_memory(builder.assembler, OP_LOAD, RAX, at_host(&thunks->place), 0);
@@ -197,6 +207,7 @@ static void emit_locate(struct builder *builder, const struct instruction *instr
     emit_registers(assembler, OP_TEST, RAX, RAX, 0);
     emit_jump(assembler, IF_EQUAL, builder->thunks->leave);
     builder->holds_flags = false;
+    builder->held_vectors = 0;
 }
 
 static void emit_branch(struct builder *builder, const struct instruction *branch,
@@ -214,7 +225,6 @@ static void emit_branch(struct builder *builder, const struct instruction *branc
     retarget_jump(past, assembler->at);
 }
 
-/* Reading MXCSR is slow, so it is left alone where it cannot matter. */
 static bool uses_mxcsr(const struct instruction *instruction)
 {
     return instruction->floating || instruction->mnemonic == ZYDIS_MNEMONIC_STMXCSR ||
@@ -225,6 +235,7 @@ bool thunks_can_batch(const struct instruction *instruction)
 {
     return instruction->kind == KIND_PLAIN || instruction->kind == KIND_NOP ||
            instruction->kind == KIND_BRANCH ||
+           (instruction->kind == KIND_JUMP && instruction_is_direct_branch(instruction)) ||
            (instruction->kind == KIND_LEA && !instruction->rip_relative && instruction->word == 8);
 }
 
@@ -232,7 +243,7 @@ G_GNUC_NO_INLINE static void build_batch(struct thunks *thunks, struct instructi
                                          uint32_t most)
 {
     struct assembler *assembler = &thunks->assembler;
-    struct builder builder = {thunks, assembler, NO_GPR, false};
+    struct builder builder = {thunks, assembler, NO_GPR, false, 0};
     first->batch = make_room(thunks, most);
     struct batch *batch = (struct batch *)assembler->at;
     *batch = (struct batch){.instructions = first};
@@ -247,6 +258,8 @@ G_GNUC_NO_INLINE static void build_batch(struct thunks *thunks, struct instructi
         if (instruction->kind == KIND_BRANCH) {
             emit_branch(&builder, instruction,
                         (guest_addr)instruction->immediate == first->address ? start : NULL);
+        } else if (instruction->kind == KIND_JUMP) {
+            emit_memory(assembler, IMMEDIATE_8 | OP_SET_BYTE, 0, at_host(&thunks->taken), true);
         } else if (instruction->kind != KIND_NOP) {
             emit_memory(assembler, OP_SET32, 0, at_host(&thunks->done), batch->count);
             if (has_operand(instruction))
@@ -294,8 +307,10 @@ static void enter(struct thunks *thunks, const void *code, struct registers *reg
                   const struct lane_use *use, bool sse)
 {
     const bool x87 = use->read.other & LANE_X87;
-    if (sse && _mm_getcsr() != registers->mxcsr)
+    if (sse && !thunks->holds_mxcsr) {
         _mm_setcsr(registers->mxcsr);
+        thunks->holds_mxcsr = true;
+    }
     if (x87)
         x87_load(&registers->x87);
     thunks->registers = registers;
@@ -306,9 +321,15 @@ static void enter(struct thunks *thunks, const void *code, struct registers *reg
         x87_save(&registers->x87);
     if (changes_flags(use))
         registers_unpack_flags(registers, (uint16_t)thunks->flags);
-    if (!sse)
+}
+
+void thunks_settle(struct thunks *thunks, struct registers *registers)
+{
+    if (!thunks->holds_mxcsr)
         return;
+    thunks->holds_mxcsr = false;
     const uint32_t mxcsr = _mm_getcsr();
+    /* As a branch, this keeps the next thunk from waiting for the value. */
     if (mxcsr != registers->mxcsr)
         registers->mxcsr = mxcsr;
     /* Changing MXCSR is slow, and C code does not mind its flags, so they are left as they fall. */
@@ -324,6 +345,7 @@ int thunks_run(struct thunks *thunks, struct instruction *instruction, struct re
     thunks->place = operand;
     enter(thunks, thunks->code + instruction->thunk % AREA_BYTES, registers, &instruction->use,
           uses_mxcsr(instruction));
+    thunks_settle(thunks, registers);
     return thunks->signal;
 }
 

@@ -58,9 +58,11 @@ bool thunks_can_batch(const struct instruction *instruction);
 struct batch *thunks_batch(struct thunks *thunks, struct instruction *first, uint32_t count);
 
 /* Runs it up to `rounds` times while it branches to its own start, and stops before an instruction
- * that would fault. Advances rip, and returns how many instructions ran. */
+ * that would fault. Advances rip, and returns how many instructions ran. Reading MXCSR is slow, so
+ * the guest's stays in the processor, and no floating point may be used, until `thunks_settle`. */
 uint64_t thunks_run_batch(struct thunks *thunks, const struct batch *batch,
                           struct registers *registers, struct locator locator, uint32_t rounds);
+void thunks_settle(struct thunks *thunks, struct registers *registers);
 
 /* For a signal handler. True if a thunk raised the signal; it then returns to its caller. */
 bool thunks_catch(struct thunks *thunks, int signal, ucontext_t *context);

@@ -32,8 +32,10 @@ struct span *span_create(struct engine *engine, struct range range)
 
     span->range = range;
     span->stepped.gprs = BIT(RSP);
+    span->is_one_batch = range.start >= GUEST_FLOOR; /* a slice must be noted as it runs */
     for (uint32_t i = 0; i < cursor.block->count; i++) {
         instruction = &cursor.block->instructions[i];
+        span->is_one_batch &= thunks_can_batch(instruction);
         span->stepped.gprs |= instruction->gprs;
         span->stepped.vectors |= instruction->vectors;
         span->stepped.bases |= instruction->kind == KIND_EMULATED;

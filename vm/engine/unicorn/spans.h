@@ -12,6 +12,7 @@ struct span {
     struct range range;
     uint32_t count;
     bool suspect;                /* it holds an instruction that Unicorn must not run */
+    bool is_one_batch;           /* its first block is */
     bool trusts_later_code;      /* to overwrite the flags that it leaves undefined */
     bool touches_private;        /* a worker has seen it access a private page */
     bool loads_tags;             /* a worker has seen it load tagged memory */

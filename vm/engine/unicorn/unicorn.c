@@ -76,34 +76,47 @@ static bool is_behind(const struct engine *engine)
     return !engine->tracker && engine->epoch != memory_epoch(engine->state->memory);
 }
 
-/* Fetches from Unicorn those of the `wanted` registers that are not `held` yet. */
-static void hold_registers(struct unicorn *unicorn, struct register_set *held,
-                           struct register_set wanted)
+/* Prepares for the stepper to run the span's first block. */
+static void take_over(struct unicorn *unicorn, const struct span *span)
 {
-    const struct register_set missing = {.gprs = wanted.gprs & ~held->gprs,
-                                         .vectors = wanted.vectors & ~held->vectors,
+    struct register_set *held = &unicorn->held;
+    const struct register_set missing = {.gprs = span->stepped.gprs & ~held->gprs,
+                                         .vectors = span->stepped.vectors & ~held->vectors,
                                          .flags = !held->flags};
-    if (missing.gprs != 0 || missing.vectors != 0)
+    if (missing.gprs != 0 || missing.vectors != 0) {
         machine_read_registers(&unicorn->machine, &unicorn->engine->state->registers, missing);
-    *held = (struct register_set){held->gprs | wanted.gprs, held->vectors | wanted.vectors, true,
-                                  held->bases || wanted.bases};
+        held->gprs |= missing.gprs;
+        held->vectors |= missing.vectors;
+        held->flags = true;
+    }
+    held->bases |= span->stepped.bases;
+    unicorn->patience = span->suspect && !unicorn->engine->stepper.like_unicorn
+                            ? BLOCKS_PER_HANDOVER
+                            : unicorn->patience - 1;
 }
 
-/* A loop of one block goes round by itself, unless its arrivals matter. */
-static void step_block(struct engine *engine, struct block *block)
+static struct block *next_in_chain(void *context)
 {
-    const guest_addr start = block->range.start;
-    const int64_t before = engine->budget;
-    const bool arrival = engine_is_arrival(engine, start);
-    if ((guest_addr)block_last(block)->immediate == start && start != engine->watch &&
-        start != engine->floor_exit && !engine_has_probe(engine, start)) {
-        engine_note_block(engine, start);
-        engine->budget -= (int64_t)stepper_run_batch(&engine->stepper, block, 0,
-                                                     (uint32_t)(before / block->count + 1));
-    }
-    if (engine->budget == before)
-        engine_step(engine, UINT32_MAX);
-    engine->arrivals_left -= arrival && engine->budget != before;
+    struct unicorn *unicorn = context;
+    const guest_addr rip = unicorn->engine->state->registers.rip;
+    const struct slot *slot = slot_of(unicorn, rip, unicorn->flow);
+    if (unicorn->patience <= 0 || !slot->block || slot->block->range.start != rip)
+        return NULL;
+    take_over(unicorn, slot->span);
+    return slot->block;
+}
+
+/* The span of just the block at rip. Next time, that needs no attention unless arrivals matter. */
+static const struct span *find_block(struct unicorn *unicorn)
+{
+    struct engine *engine = unicorn->engine;
+    const guest_addr rip = engine->state->registers.rip;
+    struct block *block = code_block(engine->code, rip);
+    struct slot *slot = fill_slot(unicorn, rip, (uint32_t)(block->range.end - rip));
+    if (!slot->block && slot->span->is_one_batch && rip != engine->watch &&
+        rip != engine->floor_exit && !engine_has_probe(engine, rip))
+        slot->block = block;
+    return slot->span;
 }
 
 static bool must_leave_unicorn(const struct unicorn *unicorn)
@@ -116,28 +129,28 @@ static void step_in_hook(struct unicorn *unicorn, const struct span *span)
 {
     struct engine *engine = unicorn->engine;
     struct registers *registers = &engine->state->registers;
-    struct block *block = code_block(engine->code, span->range.start);
-    struct register_set held = {0};
 
     registers->rip = span->range.start;
+    unicorn->held = (struct register_set){0};
+    unicorn->patience = 0;
     if (engine->tracker)
         engine->tracker->flow = *unicorn->flow;
-    for (int patience = 1;;) {
-        hold_registers(unicorn, &held, span->stepped);
-        step_block(engine, block);
-        patience =
-            span->suspect && !engine->stepper.like_unicorn ? BLOCKS_PER_HANDOVER : patience - 1;
-        if (patience == 0 || must_leave_unicorn(unicorn) ||
-            engine_should_stop(engine, registers->rip))
+    do {
+        const int64_t before = engine->budget;
+        take_over(unicorn, span);
+        const bool arrival = engine_is_arrival(engine, registers->rip);
+        engine_step(engine, UINT32_MAX);
+        engine->arrivals_left -= arrival && engine->budget != before;
+        if (must_leave_unicorn(unicorn))
             break;
-        block = code_block(engine->code, registers->rip);
-        span =
-            fill_slot(unicorn, registers->rip, (uint32_t)(block->range.end - registers->rip))->span;
-    }
+        engine->budget -= stepper_run_chain(&engine->stepper, next_in_chain, unicorn,
+                                            (uint32_t)MAX(engine->budget, 0));
+    } while (unicorn->patience > 0 && !engine_should_stop(engine, registers->rip) &&
+             (span = find_block(unicorn)));
     if (engine->tracker &&
         memcmp(&engine->tracker->flow, unicorn->flow, sizeof *unicorn->flow) != 0)
         unicorn->flow = engine_intern_flow(engine, &engine->tracker->flow);
-    machine_write_registers(&unicorn->machine, registers, held);
+    machine_write_registers(&unicorn->machine, registers, unicorn->held);
     /* In Unicorn 2.0.1, writing rip cancels a stop. */
     if (must_leave_unicorn(unicorn))
         stop_at(unicorn, registers->rip);
@@ -396,18 +409,18 @@ static void forget_code(void *self, guest_addr page)
     struct unicorn *unicorn = self;
     if (g_hash_table_remove(unicorn->pages, GSIZE_TO_POINTER(page)) && unicorn->machine.uc)
         machine_forget_code(&unicorn->machine, page);
-    if (g_hash_table_foreach_remove(unicorn->spans, depends_on_page, GSIZE_TO_POINTER(page)) > 0)
-        clear_slots(unicorn);
+    g_hash_table_foreach_remove(unicorn->spans, depends_on_page, GSIZE_TO_POINTER(page));
+    clear_slots(unicorn);
 }
 
 static void attend(void *self, guest_addr address, bool watch_changed)
 {
     struct unicorn *unicorn = self;
-    if (watch_changed || unicorn->engine->tracker) {
-        for (size_t i = 0; i < SLOT_COUNT; i++)
-            unicorn->slots[i].quick_key = 0;
-    } else {
-        slot_of(unicorn, address, NULL)->quick_key = 0;
+    const bool everywhere = watch_changed || unicorn->engine->tracker;
+    struct slot *first = everywhere ? unicorn->slots : slot_of(unicorn, address, NULL);
+    for (struct slot *slot = first; slot < first + (everywhere ? SLOT_COUNT : 1); slot++) {
+        slot->quick_key = 0;
+        slot->block = NULL;
     }
 }
 

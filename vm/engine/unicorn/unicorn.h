@@ -14,7 +14,8 @@ struct slot {
     const struct flow_state *flow_after;
     uint64_t key;
     struct span *span;
-    bool stepped; /* for reasons of flow */
+    struct block *block; /* set if the span is this block, and may run in a chain of batches */
+    bool stepped;        /* for reasons of flow */
 };
 
 struct unicorn {
@@ -29,6 +30,10 @@ struct unicorn {
     int64_t until_flush;
     bool stopped_by_hook;
     int exception;
+
+    /* While the stepper runs in the hook. */
+    struct register_set held; /* what has been fetched from Unicorn */
+    int patience;             /* blocks until it hands back, unless one is suspect */
 
     /* A worker's; see private_pages.c. */
     struct windows windows;

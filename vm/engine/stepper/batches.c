@@ -15,7 +15,8 @@ static uint8_t *locate_untracked(void *context, const struct instruction *instru
     const bool allowed = instruction->writes_memory
                              ? (flags & (PAGE_WRITE | PAGE_FROZEN | PAGE_CODE)) == PAGE_WRITE
                              : flags & PAGE_READ;
-    return allowed && address % PAGE_BYTES + instruction->access_bytes <= PAGE_BYTES
+    return allowed && !(flags & PAGE_SHARED) &&
+                   address % PAGE_BYTES + instruction->access_bytes <= PAGE_BYTES
                ? memory_host(state->memory, address)
                : NULL;
 }

@@ -254,13 +254,14 @@ static bool map_around(struct unicorn *unicorn, guest_addr address)
     if (address >= GUEST_LIMIT || machine_has_table(machine, address))
         return false;
     guest_addr start = address - address % TABLE_SPAN;
-    for (guest_addr page = start; page < start + TABLE_SPAN; page += PAGE_BYTES) {
-        /* Stores to code are the stepper's. */
-        unsigned flags = memory_page_flags(unicorn->engine->state->memory, page);
-        machine_set_page(machine, page,
-                         (flags & (PAGE_WRITE | PAGE_CODE)) == PAGE_WRITE ? ACCESS_WRITE
-                         : flags & PAGE_READ                              ? ACCESS_READ
-                                                                          : ACCESS_NONE);
+    for (struct range run = {start, start}; run.end < start + TABLE_SPAN;) {
+        const unsigned access =
+            memory_next_access(unicorn->engine->state->memory, &run, start + TABLE_SPAN);
+        for (guest_addr page = run.start; page < run.end; page += PAGE_BYTES)
+            machine_set_page(machine, page,
+                             access & PAGE_WRITE  ? ACCESS_WRITE
+                             : access & PAGE_READ ? ACCESS_READ
+                                                  : ACCESS_NONE);
     }
     return true;
 }

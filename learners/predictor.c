@@ -136,8 +136,8 @@ static struct examples examples_for(const struct predictor *predictor, struct fi
 }
 
 /* Looks for a learner that foresees `row`. Costly ones are fitted ever more rarely. */
-static void elect(const struct predictor *predictor, struct series *series,
-                  const struct question *question, const struct row *row)
+static void choose_champion(const struct predictor *predictor, struct series *series,
+                            const struct question *question, const struct row *row)
 {
     const struct word *word = &predictor->words[question->field.word];
     struct examples examples = examples_for(predictor, question->field);
@@ -190,12 +190,12 @@ static bool judge(const struct predictor *predictor, struct series *series,
     series->verdicts++;
     if (!right && !forgiven && question->distance == 1 &&
         !predictor->words[question->field.word].preset)
-        elect(predictor, series, question, row);
+        choose_champion(predictor, series, question, row);
     return right || !trusted;
 }
 
-/* The series that speaks for a half of the word. */
-static unsigned speaker(const struct word *word, unsigned half)
+/* The series that predicts a half of the word. */
+static unsigned best_field(const struct word *word, unsigned half)
 {
     const struct series *series = word->series;
     bool halves_are_better = is_trusted(&series[LOW_HALF]) && is_trusted(&series[HIGH_HALF]) &&
@@ -207,7 +207,7 @@ static unsigned speaker(const struct word *word, unsigned half)
 static void score(const struct predictor *predictor, const struct word *word,
                   struct question question, const struct row *row)
 {
-    unsigned field = speaker(word, (uint32_t)word->changed_bits != 0 ? LOW_HALF : HIGH_HALF);
+    unsigned field = best_field(word, (uint32_t)word->changed_bits != 0 ? LOW_HALF : HIGH_HALF);
     const struct series *series = &word->series[field];
     if (!predictor->scores || word->attention != ATTENTION_FULL || !is_trusted(series) ||
         (learner_is_stepwise(series->champion) && question.distance != 1))
@@ -277,7 +277,7 @@ static void list_terms(const struct predictor *predictor, struct terms *terms)
         const struct word *word = &predictor->words[i];
         for (unsigned half = LOW_HALF; half <= HIGH_HALF && word->attention != ATTENTION_NONE;
              half++) {
-            const unsigned field = speaker(word, half);
+            const unsigned field = best_field(word, half);
             const struct series *series = &word->series[field];
             if (is_trusted(series))
                 terms->of[terms->count++] =
@@ -343,7 +343,8 @@ unsigned predictor_trusted_halves(const struct predictor *predictor, unsigned wo
     for (unsigned half = LOW_HALF; half <= HIGH_HALF; half++) {
         bool constant =
             known->observations > 1 && (uint32_t)(known->changed_bits >> 32 * half) == 0;
-        halves |= (unsigned)(constant || is_trusted(&known->series[speaker(known, half)])) << half;
+        halves |= (unsigned)(constant || is_trusted(&known->series[best_field(known, half)]))
+                  << half;
     }
     return halves;
 }
@@ -362,6 +363,6 @@ const struct learner *predictor_champion(const struct predictor *predictor, unsi
 {
     const struct word *known = &predictor->words[word];
     unsigned half = (uint32_t)known->changed_bits != 0 ? LOW_HALF : HIGH_HALF;
-    const struct series *series = &known->series[speaker(known, half)];
+    const struct series *series = &known->series[best_field(known, half)];
     return is_trusted(series) ? series->champion : NULL;
 }

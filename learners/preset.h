@@ -1,5 +1,5 @@
-/* learners/preset.h - predictors for one loop of one program, made before the run. Users call it a
- * model; docs/formats.md specifies its file. */
+/* learners/preset.h - predictors for one loop of one program, made before the run.
+ * docs/formats.md specifies its file. */
 #ifndef ASCVM_LEARNERS_PRESET_H
 #define ASCVM_LEARNERS_PRESET_H
 
@@ -9,7 +9,7 @@
 #include <jansson.h>
 
 enum preset_kind {
-    PRESET_ONLINE, /* learnt in each run, as without a preset */
+    PRESET_ONLINE, /* learnt in each run, as without a model file */
     PRESET_FIXED,
     PRESET_CARRIED, /* not predictable: a fold or a replay is tried at once */
 };
@@ -36,7 +36,7 @@ void preset_destroy(struct preset *preset);
 /* The next value of a word. One that is not fixed stays as it is. */
 uint64_t preset_predict(const struct preset *preset, unsigned word, const struct row *row);
 
-/* Fails unless the preset, which came from `path`, is for the program with this hash. */
+/* Fails unless the model, which came from `path`, is for the program with this hash. */
 bool preset_fits(const struct preset *preset, const char *path, const char *program_hash,
                  GError **error);
 

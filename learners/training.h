@@ -1,4 +1,4 @@
-/* learners/training.h - fits a preset to samples from traces.
+/* learners/training.h - fits a model to samples from traces.
  *
  * Each trace is cut in time. Learners are fitted to its first part and chosen on the second, and
  * the last is held out for the figures.

@@ -64,7 +64,7 @@ test_other_arguments() {
     twice arguments native -- ./gemm 200 2
 }
 
-# All laps start with the same registers and stack, so only the trail tells their entries apart.
+# All laps start with the same registers and stack, so only their order tells their entries apart.
 test_state_in_memory() {
     gcc -O2 -o laps -xc - <<<'#include <unistd.h>
         volatile unsigned long lap, step, value;

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <zstd.h>
 
-enum { COMPRESSION_LEVEL = 1, PARCELS = 4 };
+enum { COMPRESSION_LEVEL = 1, QUEUED_CHUNKS = 4 };
 
 /* A chunk on its way to the thread. One without bytes ends the thread. */
-struct parcel {
+struct queued_chunk {
     struct chunk chunk;
     GByteArray *bytes;
 };
@@ -29,7 +29,7 @@ struct container_writer {
     GThread *thread;
     GAsyncQueue *full;
     GAsyncQueue *empty;
-    struct parcel parcels[PARCELS];
+    struct queued_chunk queued[QUEUED_CHUNKS];
 };
 
 static void put(struct container_writer *writer, const void *bytes, size_t size)
@@ -89,12 +89,12 @@ static void write_chunk(struct container_writer *writer, struct chunk chunk, con
     g_array_append_val(writer->chunks, chunk);
 }
 
-static gpointer write_parcels(gpointer context)
+static gpointer write_queued_chunks(gpointer context)
 {
     struct container_writer *writer = context;
-    for (struct parcel *parcel = NULL; (parcel = g_async_queue_pop(writer->full))->bytes;) {
-        write_chunk(writer, parcel->chunk, parcel->bytes->data, parcel->bytes->len);
-        g_async_queue_push(writer->empty, parcel);
+    for (struct queued_chunk *queued = NULL; (queued = g_async_queue_pop(writer->full))->bytes;) {
+        write_chunk(writer, queued->chunk, queued->bytes->data, queued->bytes->len);
+        g_async_queue_push(writer->empty, queued);
     }
     return NULL;
 }
@@ -103,22 +103,22 @@ void container_use_thread(struct container_writer *writer)
 {
     writer->full = g_async_queue_new();
     writer->empty = g_async_queue_new();
-    for (size_t i = 0; i < PARCELS; i++) {
-        writer->parcels[i].bytes = g_byte_array_new();
-        g_async_queue_push(writer->empty, &writer->parcels[i]);
+    for (size_t i = 0; i < QUEUED_CHUNKS; i++) {
+        writer->queued[i].bytes = g_byte_array_new();
+        g_async_queue_push(writer->empty, &writer->queued[i]);
     }
-    writer->thread = thread_start("container", write_parcels, writer);
+    writer->thread = thread_start("container", write_queued_chunks, writer);
 }
 
 static void end_thread(struct container_writer *writer)
 {
-    struct parcel last = {0};
+    struct queued_chunk last = {0};
     if (!writer->thread)
         return;
     g_async_queue_push(writer->full, &last);
     g_thread_join(g_steal_pointer(&writer->thread));
-    for (size_t i = 0; i < PARCELS; i++)
-        g_byte_array_unref(writer->parcels[i].bytes);
+    for (size_t i = 0; i < QUEUED_CHUNKS; i++)
+        g_byte_array_unref(writer->queued[i].bytes);
     g_async_queue_unref(writer->full);
     g_async_queue_unref(writer->empty);
 }
@@ -130,12 +130,12 @@ void container_add(struct container_writer *writer, struct chunk chunk, const vo
         write_chunk(writer, chunk, bytes, size);
         return;
     }
-    struct parcel *parcel = g_async_queue_pop(writer->empty);
-    parcel->chunk = chunk;
+    struct queued_chunk *queued = g_async_queue_pop(writer->empty);
+    queued->chunk = chunk;
     /* One byte too many is enough to have it refused. */
-    g_byte_array_append(g_byte_array_set_size(parcel->bytes, 0), bytes,
+    g_byte_array_append(g_byte_array_set_size(queued->bytes, 0), bytes,
                         (guint)MIN(size, LARGEST_CHUNK_BYTES + 1));
-    g_async_queue_push(writer->full, parcel);
+    g_async_queue_push(writer->full, queued);
 }
 
 void container_add_json(struct container_writer *writer, struct chunk chunk, const json_t *json)
@@ -147,7 +147,7 @@ void container_add_json(struct container_writer *writer, struct chunk chunk, con
 
 bool container_is_busy(const struct container_writer *writer)
 {
-    return writer->thread && g_async_queue_length(writer->empty) < PARCELS;
+    return writer->thread && g_async_queue_length(writer->empty) < QUEUED_CHUNKS;
 }
 
 bool container_has_failed(const struct container_writer *writer)

@@ -77,52 +77,52 @@ struct line_use {
     uint32_t changes[LINE_WORDS];
 };
 
-struct census {
+struct word_usage {
     struct line_table lines; /* of line_uses, for lines that change and for registers */
     GArray *changed;         /* the ranges of words that the current record changes */
     GArray *read;            /* the ranges that it reads */
 };
 
-struct census *census_create(void)
+struct word_usage *word_usage_create(void)
 {
-    struct census census = {.changed = ranges_create(), .read = ranges_create()};
-    line_table_open(&census.lines, sizeof(struct line_use));
-    return g_memdup2(&census, sizeof census);
+    struct word_usage usage = {.changed = ranges_create(), .read = ranges_create()};
+    line_table_open(&usage.lines, sizeof(struct line_use));
+    return g_memdup2(&usage, sizeof usage);
 }
 
-void census_destroy(struct census *census)
+void word_usage_destroy(struct word_usage *usage)
 {
-    line_table_close(&census->lines);
-    g_array_unref(census->changed);
-    g_array_unref(census->read);
-    g_free(census);
+    line_table_close(&usage->lines);
+    g_array_unref(usage->changed);
+    g_array_unref(usage->read);
+    g_free(usage);
 }
 
-static void note_changed_word(struct census *census, guest_addr word)
+static void note_changed_word(struct word_usage *usage, guest_addr word)
 {
     struct range *last =
-        census->changed->len > 0 ? &ranges_items(census->changed)[census->changed->len - 1] : NULL;
+        usage->changed->len > 0 ? &ranges_items(usage->changed)[usage->changed->len - 1] : NULL;
     if (last && last->start <= word && word <= last->end)
         last->end = MAX(last->end, word + WORD_BYTES);
     else
-        g_array_append_vals(census->changed, &(struct range){word, word + WORD_BYTES}, 1);
+        g_array_append_vals(usage->changed, &(struct range){word, word + WORD_BYTES}, 1);
 }
 
-static void note_changes(struct census *census, const struct item *item)
+static void note_changes(struct word_usage *usage, const struct item *item)
 {
     for (size_t i = 0; i < item->size; i++) {
         if (item->flips[i] == 0)
             continue;
         const guest_addr word = (item->address + i) / WORD_BYTES * WORD_BYTES;
-        note_changed_word(census, word);
+        note_changed_word(usage, word);
         i = word + WORD_BYTES - 1 - item->address;
     }
 }
 
-static void count_changes(struct census *census, struct range words)
+static void count_changes(struct word_usage *usage, struct range words)
 {
     while (words.start < words.end) {
-        struct line_use *line = line_table_at(&census->lines, words.start);
+        struct line_use *line = line_table_at(&usage->lines, words.start);
         do {
             uint32_t *changes = &line->changes[words.start % LINE_BYTES / WORD_BYTES];
             *changes += *changes < UINT32_MAX;
@@ -131,47 +131,47 @@ static void count_changes(struct census *census, struct range words)
     }
 }
 
-static void count_reads(struct census *census, struct range rest)
+static void count_reads(struct word_usage *usage, struct range rest)
 {
     for (uint64_t part = 0; rest.start < rest.end; rest.start += part) {
-        const struct table_page *page = line_table_page(&census->lines, rest.start);
+        const struct table_page *page = line_table_page(&usage->lines, rest.start);
         const bool counts = is_register_address(rest.start) ||
                             (page && (page->lines & BIT(rest.start % PAGE_BYTES / LINE_BYTES)));
         part = bytes_in_page(rest.start, rest.end - rest.start);
         if (page || counts)
             part = MIN(part, LINE_BYTES - rest.start % LINE_BYTES);
         if (counts)
-            ((struct line_use *)line_table_at(&census->lines, rest.start))->read |=
+            ((struct line_use *)line_table_at(&usage->lines, rest.start))->read |=
                 low_bits(part) << rest.start % LINE_BYTES;
     }
 }
 
-static void count_sample(struct census *census)
+static void count_sample(struct word_usage *usage)
 {
-    for (guint i = 0; i < census->changed->len; i++)
-        count_changes(census, ranges_items(census->changed)[i]);
-    for (guint i = 0; i < census->read->len; i++)
-        count_reads(census, ranges_items(census->read)[i]);
+    for (guint i = 0; i < usage->changed->len; i++)
+        count_changes(usage, ranges_items(usage->changed)[i]);
+    for (guint i = 0; i < usage->read->len; i++)
+        count_reads(usage, ranges_items(usage->read)[i]);
 }
 
-uint64_t census_take(struct census *census, struct trace_reader *reader, struct sampling sampling,
-                     struct progress *progress)
+uint64_t word_usage_count(struct word_usage *usage, struct trace_reader *reader,
+                          struct sampling sampling, struct progress *progress)
 {
     uint64_t samples = 0;
     trace_seek(reader, 0, NULL, NULL);
     for (struct item item; trace_next(reader, &item);) {
         if (item.flips)
-            note_changes(census, &item);
+            note_changes(usage, &item);
         else if (item.tag == ITEM_READ)
-            g_array_append_vals(census->read,
+            g_array_append_vals(usage->read,
                                 &(struct range){item.address, item.address + item.size}, 1);
         if (!item_ends_record(&item))
             continue;
         if (is_sample(reader, &item, sampling)) {
-            count_sample(census);
+            count_sample(usage);
             samples++;
         }
-        census->changed->len = census->read->len = 0;
+        usage->changed->len = usage->read->len = 0;
         progress_show(progress, "finding the words that change", trace_progress(reader));
     }
     return samples;
@@ -210,13 +210,13 @@ static void keep_busiest(GArray *columns, size_t most)
     g_array_set_size(columns, (guint)MIN(columns->len, most));
 }
 
-GArray *census_columns(const struct census *census, enum column_choice choice, size_t most)
+GArray *word_usage_columns(const struct word_usage *usage, enum column_choice choice, size_t most)
 {
     GArray *columns = g_array_new(false, false, sizeof(struct word_use));
-    for (guint p = 0; p < census->lines.pages->len; p++) {
-        const struct table_page *page = census->lines.pages->pdata[p];
+    for (guint p = 0; p < usage->lines.pages->len; p++) {
+        const struct table_page *page = usage->lines.pages->pdata[p];
         FOR_EACH_BIT(index, page->lines) {
-            const struct line_use *line = line_table_item(&census->lines, page, index);
+            const struct line_use *line = line_table_item(&usage->lines, page, index);
             for (size_t i = 0; i < LINE_WORDS; i++) {
                 struct word_use word = {page->address + index * LINE_BYTES + i * WORD_BYTES,
                                         line->changes[i], line->read >> i * WORD_BYTES & 0xff};

@@ -26,13 +26,13 @@ struct word_use {
     uint64_t bytes_read; /* a mask */
 };
 
-struct census;
+struct word_usage;
 
-struct census *census_create(void);
-void census_destroy(struct census *census);
+struct word_usage *word_usage_create(void);
+void word_usage_destroy(struct word_usage *usage);
 /* Returns the number of samples. */
-uint64_t census_take(struct census *census, struct trace_reader *reader, struct sampling sampling,
-                     struct progress *progress);
+uint64_t word_usage_count(struct word_usage *usage, struct trace_reader *reader,
+                          struct sampling sampling, struct progress *progress);
 
 enum column_choice {
     COLUMNS_IN_USE, /* words that change again and again, and registers that change or are read */
@@ -41,7 +41,7 @@ enum column_choice {
 
 /* Up to `most` of them, those that change most often. Registers come first, then memory by address.
  */
-GArray *census_columns(const struct census *census, enum column_choice choice, size_t most);
+GArray *word_usage_columns(const struct word_usage *usage, enum column_choice choice, size_t most);
 
 /* Puts a word in its place, unless it is there already, and returns its index. */
 guint columns_add(GArray *columns, guest_addr address);

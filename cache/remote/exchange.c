@@ -7,11 +7,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { PAGES_PER_TRIP = 512, BUSY_LETTERS = 8192, STREAM_LENGTH = 1024, MAX_CREDITED = 4096 };
+enum { PAGES_PER_TRIP = 512, BUSY_MESSAGES = 8192, STREAM_LENGTH = 1024, MAX_CREDITED = 4096 };
 
-#define CENSUS_MICROSECONDS (200 * G_TIME_SPAN_MILLISECOND)
+#define RECOUNT_MICROSECONDS (200 * G_TIME_SPAN_MILLISECOND)
 
-struct letter {
+struct message {
     bool is_job;
     XXH128_hash_t name; /* of a page */
     void *bytes;
@@ -22,7 +22,7 @@ struct exchange {
     struct connection *out, *in;
     GThread *sender, *receiver;
     void (*warn)(const char *message);
-    XXH128_hash_t maker, run;
+    XXH128_hash_t build_id, run;
     atomic_uint workers;
     atomic_bool has_failed, closing;
     uint64_t results, result_bytes, job_bytes, page_bytes;
@@ -36,14 +36,14 @@ struct exchange {
 
     GMutex lock; /* for the rest */
     GCond flushed, delivered;
-    GQueue letters;
+    GQueue messages;
     GHashTable *awaited; /* ticket -> delivery */
 };
 
-static void free_letter(gpointer letter)
+static void free_message(gpointer message)
 {
-    g_free(((struct letter *)letter)->bytes);
-    g_free(letter);
+    g_free(((struct message *)message)->bytes);
+    g_free(message);
 }
 
 static void free_delivery(gpointer delivery)
@@ -60,40 +60,40 @@ static void finish(struct exchange *exchange, struct connection *connection)
         exchange->warn(error->message);
 }
 
-static void send_jobs(struct exchange *exchange, const GQueue *letters)
+static void send_jobs(struct exchange *exchange, const GQueue *messages)
 {
-    const struct hash_text maker = text_of_hash(exchange->maker);
+    const struct hash_text build_id = text_of_hash(exchange->build_id);
     connection_send(exchange->out, "MULTI");
-    for (const GList *link = letters->head; link; link = link->next) {
-        const struct letter *letter = link->data;
-        g_autoptr(GBytes) sealed = letter->is_job ? seal(letter->bytes, letter->size) : NULL;
-        if (!sealed)
+    for (const GList *link = messages->head; link; link = link->next) {
+        const struct message *message = link->data;
+        g_autoptr(GBytes) packed = message->is_job ? seal(message->bytes, message->size) : NULL;
+        if (!packed)
             continue;
-        exchange->job_bytes += g_bytes_get_size(sealed);
+        exchange->job_bytes += g_bytes_get_size(packed);
         connection_send(exchange->out, "XADD " JOBS_KEY " NOMKSTREAM MAXLEN ~ %d * job %b",
-                        maker.text, STREAM_LENGTH, BYTES_ARGUMENT(sealed));
+                        build_id.text, STREAM_LENGTH, BYTES_ARGUMENT(packed));
     }
     connection_send(exchange->out, "EXEC");
 }
 
-static void send_letters(struct exchange *exchange, const GQueue *letters)
+static void send_messages(struct exchange *exchange, const GQueue *messages)
 {
     bool has_jobs = false;
-    for (const GList *link = letters->head; link && !exchange->has_failed && !exchange->closing;
+    for (const GList *link = messages->head; link && !exchange->has_failed && !exchange->closing;
          link = link->next) {
-        const struct letter *letter = link->data;
-        has_jobs |= letter->is_job;
-        if (letter->is_job)
+        const struct message *message = link->data;
+        has_jobs |= message->is_job;
+        if (message->is_job)
             continue;
-        g_autoptr(GBytes) sealed = seal(letter->bytes, letter->size);
-        exchange->page_bytes += g_bytes_get_size(sealed);
-        connection_send(exchange->out, "SET " PAGE_KEY " %b EX %d", text_of_hash(letter->name).text,
-                        BYTES_ARGUMENT(sealed), PAGE_SECONDS);
+        g_autoptr(GBytes) packed = seal(message->bytes, message->size);
+        exchange->page_bytes += g_bytes_get_size(packed);
+        connection_send(exchange->out, "SET " PAGE_KEY " %b EX %d",
+                        text_of_hash(message->name).text, BYTES_ARGUMENT(packed), PAGE_SECONDS);
         if (exchange->out->replies_due == PAGES_PER_TRIP)
             finish(exchange, exchange->out);
     }
     if (has_jobs)
-        send_jobs(exchange, letters);
+        send_jobs(exchange, messages);
     finish(exchange, exchange->out);
 }
 
@@ -102,13 +102,13 @@ static gpointer send_all(gpointer context)
     struct exchange *exchange = context;
     while (!exchange->closing) {
         g_mutex_lock(&exchange->lock);
-        while (exchange->letters.length == 0 && !exchange->closing)
+        while (exchange->messages.length == 0 && !exchange->closing)
             g_cond_wait(&exchange->flushed, &exchange->lock);
-        GQueue letters = exchange->letters;
-        g_queue_init(&exchange->letters);
+        GQueue messages = exchange->messages;
+        g_queue_init(&exchange->messages);
         g_mutex_unlock(&exchange->lock);
-        send_letters(exchange, &letters);
-        g_queue_clear_full(&letters, free_letter);
+        send_messages(exchange, &messages);
+        g_queue_clear_full(&messages, free_message);
     }
     return NULL;
 }
@@ -125,7 +125,7 @@ static void count_workers(struct exchange *exchange)
 {
     unsigned count = 0;
     connection_send(exchange->in, "XINFO CONSUMERS " JOBS_KEY " " WORKER_GROUP,
-                    text_of_hash(exchange->maker).text);
+                    text_of_hash(exchange->build_id).text);
     g_autoptr(redisReply) consumers = connection_receive(exchange->in);
     for (size_t i = 0; i < reply_length(consumers); i++)
         count += is_attentive(reply_item(consumers, i));
@@ -135,14 +135,14 @@ static void count_workers(struct exchange *exchange)
         connection_finish(exchange->in, NULL);
 }
 
-static void deliver(struct exchange *exchange, GBytes *sealed)
+static void deliver(struct exchange *exchange, GBytes *packed)
 {
     size_t size = 0;
-    g_autofree uint64_t *result = unseal(sealed, NULL, &size);
+    g_autofree uint64_t *result = unseal(packed, NULL, &size);
     if (!result || size < sizeof *result)
         return;
     exchange->results++;
-    exchange->result_bytes += g_bytes_get_size(sealed);
+    exchange->result_bytes += g_bytes_get_size(packed);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&exchange->lock);
     struct delivery *delivery = g_hash_table_lookup(exchange->awaited, GSIZE_TO_POINTER(*result));
     if (delivery && !delivery->bytes)
@@ -159,10 +159,10 @@ static gpointer receive_all(gpointer context)
         connection_send(exchange->in, "BLPOP " RESULTS_KEY " 0.2",
                         text_of_hash(exchange->run).text);
         g_autoptr(redisReply) reply = connection_receive(exchange->in);
-        g_autoptr(GBytes) sealed = reply_bytes(reply_item(reply, 1));
-        deliver(exchange, sealed);
+        g_autoptr(GBytes) packed = reply_bytes(reply_item(reply, 1));
+        deliver(exchange, packed);
         finish(exchange, exchange->in);
-        if (g_get_monotonic_time() - counted_at >= CENSUS_MICROSECONDS) {
+        if (g_get_monotonic_time() - counted_at >= RECOUNT_MICROSECONDS) {
             count_workers(exchange);
             counted_at = g_get_monotonic_time();
         }
@@ -170,7 +170,7 @@ static gpointer receive_all(gpointer context)
     return NULL;
 }
 
-struct exchange *exchange_open(const struct server *server, XXH128_hash_t maker,
+struct exchange *exchange_open(const struct server *server, XXH128_hash_t build_id,
                                void (*warn)(const char *message), GError **error)
 {
     struct connection *out = connection_open(server, error);
@@ -185,7 +185,7 @@ struct exchange *exchange_open(const struct server *server, XXH128_hash_t maker,
         (struct exchange){.out = out,
                           .in = in,
                           .warn = warn,
-                          .maker = maker,
+                          .build_id = build_id,
                           .run = XXH3_128bits(unique, strlen(unique)),
                           .pages = g_hash_table_new_full(hash_key, hash_keys_equal, g_free, NULL),
                           .pages_since = g_get_monotonic_time(),
@@ -223,8 +223,8 @@ json_t *exchange_close(struct exchange *exchange)
     json_t *result = statistics(exchange);
     connection_close(exchange->out);
     connection_close(exchange->in);
-    g_queue_clear_full(&exchange->posted, free_letter);
-    g_queue_clear_full(&exchange->letters, free_letter);
+    g_queue_clear_full(&exchange->posted, free_message);
+    g_queue_clear_full(&exchange->messages, free_message);
     g_hash_table_unref(exchange->pages);
     g_hash_table_unref(exchange->awaited);
     json_decref(exchange->credits);
@@ -245,7 +245,7 @@ XXH128_hash_t exchange_run(const struct exchange *exchange)
 bool exchange_is_busy(struct exchange *exchange)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&exchange->lock);
-    return exchange->letters.length > BUSY_LETTERS;
+    return exchange->messages.length > BUSY_MESSAGES;
 }
 
 bool exchange_has_page(const struct exchange *exchange, XXH128_hash_t name)
@@ -256,8 +256,8 @@ bool exchange_has_page(const struct exchange *exchange, XXH128_hash_t name)
 void exchange_post_page(struct exchange *exchange, XXH128_hash_t name, const void *bytes,
                         size_t size)
 {
-    const struct letter letter = {false, name, g_memdup2(bytes, size), size};
-    g_queue_push_tail(&exchange->posted, g_memdup2(&letter, sizeof letter));
+    const struct message message = {false, name, g_memdup2(bytes, size), size};
+    g_queue_push_tail(&exchange->posted, g_memdup2(&message, sizeof message));
     g_hash_table_add(exchange->pages, g_memdup2(&name, sizeof name));
     exchange->pages_posted++;
 }
@@ -271,8 +271,8 @@ void exchange_forget_pages(struct exchange *exchange)
 uint64_t exchange_post_job(struct exchange *exchange, void *job, size_t size)
 {
     const uint64_t ticket = *(uint64_t *)job = ++exchange->last_ticket;
-    const struct letter letter = {.is_job = true, .bytes = job, .size = size};
-    g_queue_push_tail(&exchange->posted, g_memdup2(&letter, sizeof letter));
+    const struct message message = {.is_job = true, .bytes = job, .size = size};
+    g_queue_push_tail(&exchange->posted, g_memdup2(&message, sizeof message));
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&exchange->lock);
     g_hash_table_insert(exchange->awaited, GSIZE_TO_POINTER(ticket), g_new0(struct delivery, 1));
     return ticket;
@@ -287,7 +287,7 @@ void exchange_flush(struct exchange *exchange)
         return;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&exchange->lock);
     while (exchange->posted.length > 0)
-        g_queue_push_tail_link(&exchange->letters, g_queue_pop_head_link(&exchange->posted));
+        g_queue_push_tail_link(&exchange->messages, g_queue_pop_head_link(&exchange->posted));
     g_cond_signal(&exchange->flushed);
 }
 

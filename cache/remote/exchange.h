@@ -9,8 +9,8 @@
 
 struct exchange;
 
-/* Workers of the same `maker` see the jobs. `warn` is called from any thread. */
-struct exchange *exchange_open(const struct server *server, XXH128_hash_t maker,
+/* Workers of the same `build_id` see the jobs. `warn` is called from any thread. */
+struct exchange *exchange_open(const struct server *server, XXH128_hash_t build_id,
                                void (*warn)(const char *message), GError **error);
 /* Returns the statistics, which the caller owns. */
 json_t *exchange_close(struct exchange *exchange);

@@ -4,7 +4,7 @@
 
 #include "cache/store/server.h"
 
-#define JOBS_KEY KEY_PREFIX "jobs:%s"       /* a stream for each maker */
+#define JOBS_KEY KEY_PREFIX "jobs:%s"       /* a stream for each build ID */
 #define RESULTS_KEY KEY_PREFIX "results:%s" /* a list for each run */
 #define PAGE_KEY KEY_PREFIX "page:%s"       /* pages, and tables of them, by name */
 #define WORKER_GROUP "workers"

@@ -11,14 +11,14 @@ enum { PAGES_PER_TRIP = 1024 };
 
 struct kept_page {
     XXH128_hash_t name;
-    GBytes *sealed;
+    GBytes *packed;
     GList recency;
 };
 
 struct intake {
     const struct server *server;
     struct connection *connection;
-    struct hash_text maker;
+    struct hash_text build_id;
     const char *name;
     unsigned width;
     bool has_joined;
@@ -33,17 +33,17 @@ static void drop(struct intake *intake, struct kept_page *page)
 {
     g_hash_table_remove(intake->pages, &page->name);
     g_queue_unlink(&intake->recency, &page->recency);
-    intake->kept_bytes -= g_bytes_get_size(page->sealed);
-    g_bytes_unref(page->sealed);
+    intake->kept_bytes -= g_bytes_get_size(page->packed);
+    g_bytes_unref(page->packed);
     g_free(page);
 }
 
-struct intake *intake_open(const struct server *server, XXH128_hash_t maker, const char *name,
+struct intake *intake_open(const struct server *server, XXH128_hash_t build_id, const char *name,
                            unsigned width, GError **error)
 {
     struct intake intake = {.server = server,
                             .connection = connection_open(server, error),
-                            .maker = text_of_hash(maker),
+                            .build_id = text_of_hash(build_id),
                             .name = name,
                             .width = width};
     if (!intake.connection)
@@ -57,7 +57,7 @@ void intake_close(struct intake *intake)
     for (unsigned i = 0; i < intake->width; i++)
         connection_send(intake->connection,
                         "XGROUP DELCONSUMER " JOBS_KEY " " WORKER_GROUP " %s/%u",
-                        intake->maker.text, intake->name, i);
+                        intake->build_id.text, intake->name, i);
     connection_finish(intake->connection, NULL);
     connection_close(intake->connection);
     while (intake->recency.head)
@@ -85,7 +85,7 @@ bool intake_recover(struct intake *intake, GError **error)
 static void join(struct intake *intake)
 {
     connection_send(intake->connection, "XGROUP CREATE " JOBS_KEY " " WORKER_GROUP " $ MKSTREAM",
-                    intake->maker.text);
+                    intake->build_id.text);
     connection_finish(intake->connection, NULL);
     intake->has_joined = true;
     intake->announced_at = 0;
@@ -99,8 +99,8 @@ static void announce(struct intake *intake)
     for (unsigned i = 0; i < intake->width; i++)
         connection_send(intake->connection,
                         "XREADGROUP GROUP " WORKER_GROUP " %s/%u COUNT 1 STREAMS " JOBS_KEY " 0",
-                        intake->name, i, intake->maker.text);
-    connection_send(intake->connection, "EXPIRE " JOBS_KEY " %d", intake->maker.text,
+                        intake->name, i, intake->build_id.text);
+    connection_send(intake->connection, "EXPIRE " JOBS_KEY " %d", intake->build_id.text,
                     MESSAGE_SECONDS);
 }
 
@@ -121,7 +121,7 @@ size_t intake_take(struct intake *intake, struct order *orders)
     connection_send(connection,
                     "XREADGROUP GROUP " WORKER_GROUP
                     " %s/0 COUNT %u BLOCK %d NOACK STREAMS " JOBS_KEY " >",
-                    intake->name, intake->width, READ_MILLISECONDS, intake->maker.text);
+                    intake->name, intake->width, READ_MILLISECONDS, intake->build_id.text);
     connection_send(connection, "TIME");
     skip_earlier_replies(connection, 2);
     g_autoptr(redisReply) streams = connection_receive(connection);
@@ -134,10 +134,11 @@ size_t intake_take(struct intake *intake, struct order *orders)
     for (size_t i = 0; i < MIN(reply_length(items), intake->width); i++) {
         /* An item is its ID, which starts with its time in milliseconds, and a list of fields. */
         const redisReply *id = reply_item(reply_item(items, i), 0);
-        g_autoptr(GBytes) sealed = reply_bytes(reply_item(reply_item(reply_item(items, i), 1), 1));
+        g_autoptr(GBytes) packed = reply_bytes(reply_item(reply_item(reply_item(items, i), 1), 1));
         if (reply_text(id))
-            connection_send(connection, "XDEL " JOBS_KEY " %s", intake->maker.text, reply_text(id));
-        orders[count].bytes = unseal(sealed, NULL, &orders[count].size);
+            connection_send(connection, "XDEL " JOBS_KEY " %s", intake->build_id.text,
+                            reply_text(id));
+        orders[count].bytes = unseal(packed, NULL, &orders[count].size);
         orders[count].age_nanoseconds = (now - MIN(now, reply_number(id))) * 1000000;
         count += orders[count].bytes != NULL;
     }
@@ -146,22 +147,22 @@ size_t intake_take(struct intake *intake, struct order *orders)
 
 void intake_answer(struct intake *intake, XXH128_hash_t run, const void *result, size_t size)
 {
-    g_autoptr(GBytes) sealed = seal(result, size);
+    g_autoptr(GBytes) packed = seal(result, size);
     connection_send(intake->connection, "RPUSH " RESULTS_KEY " %b", text_of_hash(run).text,
-                    BYTES_ARGUMENT(sealed));
+                    BYTES_ARGUMENT(packed));
     connection_send(intake->connection, "EXPIRE " RESULTS_KEY " %d", text_of_hash(run).text,
                     MESSAGE_SECONDS);
 }
 
-static void keep(struct intake *intake, XXH128_hash_t name, GBytes *sealed)
+static void keep(struct intake *intake, XXH128_hash_t name, GBytes *packed)
 {
     struct kept_page *page = g_new(struct kept_page, 1);
-    *page = (struct kept_page){name, sealed, {.data = page}};
+    *page = (struct kept_page){name, packed, {.data = page}};
     g_hash_table_insert(intake->pages, &page->name, page);
     g_queue_push_head_link(&intake->recency, &page->recency);
-    intake->kept_bytes += g_bytes_get_size(sealed);
+    intake->kept_bytes += g_bytes_get_size(packed);
     intake->counts.pages++;
-    intake->counts.page_bytes += g_bytes_get_size(sealed);
+    intake->counts.page_bytes += g_bytes_get_size(packed);
 }
 
 void intake_fetch(struct intake *intake, const GArray *names)
@@ -197,7 +198,7 @@ bool intake_page(struct intake *intake, XXH128_hash_t name, void *bytes, size_t 
         return false;
     g_queue_unlink(&intake->recency, &page->recency);
     g_queue_push_head_link(&intake->recency, &page->recency);
-    if (unseal_into(page->sealed, &name, bytes, size))
+    if (unseal_into(page->packed, &name, bytes, size))
         return true;
     drop(intake, page);
     return false;

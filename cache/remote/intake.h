@@ -10,7 +10,7 @@ enum { MAX_INTAKE = 64 };
 struct intake;
 
 /* Offers to do `width` jobs at once. */
-struct intake *intake_open(const struct server *server, XXH128_hash_t maker, const char *name,
+struct intake *intake_open(const struct server *server, XXH128_hash_t build_id, const char *name,
                            unsigned width, GError **error);
 void intake_close(struct intake *intake);
 

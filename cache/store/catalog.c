@@ -8,7 +8,7 @@ enum { KEY_WORDS = 4, MAX_SHAPES = 32 };
 
 struct key {
     guest_addr rip;
-    struct card_word words[KEY_WORDS];
+    struct index_word words[KEY_WORDS];
 };
 
 struct catalog {
@@ -111,7 +111,7 @@ const GPtrArray *catalog_matches(struct catalog *catalog, const struct state *st
     g_ptr_array_set_size(catalog->matches, 0);
     for (guint shape = 0; shapes && shape < shapes->len; shape++) {
         struct key key = g_array_index(shapes, struct key, shape);
-        for (struct card_word *word = key.words; word < key.words + KEY_WORDS; word++)
+        for (struct index_word *word = key.words; word < key.words + KEY_WORDS; word++)
             word->value = state_value(state, word->address, sizeof word->value) & word->bits;
         const GPtrArray *bucket = g_hash_table_lookup(catalog->by_key, hash_of(&key));
         for (guint i = 0; bucket && i < bucket->len; i++)

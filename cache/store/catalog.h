@@ -1,5 +1,5 @@
-/* cache/store/catalog.h - the cards that earlier runs left, by the state at which they start and by
- * the entry that they follow. */
+/* cache/store/catalog.h - the index records that earlier runs left, by the state at which they
+ * start and by the entry that they follow. */
 #ifndef ASCVM_CACHE_STORE_CATALOG_H
 #define ASCVM_CACHE_STORE_CATALOG_H
 
@@ -10,7 +10,7 @@ struct listing {
     unsigned number;   /* the oldest has 0 */
     unsigned refusals; /* how often its entry did not hold after all */
     /* The store's own. */
-    enum { LISTING_SHELVED, LISTING_WANTED, LISTING_FETCHED, LISTING_LOST } status;
+    enum { LISTING_STORED, LISTING_WANTED, LISTING_FETCHED, LISTING_LOST } status;
     struct entry *entry;
     GList held;
 };
@@ -19,14 +19,14 @@ struct catalog;
 
 struct catalog *catalog_create(void);
 void catalog_destroy(struct catalog *catalog);
-/* False if the card makes no sense. */
+/* False if the record makes no sense. */
 bool catalog_add(struct catalog *catalog, const struct card *card);
 
 /* All three give borrowed arrays of listings, oldest first. */
 const GPtrArray *catalog_all(const struct catalog *catalog);
 /* NULL if there are none. */
 const GPtrArray *catalog_after(const struct catalog *catalog, XXH128_hash_t name);
-/* Those whose cards match. It lasts until the next call. */
+/* Those whose records match. It lasts until the next call. */
 const GPtrArray *catalog_matches(struct catalog *catalog, const struct state *state);
 
 #endif

@@ -1,4 +1,4 @@
-/* cache/store/file_backend.c - a shelf in an SQLite file, which several runs may use at once. */
+/* cache/store/file_backend.c - a backend in an SQLite file, which several runs may use at once. */
 #include "cache/store/backend.h"
 
 #include "state/failure.h"
@@ -23,7 +23,8 @@
 enum { HEADER_BYTES = 100, USER_VERSION_AT = 60, APPLICATION_ID_AT = 68 };
 enum { BUSY_MILLISECONDS = 10000, RETRY_MILLISECONDS = 10, ROW_OVERHEAD_BYTES = 8192 };
 
-/* One transaction, so that nobody finds the file with a header but no application ID. */
+/* `cards` holds the index records, and `sealed` packed bytes.
+ * One transaction, so that nobody finds the file with a header but no application ID. */
 static const char schema[] =
     "PRAGMA page_size = 8192; BEGIN; PRAGMA auto_vacuum = FULL;"
     "CREATE TABLE IF NOT EXISTS bound (id INTEGER PRIMARY KEY, bytes INTEGER);"
@@ -38,8 +39,8 @@ static const char schema[] =
     "PRAGMA application_id = " APPLICATION_ID_TEXT "; PRAGMA user_version = " FORMAT_TEXT
     "; COMMIT";
 
-struct file_shelf {
-    struct shelf base;
+struct file_backend {
+    struct store_backend base;
     char *path;
     sqlite3 *database;
     GHashTable *statements; /* the address of its text -> statement */
@@ -60,19 +61,19 @@ static struct blob blob_in(GBytes *bytes)
 }
 
 /* Runs one statement, and returns the number in its first row. With `rows` it collects blobs. */
-static uint64_t query(struct file_shelf *shelf, const char *text, const struct blob *values,
+static uint64_t query(struct file_backend *backend, const char *text, const struct blob *values,
                       GPtrArray *rows)
 {
-    sqlite3_stmt *statement = g_hash_table_lookup(shelf->statements, text);
+    sqlite3_stmt *statement = g_hash_table_lookup(backend->statements, text);
     uint64_t number = 0;
-    if (shelf->status == SQLITE_OK && !statement) {
-        shelf->status = SQLITE(prepare_v2)(shelf->database, text, -1, &statement, NULL);
-        g_hash_table_insert(shelf->statements, (gpointer)text, statement);
+    if (backend->status == SQLITE_OK && !statement) {
+        backend->status = SQLITE(prepare_v2)(backend->database, text, -1, &statement, NULL);
+        g_hash_table_insert(backend->statements, (gpointer)text, statement);
     }
-    for (int i = 0; values && values[i].bytes && shelf->status == SQLITE_OK; i++)
-        shelf->status =
+    for (int i = 0; values && values[i].bytes && backend->status == SQLITE_OK; i++)
+        backend->status =
             SQLITE(bind_blob64)(statement, i + 1, values[i].bytes, values[i].size, NULL);
-    if (shelf->status != SQLITE_OK)
+    if (backend->status != SQLITE_OK)
         return 0;
     while (SQLITE(step)(statement) == SQLITE_ROW) {
         if (!rows) {
@@ -82,17 +83,17 @@ static uint64_t query(struct file_shelf *shelf, const char *text, const struct b
         const void *bytes = SQLITE(column_blob)(statement, 0);
         g_ptr_array_add(rows,
                         g_bytes_new(bytes, bytes ? (gsize)SQLITE(column_bytes)(statement, 0) : 0));
-        if (rows->len > MAX_CARDS)
+        if (rows->len > MAX_INDEX_RECORDS)
             break;
     }
-    shelf->status = SQLITE(reset)(statement);
+    backend->status = SQLITE(reset)(statement);
     return number;
 }
 
-static void execute(struct file_shelf *shelf, const char *script)
+static void execute(struct file_backend *backend, const char *script)
 {
-    if (shelf->status == SQLITE_OK)
-        shelf->status = SQLITE(exec)(shelf->database, script, NULL, NULL, NULL);
+    if (backend->status == SQLITE_OK)
+        backend->status = SQLITE(exec)(backend->database, script, NULL, NULL, NULL);
 }
 
 static bool is_damage(int status)
@@ -101,124 +102,125 @@ static bool is_damage(int status)
 }
 
 /* Ends an operation. One that failed is undone. */
-static bool conclude(struct file_shelf *shelf, GError **error)
+static bool conclude(struct file_backend *backend, GError **error)
 {
-    const int status = shelf->status;
+    const int status = backend->status;
     if (status == SQLITE_OK)
         return true;
-    shelf->status = SQLITE_OK;
-    SQLITE(exec)(shelf->database, "ROLLBACK", NULL, NULL, NULL);
-    return fail(error, STATUS_FAILED, "cannot use the cache %s: %s; %s", shelf->path,
+    backend->status = SQLITE_OK;
+    SQLITE(exec)(backend->database, "ROLLBACK", NULL, NULL, NULL);
+    return fail(error, STATUS_FAILED, "cannot use the cache %s: %s; %s", backend->path,
                 SQLITE(errstr)(status),
                 status == SQLITE_BUSY ? "end the process that holds it"
                 : is_damage(status)   ? "it is damaged, so delete it"
                                       : "check that its folder is writable and has room");
 }
 
-static uint64_t limit_of(struct file_shelf *shelf)
+static uint64_t limit_of(struct file_backend *backend)
 {
-    const uint64_t limit = query(shelf, "SELECT bytes FROM bound", NULL, NULL);
+    const uint64_t limit = query(backend, "SELECT bytes FROM bound", NULL, NULL);
     return limit == 0 ? DEFAULT_FILE_BYTES : MAX(limit, LEAST_FILE_BYTES);
 }
 
-static uint64_t bytes_used(struct file_shelf *shelf)
+static uint64_t bytes_used(struct file_backend *backend)
 {
-    return (query(shelf, "PRAGMA page_count", NULL, NULL) -
-            query(shelf, "PRAGMA freelist_count", NULL, NULL)) *
-           query(shelf, "PRAGMA page_size", NULL, NULL);
+    return (query(backend, "PRAGMA page_count", NULL, NULL) -
+            query(backend, "PRAGMA freelist_count", NULL, NULL)) *
+           query(backend, "PRAGMA page_size", NULL, NULL);
 }
 
 /* Drops the oldest entries of the programs that ran least recently. */
-static void make_room(struct file_shelf *shelf, uint64_t limit)
+static void make_room(struct file_backend *backend, uint64_t limit)
 {
 #define STALEST "(SELECT program FROM programs ORDER BY used LIMIT 1)"
 #define OLDEST "(SELECT name FROM entries WHERE program = " STALEST " ORDER BY rowid LIMIT 1)"
-    for (bool dropped = true; dropped && bytes_used(shelf) > limit;) {
-        query(shelf, "DELETE FROM cards WHERE name = " OLDEST, NULL, NULL);
-        query(shelf, "DELETE FROM entries WHERE name = " OLDEST, NULL, NULL);
-        if (SQLITE(changes)(shelf->database) == 0) {
-            query(shelf, "DELETE FROM loops WHERE program = " STALEST, NULL, NULL);
-            query(shelf, "DELETE FROM cards WHERE program = " STALEST, NULL, NULL);
-            query(shelf, "DELETE FROM programs WHERE program = " STALEST, NULL, NULL);
+    for (bool dropped = true; dropped && bytes_used(backend) > limit;) {
+        query(backend, "DELETE FROM cards WHERE name = " OLDEST, NULL, NULL);
+        query(backend, "DELETE FROM entries WHERE name = " OLDEST, NULL, NULL);
+        if (SQLITE(changes)(backend->database) == 0) {
+            query(backend, "DELETE FROM loops WHERE program = " STALEST, NULL, NULL);
+            query(backend, "DELETE FROM cards WHERE program = " STALEST, NULL, NULL);
+            query(backend, "DELETE FROM programs WHERE program = " STALEST, NULL, NULL);
         }
-        dropped = SQLITE(changes)(shelf->database) > 0;
+        dropped = SQLITE(changes)(backend->database) > 0;
     }
 }
 
-static bool list(struct shelf *base, XXH128_hash_t program, GPtrArray *cards, GPtrArray *notes,
-                 GError **error)
+static bool list(struct store_backend *base, XXH128_hash_t program, GPtrArray *records,
+                 GPtrArray *notes, GError **error)
 {
-    struct file_shelf *shelf = (struct file_shelf *)base;
-    G_STATIC_ASSERT(MAX_CARDS == 65536 && MAX_NOTES == 256);
-    query(shelf,
+    struct file_backend *backend = (struct file_backend *)base;
+    G_STATIC_ASSERT(MAX_INDEX_RECORDS == 65536 && MAX_NOTES == 256);
+    query(backend,
           "SELECT sealed FROM (SELECT rowid AS age, sealed FROM cards WHERE program = ? "
           "ORDER BY rowid DESC LIMIT 65536) ORDER BY age",
-          BLOBS(BLOB_OF(program)), cards);
-    query(shelf, "SELECT sealed FROM loops WHERE program = ? LIMIT 256", BLOBS(BLOB_OF(program)),
+          BLOBS(BLOB_OF(program)), records);
+    query(backend, "SELECT sealed FROM loops WHERE program = ? LIMIT 256", BLOBS(BLOB_OF(program)),
           notes);
-    return conclude(shelf, error);
+    return conclude(backend, error);
 }
 
-static bool get(struct shelf *base, const XXH128_hash_t *names, size_t count, GBytes **bodies,
-                GError **error)
+static bool get(struct store_backend *base, const XXH128_hash_t *names, size_t count,
+                GBytes **bodies, GError **error)
 {
-    struct file_shelf *shelf = (struct file_shelf *)base;
+    struct file_backend *backend = (struct file_backend *)base;
     for (size_t i = 0; i < count; i++) {
         g_autoptr(GPtrArray) rows = g_ptr_array_new();
-        query(shelf, "SELECT sealed FROM entries WHERE name = ? LIMIT 1", BLOBS(BLOB_OF(names[i])),
-              rows);
+        query(backend, "SELECT sealed FROM entries WHERE name = ? LIMIT 1",
+              BLOBS(BLOB_OF(names[i])), rows);
         bodies[i] = rows->len > 0 ? rows->pdata[0] : NULL;
     }
-    return conclude(shelf, error);
+    return conclude(backend, error);
 }
 
-static void put_one(struct file_shelf *shelf, XXH128_hash_t program, const struct parcel *parcel)
+static void put_one(struct file_backend *backend, XXH128_hash_t program,
+                    const struct packed_item *item)
 {
-    if (!parcel->card) {
-        query(shelf, "REPLACE INTO loops VALUES (?, ?, ?)",
-              BLOBS(BLOB_OF(program), BLOB_OF(parcel->head), blob_in(parcel->body)), NULL);
+    if (!item->card) {
+        query(backend, "REPLACE INTO loops VALUES (?, ?, ?)",
+              BLOBS(BLOB_OF(program), BLOB_OF(item->head), blob_in(item->body)), NULL);
         return;
     }
-    query(shelf, "REPLACE INTO entries VALUES (?, ?, ?)",
-          BLOBS(BLOB_OF(program), BLOB_OF(parcel->name), blob_in(parcel->body)), NULL);
-    query(shelf, "INSERT INTO cards VALUES (?, ?, ?)",
-          BLOBS(BLOB_OF(program), BLOB_OF(parcel->name), blob_in(parcel->card)), NULL);
+    query(backend, "REPLACE INTO entries VALUES (?, ?, ?)",
+          BLOBS(BLOB_OF(program), BLOB_OF(item->name), blob_in(item->body)), NULL);
+    query(backend, "INSERT INTO cards VALUES (?, ?, ?)",
+          BLOBS(BLOB_OF(program), BLOB_OF(item->name), blob_in(item->card)), NULL);
 }
 
-static bool put(struct shelf *base, XXH128_hash_t program, const struct parcel *parcels,
+static bool put(struct store_backend *base, XXH128_hash_t program, const struct packed_item *items,
                 size_t count, GError **error)
 {
-    struct file_shelf *shelf = (struct file_shelf *)base;
-    execute(shelf, "BEGIN IMMEDIATE");
-    const uint64_t limit = limit_of(shelf);
-    query(shelf,
+    struct file_backend *backend = (struct file_backend *)base;
+    execute(backend, "BEGIN IMMEDIATE");
+    const uint64_t limit = limit_of(backend);
+    query(backend,
           "REPLACE INTO programs VALUES (?, (SELECT coalesce(max(used), 0) + 1 FROM programs))",
           BLOBS(BLOB_OF(program)), NULL);
     for (size_t i = 0; i < count; i++)
-        if (g_bytes_get_size(parcels[i].body) + ROW_OVERHEAD_BYTES < limit / 2)
-            put_one(shelf, program, &parcels[i]);
-    make_room(shelf, limit);
-    execute(shelf, "COMMIT");
-    return conclude(shelf, error);
+        if (g_bytes_get_size(items[i].body) + ROW_OVERHEAD_BYTES < limit / 2)
+            put_one(backend, program, &items[i]);
+    make_room(backend, limit);
+    execute(backend, "COMMIT");
+    return conclude(backend, error);
 }
 
-static bool count_all(struct shelf *base, struct shelf_totals *totals, GError **error)
+static bool count_all(struct store_backend *base, struct store_totals *totals, GError **error)
 {
-    struct file_shelf *shelf = (struct file_shelf *)base;
-    totals->programs = query(shelf, "SELECT count(DISTINCT program) FROM entries", NULL, NULL);
-    totals->entries = query(shelf, "SELECT count(*) FROM entries", NULL, NULL);
-    totals->loops = query(shelf, "SELECT count(*) FROM loops", NULL, NULL);
-    totals->bytes = bytes_used(shelf);
-    totals->limit_bytes = limit_of(shelf);
-    return conclude(shelf, error);
+    struct file_backend *backend = (struct file_backend *)base;
+    totals->programs = query(backend, "SELECT count(DISTINCT program) FROM entries", NULL, NULL);
+    totals->entries = query(backend, "SELECT count(*) FROM entries", NULL, NULL);
+    totals->loops = query(backend, "SELECT count(*) FROM loops", NULL, NULL);
+    totals->bytes = bytes_used(backend);
+    totals->limit_bytes = limit_of(backend);
+    return conclude(backend, error);
 }
 
-static bool clear(struct shelf *base, GError **error)
+static bool clear(struct store_backend *base, GError **error)
 {
-    struct file_shelf *shelf = (struct file_shelf *)base;
-    execute(shelf, "BEGIN IMMEDIATE; DELETE FROM entries; DELETE FROM cards; DELETE FROM loops;"
-                   "DELETE FROM programs; COMMIT; VACUUM");
-    return conclude(shelf, error);
+    struct file_backend *backend = (struct file_backend *)base;
+    execute(backend, "BEGIN IMMEDIATE; DELETE FROM entries; DELETE FROM cards; DELETE FROM loops;"
+                     "DELETE FROM programs; COMMIT; VACUUM");
+    return conclude(backend, error);
 }
 
 static void finalize(gpointer statement)
@@ -226,13 +228,13 @@ static void finalize(gpointer statement)
     SQLITE(finalize)(statement);
 }
 
-static void close_shelf(struct shelf *base)
+static void close_backend(struct store_backend *base)
 {
-    struct file_shelf *shelf = (struct file_shelf *)base;
-    g_hash_table_unref(shelf->statements);
-    SQLITE(close)(shelf->database);
-    g_free(shelf->path);
-    g_free(shelf);
+    struct file_backend *backend = (struct file_backend *)base;
+    g_hash_table_unref(backend->statements);
+    SQLITE(close)(backend->database);
+    g_free(backend->path);
+    g_free(backend);
 }
 
 static uint32_t header_field(const uint8_t *header, size_t offset)
@@ -269,14 +271,14 @@ static bool vet(int file, const char *path, bool may_create, bool *is_new, GErro
 }
 
 /* Two runs that both turn the log on get SQLITE_BUSY at once, with no wait. */
-static void use_write_ahead_log(struct file_shelf *shelf)
+static void use_write_ahead_log(struct file_backend *backend)
 {
-    for (int waited = 0; shelf->status == SQLITE_OK; waited += RETRY_MILLISECONDS) {
-        execute(shelf, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                       "PRAGMA journal_size_limit = 0");
-        if (shelf->status != SQLITE_BUSY || waited >= BUSY_MILLISECONDS)
+    for (int waited = 0; backend->status == SQLITE_OK; waited += RETRY_MILLISECONDS) {
+        execute(backend, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                         "PRAGMA journal_size_limit = 0");
+        if (backend->status != SQLITE_BUSY || waited >= BUSY_MILLISECONDS)
             return;
-        shelf->status = SQLITE_OK;
+        backend->status = SQLITE_OK;
         g_usleep(RETRY_MILLISECONDS * G_TIME_SPAN_MILLISECOND);
     }
 }
@@ -296,37 +298,38 @@ static int fcntl_with_own_locks(int file, int command, ...)
     return fcntl(file, command - F_GETLK + F_OFD_GETLK, argument);
 }
 
-static void set_up(struct file_shelf *shelf, bool is_new, uint64_t limit_bytes)
+static void set_up(struct file_backend *backend, bool is_new, uint64_t limit_bytes)
 {
     /* A relative name might be read as ":memory:" or as a URI. */
-    g_autofree char *name = g_path_is_absolute(shelf->path) ? g_strdup(shelf->path)
-                                                            : g_strconcat("./", shelf->path, NULL);
+    g_autofree char *name = g_path_is_absolute(backend->path)
+                                ? g_strdup(backend->path)
+                                : g_strconcat("./", backend->path, NULL);
     sqlite3_vfs *files = SQLITE(vfs_find)(NULL);
     files->xSetSystemCall(files, "fcntl", (sqlite3_syscall_ptr)fcntl_with_own_locks);
-    shelf->status = SQLITE(open_v2)(name, &shelf->database, SQLITE_OPEN_READWRITE, NULL);
-    if (shelf->status != SQLITE_OK)
+    backend->status = SQLITE(open_v2)(name, &backend->database, SQLITE_OPEN_READWRITE, NULL);
+    if (backend->status != SQLITE_OK)
         return;
-    SQLITE(db_config)(shelf->database, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
-    SQLITE(db_config)(shelf->database, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
-    SQLITE(limit)(shelf->database, SQLITE_LIMIT_LENGTH, (int)(2 * LARGEST_SEALED));
-    SQLITE(busy_timeout)(shelf->database, BUSY_MILLISECONDS);
+    SQLITE(db_config)(backend->database, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+    SQLITE(db_config)(backend->database, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    SQLITE(limit)(backend->database, SQLITE_LIMIT_LENGTH, (int)(2 * LARGEST_SEALED));
+    SQLITE(busy_timeout)(backend->database, BUSY_MILLISECONDS);
     /* Reading undoes a creation that was cut short, which leaves the file empty. */
-    if (is_new || query(shelf, "PRAGMA application_id", NULL, NULL) == 0)
-        execute(shelf, schema);
-    SQLITE(busy_timeout)(shelf->database, RETRY_MILLISECONDS);
-    use_write_ahead_log(shelf);
-    SQLITE(busy_timeout)(shelf->database, BUSY_MILLISECONDS);
-    if (limit_bytes == 0 || limit_bytes == limit_of(shelf))
+    if (is_new || query(backend, "PRAGMA application_id", NULL, NULL) == 0)
+        execute(backend, schema);
+    SQLITE(busy_timeout)(backend->database, RETRY_MILLISECONDS);
+    use_write_ahead_log(backend);
+    SQLITE(busy_timeout)(backend->database, BUSY_MILLISECONDS);
+    if (limit_bytes == 0 || limit_bytes == limit_of(backend))
         return;
     g_autofree char *script =
         g_strdup_printf("BEGIN IMMEDIATE; REPLACE INTO bound VALUES (0, %" G_GUINT64_FORMAT ")",
                         MIN(limit_bytes, INT64_MAX));
-    execute(shelf, script);
-    make_room(shelf, limit_bytes);
-    execute(shelf, "COMMIT");
+    execute(backend, script);
+    make_room(backend, limit_bytes);
+    execute(backend, "COMMIT");
 }
 
-GStrv file_shelf_paths(const char *path)
+GStrv file_backend_paths(const char *path)
 {
     static const char *const suffixes[] = {"", "-wal", "-shm", "-journal"};
     g_autofree char *real = realpath(path, NULL);
@@ -336,10 +339,11 @@ GStrv file_shelf_paths(const char *path)
     return paths;
 }
 
-struct shelf *file_shelf_open(const char *path, bool may_create, uint64_t limit_bytes,
-                              GError **error)
+struct store_backend *file_backend_open(const char *path, bool may_create, uint64_t limit_bytes,
+                                        GError **error)
 {
-    static const struct shelf_methods methods = {list, get, put, count_all, clear, close_shelf};
+    static const struct store_backend_methods methods = {list,      get,   put,
+                                                         count_all, clear, close_backend};
     const int file =
         open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | (may_create ? O_CREAT : 0),
              S_IRUSR | S_IWUSR);
@@ -354,14 +358,15 @@ struct shelf *file_shelf_open(const char *path, bool may_create, uint64_t limit_
     if (!is_cache)
         return NULL;
 
-    struct file_shelf *shelf = g_new(struct file_shelf, 1);
-    *shelf = (struct file_shelf){.base = {&methods, false},
-                                 .path = g_strdup(path),
-                                 .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize)};
-    set_up(shelf, is_new, limit_bytes);
+    struct file_backend *backend = g_new(struct file_backend, 1);
+    *backend =
+        (struct file_backend){.base = {&methods, false},
+                              .path = g_strdup(path),
+                              .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize)};
+    set_up(backend, is_new, limit_bytes);
     /* Damage must not keep a program from running, so it is left to the first call to report. */
-    if (is_damage(shelf->status) || conclude(shelf, error))
-        return &shelf->base;
-    close_shelf(&shelf->base);
+    if (is_damage(backend->status) || conclude(backend, error))
+        return &backend->base;
+    close_backend(&backend->base);
     return NULL;
 }

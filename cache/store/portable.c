@@ -89,9 +89,9 @@ bool portable_is_well_formed(const void *bytes, size_t size)
 static size_t add_words(struct card *card, size_t count, const struct entry_parts *parts,
                         struct range range, bool changing)
 {
-    for (guest_addr at = range.start; at < range.end && count < CARD_WORDS;
+    for (guest_addr at = range.start; at < range.end && count < INDEX_WORDS;
          at += sizeof(uint64_t)) {
-        struct card_word word = {.address = at};
+        struct index_word word = {.address = at};
         FOR_EACH_BIT(byte, sparse_get(parts->equal, at, sizeof(uint64_t), &word.value))
             word.bits |= UINT64_C(0xff) << 8 * byte;
         uint64_t after = 0;
@@ -145,8 +145,8 @@ bool portable_admit(struct entry *portable, const struct state *state, struct pa
 
 bool card_matches(const struct card *card, const struct state *state)
 {
-    for (const struct card_word *word = card->words;
-         word < card->words + CARD_WORDS && word->bits != 0; word++)
+    for (const struct index_word *word = card->words;
+         word < card->words + INDEX_WORDS && word->bits != 0; word++)
         if ((state_value(state, word->address, sizeof(uint64_t)) & word->bits) != word->value)
             return false;
     return card->rip == state->registers.rip;

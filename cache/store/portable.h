@@ -1,7 +1,8 @@
 /* cache/store/portable.h - entries that hold in other runs.
  *
  * Within a run, the change log vouches for an entry's pages. A *portable* entry is followed by a
- * content hash for each of its ranges instead. Its *card* says in a few words where it may apply.
+ * content hash for each of its ranges instead. Its *index record* says in a few words where it may
+ * apply.
  */
 #ifndef ASCVM_CACHE_STORE_PORTABLE_H
 #define ASCVM_CACHE_STORE_PORTABLE_H
@@ -9,9 +10,9 @@
 #include "cache/entry.h"
 #include "state/page_hashes.h"
 
-enum { CARD_WORDS = 16 };
+enum { INDEX_WORDS = 16 };
 
-struct card_word {
+struct index_word {
     guest_addr address;
     uint64_t bits;
     uint64_t value;
@@ -24,16 +25,16 @@ struct card {
     uint64_t instructions;
     uint64_t size_bytes;
     guest_addr rip;
-    uint32_t at_head;                   /* rip is the head of a loop */
-    uint32_t gap_is_barren;             /* neither tracking nor speculation paid there */
-    struct card_word words[CARD_WORDS]; /* some of its conditions; unused ones have no bits */
+    uint32_t at_head;                     /* rip is the head of a loop */
+    uint32_t gap_is_barren;               /* neither tracking nor speculation paid there */
+    struct index_word words[INDEX_WORDS]; /* some of its conditions; unused ones have no bits */
 };
 
 /* For bytes from outside: the size of the entry that they start with, or 0 if checking or applying
  * it could go astray. */
 size_t entry_checked_size(const void *bytes, size_t size);
 
-/* The entry must be valid for the state. Fills in the card, but for its place on the trail.
+/* The entry must be valid for the state. Fills in the record, but for its link to the entry before.
  * The caller frees the result. */
 struct entry *portable_create(const struct entry *entry, const struct state *state,
                               struct page_hashes *hashes, struct card *card);

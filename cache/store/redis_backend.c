@@ -1,4 +1,4 @@
-/* cache/store/redis_backend.c - a shelf on a server. Every key expires, so that the server's own
+/* cache/store/redis_backend.c - a backend on a server. Every key expires, so that the server's own
  * eviction bounds it. */
 #include "cache/store/backend.h"
 #include "cache/store/server.h"
@@ -6,19 +6,19 @@
 #include <string.h>
 
 #define ENTRY_KEY KEY_PREFIX "entry:"
-#define CARDS_KEY KEY_PREFIX "cards:"
+#define INDEX_KEY KEY_PREFIX "cards:"
 #define LOOPS_KEY KEY_PREFIX "loops:"
 
 enum { KEPT_SECONDS = 7 * 24 * 3600 };
 
-struct redis_shelf {
-    struct shelf base;
+struct redis_backend {
+    struct store_backend base;
     struct connection *connection;
 };
 
-static struct connection *connection_of(struct shelf *shelf)
+static struct connection *connection_of(struct store_backend *backend)
 {
-    return ((struct redis_shelf *)shelf)->connection;
+    return ((struct redis_backend *)backend)->connection;
 }
 
 static void receive_all(struct connection *connection, GPtrArray *values, size_t most)
@@ -29,22 +29,22 @@ static void receive_all(struct connection *connection, GPtrArray *values, size_t
             g_ptr_array_add(values, reply_bytes(reply_item(reply, i)));
 }
 
-static bool list(struct shelf *shelf, XXH128_hash_t program, GPtrArray *cards, GPtrArray *notes,
-                 GError **error)
+static bool list(struct store_backend *backend, XXH128_hash_t program, GPtrArray *records,
+                 GPtrArray *notes, GError **error)
 {
-    struct connection *connection = connection_of(shelf);
-    connection_send(connection, "LRANGE " CARDS_KEY "%s %d -1", text_of_hash(program).text,
-                    -MAX_CARDS);
+    struct connection *connection = connection_of(backend);
+    connection_send(connection, "LRANGE " INDEX_KEY "%s %d -1", text_of_hash(program).text,
+                    -MAX_INDEX_RECORDS);
     connection_send(connection, "HVALS " LOOPS_KEY "%s", text_of_hash(program).text);
-    receive_all(connection, cards, MAX_CARDS);
+    receive_all(connection, records, MAX_INDEX_RECORDS);
     receive_all(connection, notes, MAX_NOTES);
     return connection_finish(connection, error);
 }
 
-static bool get(struct shelf *shelf, const XXH128_hash_t *names, size_t count, GBytes **bodies,
-                GError **error)
+static bool get(struct store_backend *backend, const XXH128_hash_t *names, size_t count,
+                GBytes **bodies, GError **error)
 {
-    struct connection *connection = connection_of(shelf);
+    struct connection *connection = connection_of(backend);
     for (size_t i = 0; i < count; i++)
         connection_send(connection, "GET " ENTRY_KEY "%s", text_of_hash(names[i]).text);
     for (size_t i = 0; i < count; i++) {
@@ -54,32 +54,32 @@ static bool get(struct shelf *shelf, const XXH128_hash_t *names, size_t count, G
     return connection_finish(connection, error);
 }
 
-static bool put(struct shelf *shelf, XXH128_hash_t program, const struct parcel *parcels,
-                size_t count, GError **error)
+static bool put(struct store_backend *backend, XXH128_hash_t program,
+                const struct packed_item *items, size_t count, GError **error)
 {
-    struct connection *connection = connection_of(shelf);
+    struct connection *connection = connection_of(backend);
     const struct hash_text owner = text_of_hash(program);
-    for (const struct parcel *parcel = parcels; count > 0; parcel++, count--) {
-        if (!parcel->card) {
+    for (const struct packed_item *item = items; count > 0; item++, count--) {
+        if (!item->card) {
             connection_send(connection, "HSET " LOOPS_KEY "%s %llx %b", owner.text,
-                            (unsigned long long)parcel->head, BYTES_ARGUMENT(parcel->body));
+                            (unsigned long long)item->head, BYTES_ARGUMENT(item->body));
             continue;
         }
-        connection_send(connection, "SET " ENTRY_KEY "%s %b EX %d", text_of_hash(parcel->name).text,
-                        BYTES_ARGUMENT(parcel->body), KEPT_SECONDS);
-        connection_send(connection, "RPUSH " CARDS_KEY "%s %b", owner.text,
-                        BYTES_ARGUMENT(parcel->card));
+        connection_send(connection, "SET " ENTRY_KEY "%s %b EX %d", text_of_hash(item->name).text,
+                        BYTES_ARGUMENT(item->body), KEPT_SECONDS);
+        connection_send(connection, "RPUSH " INDEX_KEY "%s %b", owner.text,
+                        BYTES_ARGUMENT(item->card));
     }
-    connection_send(connection, "LTRIM " CARDS_KEY "%s %d -1", owner.text, -MAX_CARDS);
-    connection_send(connection, "EXPIRE " CARDS_KEY "%s %d", owner.text, KEPT_SECONDS);
+    connection_send(connection, "LTRIM " INDEX_KEY "%s %d -1", owner.text, -MAX_INDEX_RECORDS);
+    connection_send(connection, "EXPIRE " INDEX_KEY "%s %d", owner.text, KEPT_SECONDS);
     connection_send(connection, "EXPIRE " LOOPS_KEY "%s %d", owner.text, KEPT_SECONDS);
     return connection_finish(connection, error);
 }
 
 /* Has `visit` send commands about each batch of ascvm's keys. The server may hold others. */
 static bool scan(struct connection *connection,
-                 void (*visit)(struct connection *, const redisReply *keys, struct shelf_totals *),
-                 struct shelf_totals *totals, GError **error)
+                 void (*visit)(struct connection *, const redisReply *keys, struct store_totals *),
+                 struct store_totals *totals, GError **error)
 {
     uint64_t cursor = 0;
     do {
@@ -107,7 +107,7 @@ static uint64_t receive_number(struct connection *connection)
 }
 
 static void count_keys(struct connection *connection, const redisReply *keys,
-                       struct shelf_totals *totals)
+                       struct store_totals *totals)
 {
     for (size_t i = 0; i < reply_length(keys); i++) {
         connection_send(connection, "MEMORY USAGE %s", key_at(keys, i));
@@ -119,18 +119,18 @@ static void count_keys(struct connection *connection, const redisReply *keys,
         totals->loops +=
             g_str_has_prefix(key_at(keys, i), LOOPS_KEY) ? receive_number(connection) : 0;
         totals->entries += g_str_has_prefix(key_at(keys, i), ENTRY_KEY) ? 1 : 0;
-        totals->programs += g_str_has_prefix(key_at(keys, i), CARDS_KEY) ? 1 : 0;
+        totals->programs += g_str_has_prefix(key_at(keys, i), INDEX_KEY) ? 1 : 0;
     }
 }
 
-static bool count_all(struct shelf *shelf, struct shelf_totals *totals, GError **error)
+static bool count_all(struct store_backend *backend, struct store_totals *totals, GError **error)
 {
     static const char field[] = "\nmaxmemory:";
-    struct connection *connection = connection_of(shelf);
+    struct connection *connection = connection_of(backend);
     connection_send(connection, "INFO memory");
     g_autoptr(redisReply) reply = connection_receive(connection);
     const char *limit = reply_text(reply) ? strstr(reply_text(reply), field) : NULL;
-    *totals = (struct shelf_totals){
+    *totals = (struct store_totals){
         .limit_bytes = limit ? g_ascii_strtoull(limit + strlen(field), NULL, 10) : UNKNOWN_LIMIT};
     /* Many servers keep INFO from their users. One that is lost shows in the scan. */
     connection_finish(connection, NULL);
@@ -138,27 +138,28 @@ static bool count_all(struct shelf *shelf, struct shelf_totals *totals, GError *
 }
 
 static void delete_keys(struct connection *connection, const redisReply *keys,
-                        struct shelf_totals *totals)
+                        struct store_totals *totals)
 {
     (void)totals;
     for (size_t i = 0; i < reply_length(keys); i++)
         connection_send(connection, "UNLINK %s", key_at(keys, i));
 }
 
-static bool clear(struct shelf *shelf, GError **error)
+static bool clear(struct store_backend *backend, GError **error)
 {
-    return scan(connection_of(shelf), delete_keys, NULL, error);
+    return scan(connection_of(backend), delete_keys, NULL, error);
 }
 
-static void close_shelf(struct shelf *shelf)
+static void close_backend(struct store_backend *backend)
 {
-    connection_close(connection_of(shelf));
-    g_free(shelf);
+    connection_close(connection_of(backend));
+    g_free(backend);
 }
 
-struct shelf *redis_shelf_open(const struct server *server, GError **error)
+struct store_backend *redis_backend_open(const struct server *server, GError **error)
 {
-    static const struct shelf_methods methods = {list, get, put, count_all, clear, close_shelf};
-    const struct redis_shelf shelf = {{&methods, true}, connection_open(server, error)};
-    return shelf.connection ? g_memdup2(&shelf, sizeof shelf) : NULL;
+    static const struct store_backend_methods methods = {list,      get,   put,
+                                                         count_all, clear, close_backend};
+    const struct redis_backend backend = {{&methods, true}, connection_open(server, error)};
+    return backend.connection ? g_memdup2(&backend, sizeof backend) : NULL;
 }

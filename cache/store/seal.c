@@ -22,7 +22,7 @@ static void free_decompressor(gpointer context)
     ZSTD_freeDCtx(context);
 }
 
-/* Setting a context up takes longer than a card does, so each thread keeps its own. */
+/* Setting a context up takes longer than packing an index record, so each thread keeps its own. */
 static ZSTD_CCtx *compressor(void)
 {
     static GPrivate own = G_PRIVATE_INIT(free_compressor);
@@ -43,38 +43,38 @@ GBytes *seal(const void *bytes, size_t size)
 {
     const struct header header = {CACHE_FORMAT, (uint32_t)size, XXH3_128bits(bytes, size)};
     const size_t room = ZSTD_compressBound(size);
-    uint8_t *sealed = g_malloc(sizeof header + room);
-    const size_t packed =
-        ZSTD_compressCCtx(compressor(), mempcpy(sealed, &header, sizeof header), room, bytes, size,
+    uint8_t *packed = g_malloc(sizeof header + room);
+    const size_t packed_size =
+        ZSTD_compressCCtx(compressor(), mempcpy(packed, &header, sizeof header), room, bytes, size,
                           size < LARGE_BYTES ? SMALL_LEVEL : LARGE_LEVEL);
-    return g_bytes_new_take(sealed, sizeof header + (ZSTD_isError(packed) ? 0 : packed));
+    return g_bytes_new_take(packed, sizeof header + (ZSTD_isError(packed_size) ? 0 : packed_size));
 }
 
-static bool read_header(GBytes *sealed, struct header *header)
+static bool read_header(GBytes *packed, struct header *header)
 {
-    if (!sealed || g_bytes_get_size(sealed) < sizeof *header)
+    if (!packed || g_bytes_get_size(packed) < sizeof *header)
         return false;
-    memcpy(header, g_bytes_get_data(sealed, NULL), sizeof *header);
+    memcpy(header, g_bytes_get_data(packed, NULL), sizeof *header);
     return header->format == CACHE_FORMAT && header->size <= LARGEST_SEALED;
 }
 
-bool unseal_into(GBytes *sealed, const XXH128_hash_t *name, void *bytes, size_t size)
+bool unseal_into(GBytes *packed, const XXH128_hash_t *name, void *bytes, size_t size)
 {
     struct header header;
-    return read_header(sealed, &header) && header.size == size &&
+    return read_header(packed, &header) && header.size == size &&
            (!name || XXH128_isEqual(*name, header.name)) &&
            ZSTD_decompressDCtx(decompressor(), bytes, size,
-                               (const uint8_t *)g_bytes_get_data(sealed, NULL) + sizeof header,
-                               g_bytes_get_size(sealed) - sizeof header) == size &&
+                               (const uint8_t *)g_bytes_get_data(packed, NULL) + sizeof header,
+                               g_bytes_get_size(packed) - sizeof header) == size &&
            XXH128_isEqual(XXH3_128bits(bytes, size), header.name);
 }
 
-void *unseal(GBytes *sealed, const XXH128_hash_t *name, size_t *size)
+void *unseal(GBytes *packed, const XXH128_hash_t *name, size_t *size)
 {
     struct header header;
-    if (!read_header(sealed, &header))
+    if (!read_header(packed, &header))
         return NULL;
     g_autofree void *bytes = g_malloc(header.size);
     *size = header.size;
-    return bytes && unseal_into(sealed, name, bytes, header.size) ? g_steal_pointer(&bytes) : NULL;
+    return bytes && unseal_into(packed, name, bytes, header.size) ? g_steal_pointer(&bytes) : NULL;
 }

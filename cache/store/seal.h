@@ -13,10 +13,10 @@
 /* The *name* of some bytes is their XXH3-128, which is also their checksum. */
 GBytes *seal(const void *bytes, size_t size);
 
-/* The bytes, for the caller to free. NULL if `sealed` is NULL or damaged, has another version, or
+/* The bytes, for the caller to free. NULL if `packed` is NULL or damaged, has another version, or
  * has not the `name`, which may be NULL. */
-void *unseal(GBytes *sealed, const XXH128_hash_t *name, size_t *size);
+void *unseal(GBytes *packed, const XXH128_hash_t *name, size_t *size);
 /* The same for bytes whose size is known. */
-bool unseal_into(GBytes *sealed, const XXH128_hash_t *name, void *bytes, size_t size);
+bool unseal_into(GBytes *packed, const XXH128_hash_t *name, void *bytes, size_t size);
 
 #endif

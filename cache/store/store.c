@@ -19,7 +19,7 @@ struct writing {
 };
 
 struct store {
-    struct shelf *shelf;
+    struct store_backend *backend;
     struct exchange *exchange;
     void (*warn)(const char *message);
     XXH128_hash_t program;
@@ -38,10 +38,10 @@ struct store {
     struct store_counts counts;
 };
 
-struct store *store_create(struct shelf *shelf, void (*warn)(const char *message))
+struct store *store_create(struct store_backend *backend, void (*warn)(const char *message))
 {
     struct store *store = g_new0(struct store, 1);
-    store->shelf = shelf;
+    store->backend = backend;
     store->warn = warn;
     store->catalog = catalog_create();
     store->notes = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
@@ -58,7 +58,7 @@ static struct entry *release(struct store *store, struct listing *listing)
 {
     g_queue_unlink(&store->held, &listing->held);
     store->held_bytes -= listing->card.size_bytes;
-    listing->status = LISTING_SHELVED;
+    listing->status = LISTING_STORED;
     return g_steal_pointer(&listing->entry);
 }
 
@@ -86,7 +86,7 @@ static void fetch(struct store *store, struct listing **listings, size_t count)
     for (size_t i = 0; i < count; i++)
         names[i] = listings[i]->card.name;
     if (!store->cannot_read &&
-        !store->shelf->methods->get(store->shelf, names, count, bodies, &error)) {
+        !store->backend->methods->get(store->backend, names, count, bodies, &error)) {
         store->cannot_read = true;
         give_up_writing(store, error);
     }
@@ -102,35 +102,35 @@ static void fetch(struct store *store, struct listing **listings, size_t count)
 
 static void write_out(struct store *store, struct writing **writings, size_t count)
 {
-    struct parcel parcels[BATCH_TASKS];
+    struct packed_item items[BATCH_TASKS];
     g_autoptr(GError) error = NULL;
     for (size_t i = 0; i < count; i++) {
         const struct card *card = &writings[i]->card;
-        parcels[i] = (struct parcel){card->name, card->rip,
-                                     writings[i]->is_note ? NULL : seal(card, sizeof *card),
-                                     seal(writings[i]->bytes, card->size_bytes)};
+        items[i] = (struct packed_item){card->name, card->rip,
+                                        writings[i]->is_note ? NULL : seal(card, sizeof *card),
+                                        seal(writings[i]->bytes, card->size_bytes)};
     }
     if (!store->cannot_write &&
-        !store->shelf->methods->put(store->shelf, store->program, parcels, count, &error))
+        !store->backend->methods->put(store->backend, store->program, items, count, &error))
         give_up_writing(store, error);
 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
     for (size_t i = 0; i < count; i++) {
-        if (parcels[i].card && !store->cannot_write) {
+        if (items[i].card && !store->cannot_write) {
             store->counts.entries_written++;
             store->counts.bytes_written +=
-                g_bytes_get_size(parcels[i].card) + g_bytes_get_size(parcels[i].body);
+                g_bytes_get_size(items[i].card) + g_bytes_get_size(items[i].body);
         }
         store->queued_bytes -= writings[i]->card.size_bytes;
-        g_bytes_unref(parcels[i].card);
-        g_bytes_unref(parcels[i].body);
+        g_bytes_unref(items[i].card);
+        g_bytes_unref(items[i].body);
         g_free(writings[i]->bytes);
         g_free(writings[i]);
     }
     g_cond_broadcast(&store->changed);
 }
 
-/* Listings and writings both begin with a card. */
+/* Catalog items and writings both begin with an index record. */
 static size_t take_batch(GQueue *queue, gpointer *batch)
 {
     size_t count = 0;
@@ -159,20 +159,20 @@ static gpointer serve(gpointer context)
     }
     /* A run that only read still counts as a use, for the choice of what to evict. */
     if (store->counts.entries_recalled > 0 && !store->cannot_write)
-        store->shelf->methods->put(store->shelf, store->program, NULL, 0, NULL);
+        store->backend->methods->put(store->backend, store->program, NULL, 0, NULL);
     return NULL;
 }
 
 void store_begin(struct store *store, XXH128_hash_t program)
 {
-    g_autoptr(GPtrArray) cards = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     store->program = program;
     g_autoptr(GError) failure = NULL;
-    if (!store->shelf->methods->list(store->shelf, program, cards, store->notes, &failure))
+    if (!store->backend->methods->list(store->backend, program, records, store->notes, &failure))
         give_up_writing(store, failure);
-    for (guint i = 0; i < cards->len; i++) {
+    for (guint i = 0; i < records->len; i++) {
         struct card card;
-        store->counts.entries_lost += !unseal_into(cards->pdata[i], NULL, &card, sizeof card) ||
+        store->counts.entries_lost += !unseal_into(records->pdata[i], NULL, &card, sizeof card) ||
                                       !catalog_add(store->catalog, &card);
     }
     store->counts.entries_listed = catalog_all(store->catalog)->len;
@@ -188,7 +188,7 @@ struct store_counts store_close(struct store *store)
     g_mutex_unlock(&store->lock);
     if (store->thread)
         g_thread_join(store->thread);
-    store->shelf->methods->close(store->shelf);
+    store->backend->methods->close(store->backend);
 
     const struct store_counts counts = store->counts;
     while (store->held.head)
@@ -210,7 +210,7 @@ void store_prefetch(struct store *store, struct listing *listing)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
     for (uint64_t count = 0, bytes = 0;
          listing && count < PREFETCHED_ENTRIES && bytes < PREFETCHED_BYTES; count++) {
-        if (listing->status == LISTING_SHELVED) {
+        if (listing->status == LISTING_STORED) {
             listing->status = LISTING_WANTED;
             g_queue_push_tail(&store->wanted, listing);
         }
@@ -226,7 +226,7 @@ struct entry *store_take(struct store *store, struct listing *listing, bool is_p
 {
     store_prefetch(store, listing);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
-    while (listing->status == LISTING_WANTED && (is_patient || !store->shelf->is_remote))
+    while (listing->status == LISTING_WANTED && (is_patient || !store->backend->is_remote))
         g_cond_wait(&store->changed, &store->lock);
     return listing->status == LISTING_FETCHED ? release(store, listing) : NULL;
 }
@@ -240,7 +240,7 @@ void store_count_recall(struct store *store, const struct entry *entry)
 static void enqueue(struct store *store, struct writing writing)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
-    while (store->queued_bytes > MOST_QUEUED_BYTES && !store->shelf->is_remote)
+    while (store->queued_bytes > MOST_QUEUED_BYTES && !store->backend->is_remote)
         g_cond_wait(&store->changed, &store->lock);
     if (store->queued_bytes > MOST_QUEUED_BYTES || writing.card.size_bytes > LARGEST_SEALED) {
         g_free(writing.bytes);

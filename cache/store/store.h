@@ -1,6 +1,6 @@
 /* cache/store/store.h - the cache that outlives the run, as a run sees it.
  *
- * The program's cards are read before the run. After that a thread does all the reading and
+ * The program's index records are read before the run. After that a thread does all the reading and
  * writing, and fetches entries in the order in which an earlier run met them. No failure reaches
  * the caller: it is one warning, and then entries are just missing.
  */
@@ -20,9 +20,9 @@ struct store_counts {
 struct store;
 struct exchange;
 
-/* Takes the shelf. `warn` is called at most once, from any thread. */
-struct store *store_create(struct shelf *shelf, void (*warn)(const char *message));
-/* Reads the cards and notes of the program. Nothing below may be called before it, but
+/* Takes the backend. `warn` is called at most once, from any thread. */
+struct store *store_create(struct store_backend *backend, void (*warn)(const char *message));
+/* Reads the index records and notes of the program. Nothing below may be called before it, but
  * `store_close`. */
 void store_begin(struct store *store, XXH128_hash_t program);
 /* Writes what is left first. */
@@ -41,7 +41,7 @@ void store_count_recall(struct store *store, const struct entry *entry);
 void store_put(struct store *store, const struct card *card, struct entry *portable);
 bool store_is_writable(const struct store *store);
 
-/* What earlier runs noted about loops, as sealed GBytes. */
+/* What earlier runs noted about loops, as packed GBytes. */
 const GPtrArray *store_notes(const struct store *store);
 void store_put_note(struct store *store, guest_addr head, const void *note, size_t size);
 

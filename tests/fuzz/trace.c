@@ -32,15 +32,15 @@ static void read_everything(const char *path)
     struct names *names = reader ? names_load(reader->container, NULL) : NULL;
     struct sampling sampling;
     if (names && maps_little(reader) && sampling_choose(reader, 0, &sampling, NULL)) {
-        struct census *census = census_create();
-        census_take(census, reader, sampling, NULL);
-        g_autoptr(GArray) columns = census_columns(census, COLUMNS_IN_USE, 16);
+        struct word_usage *usage = word_usage_create();
+        word_usage_count(usage, reader, sampling, NULL);
+        g_autoptr(GArray) columns = word_usage_columns(usage, COLUMNS_IN_USE, 16);
         for (guint i = 0; i < columns->len; i++)
             g_free(column_name(names, g_array_index(columns, struct word_use, i).address));
         g_clear_error(&reader->failure);
         samples_each(reader, sampling, columns, take_sample, NULL, NULL, NULL);
         trace_seek(reader, 3, NULL, NULL);
-        census_destroy(census);
+        word_usage_destroy(usage);
     }
     if (names)
         names_destroy(names);

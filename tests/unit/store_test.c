@@ -110,15 +110,15 @@ START_TEST(no_flipped_bit_changes_what_is_unsealed)
 {
     static const char text[] = "some bytes, and some bytes, and some more bytes";
     const XXH128_hash_t name = XXH3_128bits(text, sizeof text);
-    g_autoptr(GBytes) sealed = seal(text, sizeof text);
-    const size_t sealed_size = g_bytes_get_size(sealed);
+    g_autoptr(GBytes) packed = seal(text, sizeof text);
+    const size_t sealed_size = g_bytes_get_size(packed);
     char found[sizeof text];
-    ck_assert(unseal_into(sealed, &name, found, sizeof found));
+    ck_assert(unseal_into(packed, &name, found, sizeof found));
     ck_assert_str_eq(found, text);
-    ck_assert(!unseal_into(sealed, &(XXH128_hash_t){1, 2}, found, sizeof found));
+    ck_assert(!unseal_into(packed, &(XXH128_hash_t){1, 2}, found, sizeof found));
 
     for (size_t bit = 0; bit < 8 * sealed_size; bit++) {
-        uint8_t *bytes = g_memdup2(g_bytes_get_data(sealed, NULL), sealed_size);
+        uint8_t *bytes = g_memdup2(g_bytes_get_data(packed, NULL), sealed_size);
         bytes[bit / 8] ^= (uint8_t)BIT(bit % 8);
         g_autoptr(GBytes) flipped = g_bytes_new_take(bytes, sealed_size);
         size_t size = 0;
@@ -134,7 +134,7 @@ static void never_warn(const char *message)
 
 static struct store *open_store(const char *path, uint64_t program)
 {
-    struct store *store = store_create(file_shelf_open(path, true, 0, NULL), never_warn);
+    struct store *store = store_create(file_backend_open(path, true, 0, NULL), never_warn);
     store_begin(store, (XXH128_hash_t){program, 0});
     return store;
 }
@@ -144,12 +144,12 @@ START_TEST(a_file_gives_entries_back_to_their_program_alone)
     g_autofree char *path = NULL;
     g_close(g_file_open_tmp(NULL, &path, NULL), NULL);
     struct state state = new_state();
-    struct card cards[2];
+    struct card records[2];
     struct store *store = open_store(path, 1);
     for (size_t i = 0; i < 2; i++, state.registers.gpr[RBX]++) {
-        struct entry *portable = new_portable(&state, &cards[i]);
-        cards[i].after = i > 0 ? cards[0].name : cards[i].after;
-        store_put(store, &cards[i], portable);
+        struct entry *portable = new_portable(&state, &records[i]);
+        records[i].after = i > 0 ? records[0].name : records[i].after;
+        store_put(store, &records[i], portable);
     }
     store_put_note(store, HEAD, "note", 4);
     ck_assert_uint_eq(store_close(store).entries_written, 2);
@@ -164,8 +164,8 @@ START_TEST(a_file_gives_entries_back_to_their_program_alone)
     ck_assert_uint_eq(catalog_matches(store_catalog(store), &state)->len, 1);
     ck_assert_uint_eq(store_notes(store)->len, 1);
     g_autofree struct entry *second =
-        store_take(store, catalog_after(store_catalog(store), cards[0].name)->pdata[0], false);
-    ck_assert(XXH128_isEqual(XXH3_128bits(second, cards[1].size_bytes), cards[1].name));
+        store_take(store, catalog_after(store_catalog(store), records[0].name)->pdata[0], false);
+    ck_assert(XXH128_isEqual(XXH3_128bits(second, records[1].size_bytes), records[1].name));
     store_close(store);
     memory_destroy(state.memory);
     ck_assert_int_eq(g_unlink(path), 0);

@@ -18,17 +18,17 @@ struct attachment {
     struct store *store;
 };
 
-static struct shelf *open_shelf(const char *target, struct server *server, bool may_create,
-                                uint64_t limit_bytes, GError **error)
+static struct store_backend *open_backend(const char *target, struct server *server,
+                                          bool may_create, uint64_t limit_bytes, GError **error)
 {
     if (is_url(target) && limit_bytes != 0)
         fail(error, STATUS_FAILED, "--cache-size bounds a file; bound a server with its maxmemory");
     else if (limit_bytes != 0 && limit_bytes < LEAST_FILE_BYTES)
         fail(error, STATUS_FAILED, "--cache-size is too small to hold anything; give 1M or more");
     else if (!is_url(target))
-        return file_shelf_open(target, may_create, limit_bytes, error);
+        return file_backend_open(target, may_create, limit_bytes, error);
     else if (cache_target_server(target, server, error))
-        return redis_shelf_open(server, error);
+        return redis_backend_open(server, error);
     return NULL;
 }
 
@@ -47,11 +47,11 @@ static void *attach(struct options *options, GError **error)
     if (!options->cache)
         return NULL;
     g_autofree struct attachment *attachment = g_new0(struct attachment, 1);
-    struct shelf *shelf =
-        open_shelf(options->cache, &attachment->server, true, options->cache_size_bytes, error);
-    if (!shelf)
+    struct store_backend *backend =
+        open_backend(options->cache, &attachment->server, true, options->cache_size_bytes, error);
+    if (!backend)
         return NULL;
-    options->vm.speculation.store = attachment->store = store_create(shelf, warn_once);
+    options->vm.speculation.store = attachment->store = store_create(backend, warn_once);
     return g_steal_pointer(&attachment);
 }
 
@@ -59,13 +59,13 @@ static bool start(void *self, struct vm *vm, GError **error)
 {
     const struct attachment *attachment = self;
     const struct engine_config *engine = &vm->options.speculation.engine;
-    g_autofree char *binding = g_strdup_printf("%s %d %d %s", text_of_hash(cache_maker()).text,
+    g_autofree char *binding = g_strdup_printf("%s %d %d %s", text_of_hash(cache_build_id()).text,
                                                engine->kind, engine->model, vm->program_hash);
     store_begin(attachment->store, XXH3_128bits(binding, strlen(binding)));
     if (attachment->server.port == 0)
         return true;
     store_set_exchange(attachment->store,
-                       exchange_open(&attachment->server, cache_maker(), warn_once, error));
+                       exchange_open(&attachment->server, cache_build_id(), warn_once, error));
     return store_exchange(attachment->store) != NULL;
 }
 
@@ -90,10 +90,10 @@ static bool detach(void *self, struct vm *vm, json_t *stats, GError **error)
 
 EXTENSION(attach, start, detach);
 
-static bool print_totals(struct shelf *shelf, GError **error)
+static bool print_totals(struct store_backend *backend, GError **error)
 {
-    struct shelf_totals totals;
-    if (!shelf->methods->count(shelf, &totals, error))
+    struct store_totals totals;
+    if (!backend->methods->count(backend, &totals, error))
         return false;
     printf("format    %d\nprograms  %" PRIu64 "\nentries   %" PRIu64 "\nloops     %" PRIu64
            "\nbytes     %" PRIu64 "\n",
@@ -127,11 +127,12 @@ static int cache_command(int argc, char **argv)
              line.operands);
         return report_error(error);
     }
-    struct shelf *shelf = open_shelf(argv[2], &server, false, 0, &error);
-    if (!shelf)
+    struct store_backend *backend = open_backend(argv[2], &server, false, 0, &error);
+    if (!backend)
         return report_error(error);
-    const bool done = clears ? shelf->methods->clear(shelf, &error) : print_totals(shelf, &error);
-    shelf->methods->close(shelf);
+    const bool done =
+        clears ? backend->methods->clear(backend, &error) : print_totals(backend, &error);
+    backend->methods->close(backend);
     return done ? 0 : report_error(error);
 }
 

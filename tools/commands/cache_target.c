@@ -15,7 +15,7 @@ bool cache_target_server(const char *url, struct server *server, GError **error)
     return server_parse(server, url, error);
 }
 
-XXH128_hash_t cache_maker(void)
+XXH128_hash_t cache_build_id(void)
 {
     const unsigned family_bits = 0x0ff00f00;
     unsigned vendor = 0;

@@ -10,6 +10,6 @@ bool cache_target_server(const char *url, struct server *server, GError **error)
 
 /* Names this ascvm's sources and this kind of processor. Those who share entries or jobs must agree
  * on both: a few instructions give other results on another vendor's. */
-XXH128_hash_t cache_maker(void);
+XXH128_hash_t cache_build_id(void);
 
 #endif

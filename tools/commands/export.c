@@ -69,16 +69,16 @@ static void export_samples(struct export *export, struct trace_reader *reader, s
                            struct output *output)
 {
     struct progress progress = progress_start();
-    struct census *census = census_create();
-    uint64_t samples = census_take(census, reader, export->layout.sampling, &progress);
+    struct word_usage *usage = word_usage_create();
+    uint64_t samples = word_usage_count(usage, reader, export->layout.sampling, &progress);
     g_autoptr(GArray) columns =
-        census_columns(census, COLUMNS_IN_USE, (size_t) export->most_columns + 1);
+        word_usage_columns(usage, COLUMNS_IN_USE, (size_t) export->most_columns + 1);
     bool too_many = columns->len > (guint) export->most_columns;
     if (too_many) {
         g_array_unref(columns);
-        columns = census_columns(census, COLUMNS_IN_USE, (size_t) export->most_columns);
+        columns = word_usage_columns(usage, COLUMNS_IN_USE, (size_t) export->most_columns);
     }
-    census_destroy(census);
+    word_usage_destroy(usage);
     if (export->preset)
         add_preset_columns(export, columns);
 

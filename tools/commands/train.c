@@ -40,7 +40,7 @@ struct trainer {
     GError *error;
 };
 
-static bool add_source(struct trainer *trainer, const char *path, struct census *census,
+static bool add_source(struct trainer *trainer, const char *path, struct word_usage *usage,
                        uint64_t most)
 {
     struct trace_reader *reader = trace_open(path, &trainer->error);
@@ -69,7 +69,7 @@ static bool add_source(struct trainer *trainer, const char *path, struct census 
              first->container->path, trainer->sampling.period, path, own.period);
     if (trainer->error)
         return false;
-    uint64_t samples = census_take(census, reader, trainer->sampling, &trainer->progress);
+    uint64_t samples = word_usage_count(usage, reader, trainer->sampling, &trainer->progress);
     g_array_index(trainer->sources, struct source, trainer->sources->len - 1).samples =
         MIN(samples, most);
     return samples >= LEAST_SAMPLES ||
@@ -141,13 +141,13 @@ static void train(struct trainer *trainer, char **paths, int count)
     if (trainer->learner_list &&
         !learner_set_parse(trainer->learner_list, &learners, &trainer->error))
         return;
-    struct census *census = census_create();
+    struct word_usage *usage = word_usage_create();
     bool going = true;
     for (int i = 0; i < count && going; i++)
-        going = add_source(trainer, paths[i], census,
+        going = add_source(trainer, paths[i], usage,
                            MAX(MOST_SAMPLES / (uint64_t)count, LEAST_SAMPLES));
-    g_autoptr(GArray) columns = census_columns(census, COLUMNS_TO_PREDICT, ROW_WORDS);
-    census_destroy(census);
+    g_autoptr(GArray) columns = word_usage_columns(usage, COLUMNS_TO_PREDICT, ROW_WORDS);
+    word_usage_destroy(usage);
     struct output *output =
         going ? output_open(trainer->output_path, OUTPUT_MODEL, &trainer->error) : NULL;
     going = output && fit(trainer, columns, learners);

@@ -45,7 +45,7 @@ static bool work(const char *url, unsigned width, GError **error)
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     struct intake *intake = cache_target_server(url, &server, error)
-                                ? intake_open(&server, cache_maker(), name, width, error)
+                                ? intake_open(&server, cache_build_id(), name, width, error)
                                 : NULL;
     if (!intake)
         return false;

@@ -111,16 +111,16 @@ START_TEST(no_flipped_bit_changes_what_is_unsealed)
     static const char text[] = "some bytes, and some bytes, and some more bytes";
     const XXH128_hash_t name = XXH3_128bits(text, sizeof text);
     g_autoptr(GBytes) packed = seal(text, sizeof text);
-    const size_t sealed_size = g_bytes_get_size(packed);
+    const size_t packed_size = g_bytes_get_size(packed);
     char found[sizeof text];
     ck_assert(unseal_into(packed, &name, found, sizeof found));
     ck_assert_str_eq(found, text);
     ck_assert(!unseal_into(packed, &(XXH128_hash_t){1, 2}, found, sizeof found));
 
-    for (size_t bit = 0; bit < 8 * sealed_size; bit++) {
-        uint8_t *bytes = g_memdup2(g_bytes_get_data(packed, NULL), sealed_size);
+    for (size_t bit = 0; bit < 8 * packed_size; bit++) {
+        uint8_t *bytes = g_memdup2(g_bytes_get_data(packed, NULL), packed_size);
         bytes[bit / 8] ^= (uint8_t)BIT(bit % 8);
-        g_autoptr(GBytes) flipped = g_bytes_new_take(bytes, sealed_size);
+        g_autoptr(GBytes) flipped = g_bytes_new_take(bytes, packed_size);
         size_t size = 0;
         g_autofree char *result = unseal(flipped, NULL, &size);
         ck_assert(!result || (size == sizeof text && memcmp(result, text, size) == 0));
@@ -173,9 +173,9 @@ START_TEST(a_file_gives_entries_back_to_their_program_alone)
 
 START_TEST(only_plain_redis_urls_are_read)
 {
-    static const char *const refused[] = {"redis://",       "redis://h:0",  "redis://h:70000",
-                                          "redis://h:1/2",  "rediss://h:1", "redis://h?a=b",
-                                          "redis://:pw@h:1"};
+    static const char *const refused[] = {"redis://",        "redis://h:0",     "redis://h:70000",
+                                          "redis://h:1/two", "redis://h:1/2/3", "redis://h:1/-1",
+                                          "rediss://h:1",    "redis://h?a=b",   "redis://:pw@h:1"};
     struct server server = {0};
     ck_assert(server_parse(&server, "redis://[::1]:7000", NULL));
     ck_assert_str_eq(server.host, "::1");

@@ -278,17 +278,20 @@ test_idle_worker() {
 
 has_had_jobs() { ask_server info commandstats | grep -qE '^cmdstat_xdel:calls=([0-9]{2}|[3-9])'; }
 
+# A run goes on without a worker that has stalled, so it may need more work before jobs flow.
+has_had_jobs_or_gets_more() { has_had_jobs || ! printf + | tee -a fed >&3; }
+
 # disturbed COMMAND...: runs that once jobs are under way, and before the run can end.
 disturbed() {
-    input=<(echo) run_as undisturbed --engine native --plain ./halves 50000
     start_server && start_worker && eventually has_workers 1 && mkfifo held || exit 1
     input=held run_as disturbed --engine native --workers 0 --lockstep --cache "$url" ./halves 50000 &
     local run=$!
     exec 3>held
-    eventually has_had_jobs || exit 1
+    eventually has_had_jobs_or_gets_more || exit 1
     "$@"
-    echo >&3
+    echo | tee -a fed >&3
     wait $run || exit 1
+    input=<(cat fed) run_as undisturbed --engine native --plain ./halves 50000
     same_run undisturbed disturbed
 }
 

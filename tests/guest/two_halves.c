@@ -1,4 +1,5 @@
-/* Reads one byte between two long loops, so that a test can hold the run there.
+/* Reads one byte between two long loops, so that a test can hold the run there. Each + before
+ * that byte makes the first loop run again.
  * expect: hits
  */
 #include <stdint.h>
@@ -22,9 +23,15 @@ int main(int argc, char **argv)
 {
     const uint64_t count = argc > 1 ? strtoull(argv[1], NULL, 10) : 20000;
     char byte = 0;
-    const uint64_t first_half = sum_of_mixes(0, count);
-    const ssize_t got = read(STDIN_FILENO, &byte, 1);
+    uint64_t first_half = 0;
+    uint64_t next = 0;
+    ssize_t got = 0;
+    do {
+        first_half += sum_of_mixes(next, next + count);
+        next += count;
+        got = read(STDIN_FILENO, &byte, 1);
+    } while (got == 1 && byte == '+');
     printf("%llu %zd %llu\n", (unsigned long long)first_half, got,
-           (unsigned long long)sum_of_mixes(count, 2 * count));
+           (unsigned long long)sum_of_mixes(next, next + count));
     return 0;
 }

@@ -59,15 +59,26 @@ reports() {
     [[ $? == 125 ]] && grep -E "^ascvm: .*$1" err || fail "unclear: $(cat err)"
 }
 
-# The recording is sound, but of another run: its manifest is that of a run with another seed.
+# What a process outside stores into shared memory is not recorded.
 diverges() {
-    "$ascvm" --seed 1 --record seeded.recording "$@" >/dev/null
-    "$ascvm" --seed 2 --record other.recording "$@" >/dev/null
-    local size=$((72 + $(od -An -tu4 -j48 -N4 seeded.recording)))
-    { head -c $size other.recording; tail -c +$((size + 1)) seeded.recording; } >spliced.recording
-    reports "$words" spliced.recording
+    echo before >shared && rm -f mapped
+    { eventually test -e mapped && echo after! 1<>shared; } | "$ascvm" --record outside.recording ./peek "$@" >/dev/null
+    reports "$words" outside.recording
 }
 
+gcc -O2 -x c -o peek - <<'END'
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+char copy[8];
+int main(int count, char **words) {
+    const char *shared = mmap(0, 8, PROT_READ, MAP_SHARED, open("shared", O_RDONLY), 0);
+    if (creat("mapped", 0600) < 0 || read(0, copy, 1) != 0) return 1;
+    if (count > 1) return write(1, shared, 6) != 6;
+    __asm__ volatile("movsb" : : "S"(shared), "D"(copy) : "memory");
+    _exit(0);
+}
+END
 cp sort.recording damaged.recording
 printf XY | dd of=damaged.recording bs=1 seek=900000 conv=notrunc status=none
 head -c $(($(stat -c %s sort.recording) * 2 / 3)) sort.recording >cut.recording
@@ -75,8 +86,8 @@ head -c $(($(stat -c %s sort.recording) * 2 / 3)) sort.recording >cut.recording
 
 check "refuses a damaged recording" refuses 125 "damaged in the chunk at byte [0-9]*: .* after [0-9]* instr" replay damaged.recording
 check "reports a truncated recording" reports "after [0-9]+ instructions, at .*truncated" cut.recording
-words="after [0-9]+ instructions, at write: it diverged" check "reports where a replay diverges" diverges head -c 8 /dev/urandom
-words="diverged .* state_hash is" check "reports another final state" diverges true
+words="after [0-9]+ instructions, at write: it diverged" check "reports where a replay diverges" diverges printing
+words="diverged .* state_hash is" check "reports another final state" diverges
 check "refuses to replay a trace" refuses 125 "not a recording but a trace" replay true.trace
 check "refuses another seed for a replay" refuses 125 "would change the run" replay --seed 3 sort.recording
 check "refuses to write over the recording" refuses 125 "two purposes" replay --stats sort.recording sort.recording

@@ -79,8 +79,8 @@ static json_t *manifest_object(const struct vm_options *options, const struct vm
     char environment_hash[STATE_HASH_DIGITS + 1];
     char input_hash[STATE_HASH_DIGITS + 1] = "";
     hash_to_text(XXH3_128bits(environment, strlen(environment)), environment_hash);
-    if (vm && vm->kernel->host.inputs)
-        hash_to_text(XXH3_128bits_digest(vm->kernel->host.inputs), input_hash);
+    if (vm)
+        kernel_input_hash(vm->kernel, input_hash);
     json_object_del(manifest, "environment");
     json_object_update_new(
         manifest,

@@ -183,3 +183,16 @@ bool log_next(struct log_reader *log, struct answer_from_host *answer)
     log->has_peeked = false;
     return found;
 }
+
+void log_copy(struct log_writer *log, const struct container *recording)
+{
+    for (size_t i = 0; i < recording->chunks->len; i++) {
+        const struct chunk *chunk = container_chunk(recording, i);
+        if (chunk->type == CHUNK_RECORDS && container_read(recording, i, log->bytes, NULL))
+            container_add(log->container, *chunk, log->bytes->data, log->bytes->len);
+        log->latest.record = chunk->record;
+        log->latest.instruction = chunk->instruction;
+    }
+    g_byte_array_set_size(log->bytes, 0);
+    log->chunk = log->latest;
+}

@@ -1,4 +1,5 @@
-/* traces/log.h - what a recording holds: the answers that a run got from the host, in order. */
+/* traces/log.h - what a recording holds, in order: the answers that a run got from the host, or in
+ * the same form what its kernel did. */
 #ifndef ASCVM_TRACES_LOG_H
 #define ASCVM_TRACES_LOG_H
 
@@ -45,5 +46,8 @@ bool log_next(struct log_reader *log, struct answer_from_host *answer);
 const struct answer_from_host *log_peek(struct log_reader *log);
 /* `bytes` has room for the answer's. */
 bool log_take_bytes(struct log_reader *log, const struct answer_from_host *answer, void *bytes);
+
+/* Writes all that the recording holds. */
+void log_copy(struct log_writer *log, const struct container *recording);
 
 #endif

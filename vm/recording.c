@@ -1,27 +1,80 @@
 #include "vm/recording.h"
 
 #include "state/failure.h"
+#include "vm/linux/recorder.h"
+#include "vm/linux/replayer.h"
 #include "vm/manifest.h"
 
 #include <string.h>
 
-bool recording_begin(struct vm_options *options, GError **error)
+enum { RECORDING_FORMAT = 2 };
+
+/* The copy that a replay makes keeps its original's format, so the container's cannot tell. */
+static json_int_t format_of(const struct container *recording)
 {
+    const json_t *format = json_object_get(recording->manifest, "format");
+    return format ? json_integer_value(format) : 1;
+}
+
+static bool open_replay(struct vm_options *options, GError **error)
+{
+    const struct container *recording = options->replay;
     struct kernel_options *kernel = &options->kernel;
-    if (options->replay) {
-        kernel->released = options->speculation.engine.unicorn_quirks = true;
-        kernel->replay = log_reader_create(options->replay, error);
-        kernel->symbols = kernel->replay ? container_symbols(options->replay, error) : NULL;
-        if (!kernel->symbols)
-            return false;
-    }
+    if (format_of(recording) < 1 || format_of(recording) > RECORDING_FORMAT)
+        return container_damaged(recording, 0, "its format is unknown", error);
+    kernel->released = options->speculation.engine.unicorn_quirks = format_of(recording) == 1;
+    kernel->replay = log_reader_create(recording, error);
+    kernel->symbols = kernel->replay ? container_symbols(recording, error) : NULL;
+    return kernel->symbols != NULL;
+}
+
+bool recording_begin(struct vm *vm, GError **error)
+{
+    struct vm_options *options = &vm->options;
+    if (options->replay && !open_replay(options, error))
+        return false;
     if (!options->record_path)
         return true;
     g_autoptr(json_t) manifest = manifest_create(options);
+    json_object_set_new(
+        manifest, "format",
+        json_integer(options->replay ? format_of(options->replay) : RECORDING_FORMAT));
     struct container_writer *container =
         container_create(options->record_path, CONTAINER_RECORDING, manifest, error);
-    kernel->recording = container ? log_writer_create(container) : NULL;
+    vm->recording = container ? log_writer_create(container) : NULL;
+    options->kernel.hashes_inputs = true;
     return container != NULL;
+}
+
+/* A freestanding program has no kernel. What it takes from the host is recorded instead. */
+static bool attach_replay(struct kernel *kernel, const struct container *recording)
+{
+    const struct answer_from_host *first = log_peek(kernel->options.replay);
+    const char *input_hash = json_string_value(json_object_get(recording->summary, "input_hash"));
+    kernel->host.replay = kernel->options.replay;
+    if (first && first->question.call < EFFECT_STOP)
+        return true;
+    g_strlcpy(kernel->recorded_input_hash, input_hash ? input_hash : "",
+              sizeof kernel->recorded_input_hash);
+    kernel->replayer = replayer_create(kernel, kernel->options.replay, !recording->summary);
+    return false;
+}
+
+bool recording_attach(struct vm *vm)
+{
+    const struct vm_options *options = &vm->options;
+    struct kernel *kernel = vm->kernel;
+    if (options->replay && !options->kernel.released)
+        return attach_replay(kernel, options->replay);
+    const bool is_freestanding = options->freestanding || pc_recognizes(kernel, options->path);
+    /* A replay does not look at the program to find that out. */
+    if (kernel->host.inputs && !options->replay && is_freestanding)
+        XXH3_128bits_reset(kernel->host.inputs);
+    if (vm->recording && !options->replay && is_freestanding)
+        kernel->host.recording = vm->recording;
+    else if (vm->recording && !options->replay)
+        kernel->recorder = recorder_create(kernel, vm->recording);
+    return is_freestanding;
 }
 
 static bool agree(const json_t *recorded, const json_t *replayed, const char *key)
@@ -62,22 +115,28 @@ static bool check_replay(const struct vm *vm, const struct vm_outcome *outcome,
 
 bool recording_end(struct vm *vm, const struct vm_outcome *outcome, GError **error)
 {
-    struct log_writer *log = g_steal_pointer(&vm->options.kernel.recording);
+    struct log_writer *log = g_steal_pointer(&vm->recording);
     if (!log && !vm->options.replay)
         return true;
     g_autoptr(json_t) summary = run_summary(&vm->options, vm, outcome);
+    char input_hash[STATE_HASH_DIGITS + 1];
+    kernel_input_hash(vm->kernel, input_hash);
+    json_object_set_new(summary, "input_hash", json_string(input_hash));
     vm->kernel->host.recording = NULL;
+    recorder_destroy(g_steal_pointer(&vm->kernel->recorder));
+    if (log && vm->options.replay)
+        log_copy(log, vm->options.replay);
     if (log &&
         !log_writer_finish(log, symbols_tables(vm->kernel->first_space->symbols), summary, error))
         return false;
     return !vm->options.replay || check_replay(vm, outcome, summary, error);
 }
 
-void recording_release(struct vm_options *options)
+void recording_release(struct vm *vm)
 {
-    if (options->kernel.recording)
-        log_writer_abandon(options->kernel.recording);
-    if (options->kernel.replay)
-        log_reader_destroy(options->kernel.replay);
-    json_decref(options->kernel.symbols);
+    if (vm->recording)
+        log_writer_abandon(vm->recording);
+    if (vm->options.kernel.replay)
+        log_reader_destroy(vm->options.kernel.replay);
+    json_decref(vm->options.kernel.symbols);
 }

@@ -1,13 +1,12 @@
 #include "vm/vm.h"
 
 #include "state/failure.h"
+#include "traces/output.h"
 #include "vm/manifest.h"
 #include "vm/outcome.h"
 #include "vm/recording.h"
 
 #include <stdio.h>
-
-enum { CLOSE_CALL_GAP = 2048, CLOSE_CALLS_IN_A_ROW = 16 };
 
 static void end_program(struct vm *vm, struct runner *runner)
 {
@@ -90,6 +89,7 @@ static bool start_tracer(struct vm *vm, const struct runner *runner, GError **er
         container = container_create(options->trace_path, CONTAINER_TRACE, manifest, error);
         if (!container)
             return false;
+        vm->trace_file = container_hold_output(container);
     }
     if (container || options->tracked)
         vm->tracer = tracer_create(container, options->trace, &options->speculation, runner->space,
@@ -103,8 +103,9 @@ static bool load_program(struct vm *vm, GError **error)
     struct kernel *kernel = vm->kernel;
     if (!kernel_open(kernel, error))
         return false;
-    if (!options->freestanding && !pc_recognizes(kernel, options->path))
-        return kernel_start(kernel, options->path, options->arguments, options->environment, error);
+    if (!recording_attach(vm))
+        return kernel->replayer ||
+               kernel_start(kernel, options->path, options->arguments, options->environment, error);
     if (options->kernel.at_own_addresses || options->kernel.host_clock)
         return fail(error, STATUS_FAILED,
                     "%s is freestanding, so it needs the default engine and clock; leave out "
@@ -121,9 +122,9 @@ static bool start_program(struct vm *vm, GError **error)
     vm->kernel->program_ends = on_program_end;
     vm->kernel->context = vm;
     bool loaded = load_program(vm, error);
-    if (vm->kernel->host.divergence) {
+    if (vm->kernel->host.failure) {
         g_clear_error(error);
-        return fail(error, STATUS_FAILED, "%s", vm->kernel->host.divergence->message);
+        return fail(error, STATUS_FAILED, "%s", vm->kernel->host.failure->message);
     }
     if (!loaded)
         return false;
@@ -142,7 +143,7 @@ struct vm *vm_create(const struct vm_options *options, GError **error)
     vm->options = *options;
     vm->runners = g_ptr_array_new_with_free_func(g_free);
     vm->findings.loops = options->lists_loops ? json_array() : NULL;
-    if (recording_begin(&vm->options, error) && start_program(vm, error))
+    if (recording_begin(vm, error) && start_program(vm, error))
         return vm;
     vm_destroy(vm);
     return NULL;
@@ -155,7 +156,8 @@ void vm_destroy(struct vm *vm)
         pc_destroy(vm->pc);
     if (vm->kernel)
         kernel_destroy(vm->kernel);
-    recording_release(&vm->options);
+    recording_release(vm);
+    output_abandon(vm->trace_file);
     preset_destroy(vm->preset);
     json_decref(vm->findings.loops);
     g_ptr_array_unref(vm->runners);
@@ -178,61 +180,6 @@ static uint64_t horizon_of(const struct vm *vm)
     return limit == UNLIMITED ? horizon : MIN(horizon, limit - vm->kernel->instructions);
 }
 
-static struct stop run_speculating(struct vm *vm, struct runner *runner, uint64_t horizon)
-{
-    struct space *space = runner->space;
-    if (!runner->speculator)
-        runner->speculator = speculator_create(&runner->options, &space->state, runner->engine);
-    struct run_limits limits =
-        speculator_before_run(runner->speculator, space->instructions - runner->program_start);
-    limits.exact = horizon;
-    const struct stop stop = engine_run(runner->engine, limits);
-    kernel_count(vm->kernel, space, stop.instructions);
-    /* Only a state that is free to run on may be fast-forwarded. */
-    const uint64_t left = stop.reason < STOP_INTERRUPT ? horizon - stop.instructions : 0;
-    kernel_count(vm->kernel, space,
-                 speculator_after_run(runner->speculator, &stop,
-                                      space->instructions - runner->program_start,
-                                      left - MIN(left, EXACT_MARGIN)));
-    return stop;
-}
-
-/* Nothing can be skipped between calls that follow closely, and timing them would cost a fifth. */
-static struct stop run_between_calls(struct vm *vm, struct runner *runner, uint64_t horizon)
-{
-    const struct stop stop =
-        engine_run(runner->engine, (struct run_limits){CLOSE_CALL_GAP, horizon, UNLIMITED});
-    kernel_count(vm->kernel, runner->space, stop.instructions);
-    if (stop.reason == STOP_PROBE)
-        engine_probe(runner->engine, stop.address);
-    return stop;
-}
-
-static struct tracer *tracer_of(const struct vm *vm, const struct runner *runner)
-{
-    return runner->space == vm->kernel->first_space ? vm->tracer : NULL;
-}
-
-struct stop vm_advance(struct vm *vm, struct runner *runner, uint64_t horizon, bool plain)
-{
-    if (!plain && !vm->tracer && !vm->options.plain && !state_is_paged(&runner->space->state)) {
-        const bool skips_timing =
-            runner->close_calls >= CLOSE_CALLS_IN_A_ROW && !runner->options.simulates;
-        const struct stop stop =
-            (skips_timing ? run_between_calls : run_speculating)(vm, runner, horizon);
-        runner->close_calls = stop.reason == STOP_SYSTEM && stop.instructions < CLOSE_CALL_GAP
-                                  ? runner->close_calls + 1
-                                  : 0;
-        return stop;
-    }
-    const struct stop stop =
-        tracer_of(vm, runner)
-            ? tracer_run(vm->tracer, horizon)
-            : engine_run(runner->engine, (struct run_limits){UNLIMITED, horizon, UNLIMITED});
-    kernel_count(vm->kernel, runner->space, stop.instructions);
-    return stop;
-}
-
 static struct instruction current_instruction(const struct runner *runner)
 {
     return code_block(engine_code(runner->engine), runner->space->state.registers.rip)
@@ -242,7 +189,7 @@ static struct instruction current_instruction(const struct runner *runner)
 static void run_system_instruction(struct vm *vm, const struct runner *runner)
 {
     const struct instruction instruction = current_instruction(runner);
-    struct tracer *tracer = tracer_of(vm, runner);
+    struct tracer *tracer = vm_tracer_of(vm, runner);
     kernel_count(vm->kernel, runner->space, 1);
     vm->has_called_kernel = true;
     if (vm->pc)
@@ -282,11 +229,8 @@ static bool run_piece(struct vm *vm, struct runner *runner, GError **error)
     const struct stop stop =
         driver->advance ? driver->advance(driver->context, vm, runner, horizon_of(vm), error)
                         : vm_advance(vm, runner, horizon_of(vm), false);
-    if (*error)
+    if (*error || !vm_check_speculation(vm, runner, error))
         return false;
-    const GError *failure = runner->speculator ? speculator_failure(runner->speculator) : NULL;
-    if (failure)
-        return fail(error, failure->code, "%s", failure->message);
     if (vm->tracer && tracer_is_done(vm->tracer) &&
         !tracer_finish(g_steal_pointer(&vm->tracer), error))
         return false;
@@ -308,8 +252,7 @@ static struct vm_outcome run_to_end(struct vm *vm)
         if (!runner || !run_piece(vm, runner, &error))
             return outcome_of_failure(error);
     }
-    return kernel->host.divergence ? outcome_of_failure(kernel->host.divergence)
-                                   : outcome_of_end(vm);
+    return kernel->host.failure ? outcome_of_failure(kernel->host.failure) : outcome_of_end(vm);
 }
 
 struct vm_outcome vm_run(struct vm *vm)
@@ -322,6 +265,8 @@ struct vm_outcome vm_run(struct vm *vm)
     if (vm->tracer)
         tracer_finish(g_steal_pointer(&vm->tracer), &error);
     recording_end(vm, &outcome, error ? NULL : &error);
+    if (vm->trace_file)
+        output_commit(g_steal_pointer(&vm->trace_file), error ? NULL : &error);
     if (!error || outcome.stop == VM_FAILED)
         return outcome;
     g_free(outcome.message);

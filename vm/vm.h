@@ -80,10 +80,13 @@ struct vm {
     struct pc *pc; /* NULL unless the program is freestanding */
     char program_hash[STATE_HASH_DIGITS + 1];
     struct preset *preset;
-    struct tracer *tracer; /* NULL once the trace is complete */
+    struct tracer *tracer;        /* NULL once the trace is complete */
+    struct output *trace_file;    /* which gets its name only when the run ends */
+    struct log_writer *recording; /* NULL unless one is being written */
     GPtrArray *runners;
     struct engine *volatile engine; /* the one that runs */
     bool has_called_kernel;
+    bool has_reported_workers;
     bool has_ended;
     char *fault_text; /* about the fault that ended the first process */
     struct findings findings;
@@ -98,6 +101,10 @@ struct vm_outcome vm_run(struct vm *vm);
 
 /* For a driver: does what the run would do without one, or with `plain` leaves speculation out. */
 struct stop vm_advance(struct vm *vm, struct runner *runner, uint64_t horizon, bool plain);
+/* False if the runner's speculation has failed in a way that ends the run. */
+bool vm_check_speculation(struct vm *vm, struct runner *runner, GError **error);
+/* NULL unless the runner's space is being traced. */
+struct tracer *vm_tracer_of(const struct vm *vm, const struct runner *runner);
 
 /* Passes on a signal that was sent to ascvm. Safe in a signal handler. */
 void vm_interrupt(struct vm *vm, int signal);

@@ -22,6 +22,8 @@ int64_t copy_in_string(const struct call *call, guest_addr address, char *text, 
 
 /* kernel.c */
 void kernel_random_bytes(struct kernel *kernel, void *bytes, size_t size);
+/* One line for the user, which a replay prints again. */
+void kernel_say(struct kernel *kernel, const char *message);
 
 /* programs.c */
 bool task_start_program(struct task *task, const char *path, char *const *arguments,
@@ -29,11 +31,17 @@ bool task_start_program(struct task *task, const char *path, char *const *argume
 call_handler sys_execve;
 
 /* clone.c */
+/* `options` are those of waitid. */
+int64_t wait_for_child(struct call *call, int options);
 call_handler sys_clone, sys_exit, sys_wait;
 
 /* futex.c */
 unsigned futex_wake(struct process *process, guest_addr address, unsigned most, uint32_t bits);
 call_handler sys_futex;
+
+/* robust_futex.c */
+void task_abandon_mutexes(struct task *task);
+call_handler sys_set_robust_list;
 
 /* time.c. Deadlines are in nanoseconds since the start. */
 #define SECOND UINT64_C(1000000000)
@@ -63,6 +71,8 @@ uint64_t kernel_ring(struct kernel *kernel);
 void kernel_note_deadline(struct kernel *kernel, uint64_t deadline);
 /* For a process that gets the processor: its timers of processor time run again. */
 void process_resume_timers(const struct process *process);
+/* Sets the timers that end the process at its limits on processor time. */
+void process_limit_time(struct process *process);
 void process_drop_timers(struct process *process, bool interval_timers_too);
 call_handler sys_alarm, sys_itimer, sys_timer_create, sys_timer_time, sys_timer_delete,
     sys_timer_getoverrun;
@@ -82,11 +92,18 @@ void process_set_default_limits(struct process *process);
 bool process_may_map(const struct process *process, uint64_t size);
 /* Ends the run if it has mapped more than the user allows, or the host can hold. */
 void kernel_check_memory(struct kernel *kernel);
-call_handler sys_prlimit;
+/* For a process whose limit on processor time or file size has been set. */
+void process_enforce_limits(struct process *process);
+/* False, after SIGXFSZ, if the process may not have a file of this size. */
+bool call_may_extend_file(const struct call *call, uint64_t size);
+/* The first only reads and stores a limit. */
+call_handler exchange_limit, sys_prlimit, sys_mlock, sys_mlockall;
 
 /* signals.c */
 #define SIGNAL_BIT(signal) BIT((signal)-1)
 #define UNBLOCKABLE (SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGSTOP))
+#define STOPPING_SIGNALS                                                                           \
+    (SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 siginfo_t signal_from(const struct process *sender, int signal, int code);
 /* `task` is NULL for whichever of the process's will take it. False if too many are queued. */
 bool signal_send(struct process *process, struct task *task, const siginfo_t *info);
@@ -100,6 +117,7 @@ bool task_take_signal(struct task *task, uint64_t wanted, siginfo_t *info);
 void task_discard_ignored(struct task *task, uint64_t signals);
 /* Enters the handlers of all that are due, or ends the process. */
 void task_deliver_signals(struct task *task);
+void task_fault(struct task *task, const struct instruction *instruction, struct fault fault);
 
 /* signal_frame.c. False if the frame cannot be written. */
 bool task_enter_handler(struct task *task, const siginfo_t *info,
@@ -114,12 +132,14 @@ call_handler sys_sigaction, sys_sigprocmask, sys_sigaltstack, sys_sigpending, sy
     sys_sigtimedwait, sys_kill, sys_tkill;
 
 /* identity.c */
-call_handler sys_succeed, sys_unsupported, sys_getpid, sys_gettid, sys_getppid, sys_getpgid,
-    sys_setpgid, sys_setsid, sys_getuid, sys_getresuid, sys_setuid, sys_uname, sys_sysinfo,
-    sys_getaffinity, sys_getcpu, sys_getpriority, sys_sched_getparam, sys_yield, sys_getrandom,
-    sys_arch_prctl, sys_prctl;
+enum { PRIORITY_OF_NICENESS_0 = 20 };
+call_handler sys_succeed, sys_getgroups, sys_setaffinity, sys_priority_range, sys_membarrier,
+    sys_getpid, sys_gettid, sys_getppid, sys_getpgid, sys_setpgid, sys_setsid, sys_getuid,
+    sys_getresuid, sys_setuid, sys_uname, sys_sysinfo, sys_getaffinity, sys_getcpu, sys_priority,
+    sys_sched_getparam, sys_yield, sys_getrandom, sys_arch_prctl, sys_prctl;
 
-/* descriptors.c, locks.c, streams.c, sockets.c, poll.c, transfer.c, files.c and metadata.c */
+/* descriptors.c, locks.c, streams.c, sockets.c, poll.c, transfer.c, files.c, metadata.c and
+ * attributes.c */
 call_handler sys_close, sys_close_range, sys_dup, sys_fcntl, sys_ioctl;
 call_handler sys_flock;
 call_handler sys_pipe, sys_eventfd, sys_mknod;
@@ -129,5 +149,6 @@ call_handler sys_read, sys_write, sys_send, sys_receive, sys_lseek, sys_sendfile
 call_handler sys_forward, sys_create, sys_open, sys_readlink, sys_getcwd, sys_chdir,
     sys_memfd_create;
 call_handler sys_stat, sys_statx, sys_statfs, sys_getdents, sys_utimensat;
+call_handler sys_xattr;
 
 #endif

@@ -1,5 +1,6 @@
 /* vm/linux/clone.c - the calls that start tasks, end them, and wait for processes. */
 #include "vm/linux/descriptors.h"
+#include "vm/linux/recorder.h"
 
 #include <sched.h>
 #include <string.h>
@@ -10,26 +11,15 @@
     (CSIGNAL | CLONE_VFORK | CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID |                  \
      CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID | CLONE_DETACHED | CLONE_UNTRACED | CLONE_IO)
 
-static struct space *copy_space(const struct space *original)
-{
-    struct memory *memory = memory_copy(original->state.memory);
-    if (!memory)
-        return NULL;
-    struct space *space = space_create(memory, symbols_copy(original->symbols));
-    space->executable = g_strdup(original->executable);
-    space->arguments = g_strdupv(original->arguments);
-    space->environment = g_strdupv(original->environment);
-    space->heap = original->heap;
-    space->stack = original->stack;
-    return space;
-}
-
 static struct process *make_child(struct process *parent, uint64_t flags)
 {
-    struct space *space = flags & CLONE_VM ? parent->space : copy_space(parent->space);
+    struct space *space = flags & CLONE_VM ? parent->space : space_copy(parent->space);
     if (!space)
         return NULL;
-    space->users += space == parent->space;
+    if (space == parent->space)
+        space->users++;
+    else
+        recorder_note_space(parent->kernel->recorder, space, parent->space);
     struct process *child = process_create(parent->kernel, space);
     child->parent = parent;
     child->group = parent->group;
@@ -38,6 +28,9 @@ static struct process *make_child(struct process *parent, uint64_t flags)
     child->holds_parent = flags & CLONE_VFORK;
     memcpy(child->actions, parent->actions, sizeof child->actions);
     memcpy(child->limits, parent->limits, sizeof child->limits);
+    child->niceness = parent->niceness;
+    if (parent->has_enforced_limits)
+        process_enforce_limits(child);
     process_note_directory(parent);
     process_note_directory(child);
     child->directory_serial = parent->directory_serial;
@@ -118,15 +111,30 @@ static bool is_chosen(const struct call *call, const struct process *child)
            (type == P_ALL || (type == P_PID ? child->id == id : child->group == group));
 }
 
+/* What a wait with these options learns of the child: a CLD_ code, or 0 for nothing. */
+static int news_of(const struct process *child, int options)
+{
+    if (!child->space)
+        return !(options & WEXITED) ? 0 : child->end.how == ENDED_BY_EXIT ? CLD_EXITED : CLD_KILLED;
+    if (child->unreported_signal == 0 || !(options & (child->is_stopped ? WSTOPPED : WCONTINUED)))
+        return 0;
+    return child->is_stopped ? CLD_STOPPED : CLD_CONTINUED;
+}
+
 static int64_t report_child(struct call *call, struct process *child, int options)
 {
-    const bool exited = child->end.how == ENDED_BY_EXIT;
-    const int status = exited ? child->end.code << 8 : child->end.code;
+    const int continued = 0xffff;
     const uint64_t instructions = child->instructions + child->children_instructions;
     const struct rusage usage = usage_of(instructions);
-    siginfo_t info = signal_from(child, SIGCHLD, exited ? CLD_EXITED : CLD_KILLED);
-    info.si_status = child->end.code;
-    if (!(options & WNOWAIT)) {
+    siginfo_t info = signal_from(child, SIGCHLD, news_of(child, options));
+    info.si_status = child->space ? child->unreported_signal : child->end.code;
+    const int status = info.si_code == CLD_EXITED    ? W_EXITCODE(info.si_status, 0)
+                       : info.si_code == CLD_KILLED  ? info.si_status
+                       : info.si_code == CLD_STOPPED ? W_STOPCODE(info.si_status)
+                                                     : continued;
+    if (!(options & WNOWAIT) && child->space) {
+        child->unreported_signal = 0;
+    } else if (!(options & WNOWAIT)) {
         call->process->children_instructions += instructions;
         process_destroy(child);
     }
@@ -139,18 +147,17 @@ static int64_t report_child(struct call *call, struct process *child, int option
                : info.si_pid;
 }
 
-int64_t sys_wait(struct call *call)
+int64_t wait_for_child(struct call *call, int options)
 {
     const bool by_type = call->number == SYS_waitid;
-    const int options = (int)call->argument[by_type ? 3 : 2];
     bool has_children = false;
     if (by_type && (uint32_t)call->argument[0] > P_PGID)
         return -EINVAL;
     for (guint i = 0; i < call->kernel->processes->len; i++) {
         struct process *child = call->kernel->processes->pdata[i];
-        if (is_chosen(call, child) && !child->space)
+        if (is_chosen(call, child) && news_of(child, options) != 0)
             return report_child(call, child, options);
-        has_children |= is_chosen(call, child);
+        has_children |= is_chosen(call, child) && child->space;
     }
     if (!has_children)
         return -ECHILD;
@@ -158,4 +165,15 @@ int64_t sys_wait(struct call *call)
         return call_block(call, (struct wait){.kind = WAIT_CHILD}, CALL_RESTARTS);
     return by_type ? copy_out_if_asked(call, call->argument[2], &(siginfo_t){0}, sizeof(siginfo_t))
                    : 0;
+}
+
+int64_t sys_wait(struct call *call)
+{
+    const bool by_type = call->number == SYS_waitid;
+    const unsigned options = (unsigned)call->argument[by_type ? 3 : 2];
+    const unsigned known = WNOHANG | WSTOPPED | WCONTINUED | __WNOTHREAD | __WALL | __WCLONE |
+                           (by_type ? WEXITED | WNOWAIT : 0);
+    if ((options & ~known) || (by_type && !(options & (WEXITED | WSTOPPED | WCONTINUED))))
+        return -EINVAL;
+    return wait_for_child(call, (int)options | (by_type ? 0 : WEXITED));
 }

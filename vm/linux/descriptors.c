@@ -1,11 +1,14 @@
 #include "vm/linux/descriptors.h"
 
+#include "vm/linux/dates.h"
+
 #include <asm/termbits.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 struct descriptor *descriptor_at(const struct process *process, uint64_t number)
 {
@@ -37,19 +40,28 @@ int64_t descriptor_release(struct process *process, guint number)
     return drop(process->kernel, descriptor);
 }
 
-static enum source source_of(struct kernel *kernel, int host)
+static enum source source_of(struct kernel *kernel, int host, const struct stat *status)
 {
-    struct stat status = {0};
     struct termios settings;
-    HOST(kernel, fstat, WORD(host), WORD(&status));
-    if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))
+    if (S_ISFIFO(status->st_mode) || S_ISSOCK(status->st_mode))
         return SOURCE_PIPE;
-    if (!S_ISCHR(status.st_mode))
+    if (!S_ISCHR(status->st_mode))
         return SOURCE_FILE;
-    if (status.st_rdev == makedev(1, 8) || status.st_rdev == makedev(1, 9))
+    if (status->st_rdev == makedev(1, 8) || status->st_rdev == makedev(1, 9))
         return SOURCE_RANDOM;
     return HOST(kernel, ioctl, WORD(host), TCGETS, WORD(&settings)) == 0 ? SOURCE_TERMINAL
                                                                          : SOURCE_FILE;
+}
+
+static struct descriptor describe(struct kernel *kernel, int host)
+{
+    struct stat status = {0};
+    HOST(kernel, fstat, WORD(host), WORD(&status));
+    return (struct descriptor){.host = host,
+                               .users = 1,
+                               .source = source_of(kernel, host, &status),
+                               .file = file_id_of(&status),
+                               .is_regular = S_ISREG(status.st_mode)};
 }
 
 static void put(struct process *process, guint number, struct descriptor *descriptor,
@@ -82,11 +94,8 @@ static int64_t install(struct process *process, struct descriptor contents, uint
 
 int64_t descriptor_adopt(struct process *process, int64_t host, bool close_on_exec)
 {
-    if (host < 0)
-        return host;
-    const struct descriptor adopted = {.host = (int)host,
-                                       .source = source_of(process->kernel, (int)host)};
-    return install(process, adopted, 0, close_on_exec);
+    return host < 0 ? host
+                    : install(process, describe(process->kernel, (int)host), 0, close_on_exec);
 }
 
 int64_t descriptor_adopt_own(struct process *process, int64_t host, bool close_on_exec)
@@ -108,6 +117,35 @@ static int64_t duplicate(struct process *process, const struct descriptor *origi
     return install(process, copy, lowest, close_on_exec);
 }
 
+/* ascvm's own are all close-on-exec, and an inherited one cannot be. */
+static void take_inherited(struct process *process)
+{
+    g_autoptr(GDir) open_ones = g_dir_open("/proc/self/fd", 0, NULL);
+    for (const char *name = NULL; open_ones && (name = g_dir_read_name(open_ones));) {
+        const int number = (int)g_ascii_strtoll(name, NULL, 10);
+        if (number <= STDERR_FILENO || number >= MAX_DESCRIPTORS || fcntl(number, F_GETFD) != 0)
+            continue;
+        struct descriptor inherited = describe(process->kernel, number);
+        for (int stream = STDERR_FILENO; stream >= STDOUT_FILENO; stream--) {
+            const struct descriptor *standard = descriptor_at(process, WORD(stream));
+            if (standard && file_id_equal(&standard->file, &inherited.file))
+                inherited.output_stream = stream;
+        }
+        put(process, (guint)number, g_memdup2(&inherited, sizeof inherited), false);
+    }
+}
+
+/* Whoever made these for the run gave them a date that no rerun has. */
+static void date_outputs(const struct process *process)
+{
+    dates_advance(process->kernel->dates);
+    for (guint number = 0; number < process->descriptors->len; number++) {
+        const struct descriptor *given = descriptor_at(process, number);
+        if (given && given->is_regular && (fcntl(given->host, F_GETFL) & O_ACCMODE) != O_RDONLY)
+            dates_note(process->kernel->dates, given->file, DATED_STREAM);
+    }
+}
+
 void descriptors_open(struct process *process)
 {
     struct kernel *kernel = process->kernel;
@@ -118,11 +156,15 @@ void descriptors_open(struct process *process)
         HOST(kernel, setrlimit, RLIMIT_NOFILE, WORD(&limit));
     }
     for (int stream = 0; stream < 3; stream++) {
-        struct descriptor own = {
-            .host = stream, .source = source_of(kernel, stream), .output_stream = stream};
+        struct descriptor own = describe(kernel, stream);
+        own.output_stream = stream;
         if (!kernel->options.closed_streams[stream])
             duplicate(process, &own, (uint32_t)stream, false);
     }
+    if (kernel->options.released)
+        return;
+    take_inherited(process);
+    date_outputs(process);
 }
 
 void descriptors_inherit(struct process *child, const struct process *parent)
@@ -208,8 +250,8 @@ int64_t sys_fcntl(struct call *call)
         call->process->closes_on_exec->data[(uint32_t)call->argument[0]] = value & FD_CLOEXEC;
         return 0;
     case F_SETFL:
-        return HOST(call->kernel, fcntl, WORD(descriptor->host), F_SETFL,
-                    value & ~(uint64_t)O_ASYNC);
+        return value & O_ASYNC ? -EINVAL
+                               : HOST(call->kernel, fcntl, WORD(descriptor->host), F_SETFL, value);
     case F_GETFL:
     case F_ADD_SEALS:
     case F_GET_SEALS:
@@ -232,7 +274,8 @@ int64_t sys_ioctl(struct call *call)
 {
     struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
     uint32_t request = (uint32_t)call->argument[1];
-    const int group = call->process->group;
+    int *foreground = &call->kernel->foreground_group;
+    const int group = *foreground != 0 ? *foreground : call->process->group;
     if (!descriptor)
         return -EBADF;
     switch (request) {
@@ -245,17 +288,27 @@ int64_t sys_ioctl(struct call *call)
     case TCSETSW:
     case TCSETSF:
         return exchange(call, descriptor->host, sizeof(struct termios), request == TCGETS);
+    case TCGETS2:
+    case TCSETS2:
+    case TCSETSW2:
+    case TCSETSF2:
+        return exchange(call, descriptor->host, sizeof(struct termios2), request == TCGETS2);
     case TCSBRK:
+    case TCSBRKP:
+    case TCXONC:
     case TCFLSH:
         return HOST(call->kernel, ioctl, WORD(descriptor->host), request, call->argument[2]);
     case TIOCGWINSZ:
-        return exchange(call, descriptor->host, sizeof(struct winsize), true);
+    case TIOCSWINSZ:
+        return exchange(call, descriptor->host, sizeof(struct winsize), request == TIOCGWINSZ);
     case FIONREAD:
     case FIONBIO:
         call->kernel->depends_on_timing |= descriptor_is_outside(descriptor);
         return exchange(call, descriptor->host, sizeof(int), request == FIONREAD);
     case TIOCSPGRP:
-        return descriptor->source == SOURCE_TERMINAL ? 0 : -ENOTTY;
+        return descriptor->source == SOURCE_TERMINAL
+                   ? copy_in(call, call->argument[2], foreground, sizeof *foreground)
+                   : -ENOTTY;
     case TIOCGPGRP:
         return descriptor->source == SOURCE_TERMINAL
                    ? copy_out(call, call->argument[2], &group, sizeof group)

@@ -11,6 +11,7 @@ enum {
     MAX_DESCRIPTORS = 65536,
     /* A writer that is silent for this long may be waiting for an answer. */
     IDLE_MILLISECONDS = 250,
+    BLOCK_BYTES = 4096,
 };
 
 enum source {
@@ -26,16 +27,19 @@ struct descriptor {
     int host;
     unsigned users;
     enum source source;
+    struct file_id file; /* unless it is between guests */
+    bool is_regular;
     uint64_t
         fifo; /* the inode number of a FIFO that was opened without waiting for a writer; or 0 */
     int output_stream;  /* 1 or 2 for ascvm's own standard output or error; else 0 */
     char *path;         /* as it was opened, if it was by name */
     GPtrArray *listing; /* a directory's sorted entries, once it has been read */
     uint64_t listing_position;
-    bool is_synthetic; /* a directory of /proc */
+    bool has_foreseen_dates; /* of the listing; see metadata.c */
+    bool is_synthetic;       /* a directory of /proc */
 };
 
-/* Gives the process ascvm's standard streams. */
+/* Gives the process ascvm's standard streams, and takes over the others that ascvm inherited. */
 void descriptors_open(struct process *process);
 void descriptors_inherit(struct process *child, const struct process *parent);
 void descriptors_close(struct process *process, bool for_exec);
@@ -67,9 +71,11 @@ struct path {
 int64_t path_argument(const struct call *call, size_t index, struct path *path);
 /* The same, except that `exe` in /proc stays a link. */
 int64_t path_argument_unfollowed(const struct call *call, size_t index, struct path *path);
-/* If the path is a link to a name such as /dev/stdout, puts the guest's meaning of that in its
+/* If the path leads by links to a name such as /dev/stdout, puts the guest's meaning of that in its
  * place. */
 int64_t path_follow_link(const struct task *task, struct path *path);
+/* Returns the directory part, and sets the last component. The caller frees both. */
+char *path_split(const char *path, char **name);
 /* Where `exe` in /proc leads. NULL for any other path. */
 const char *path_executable(const struct path *path);
 
@@ -96,11 +102,13 @@ int64_t await_input(struct call *call, uint64_t number, bool may_block);
 
 /* metadata.c */
 uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode);
+/* Of the descriptor in the first argument, or of the path in argument `index`. */
+int64_t status_look_up(struct call *call, size_t index, uint64_t flags, struct stat *status);
+struct stat status_without_dates(struct kernel *kernel, const struct stat *host);
+blkcnt_t blocks_without_holes(off_t size);
 /* For a file that was just made, which may have the host's number of one that was removed. */
 void inode_forget(struct kernel *kernel, const struct path *path);
 /* Makes the descriptor list these names, which end with NULL. */
 void descriptor_fix_listing(struct descriptor *directory, char *const *names);
-/* Between the guest's user and group and the host's. */
-uint32_t host_owner(const struct kernel *kernel, uint32_t guest, bool group);
 
 #endif

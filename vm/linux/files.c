@@ -1,5 +1,5 @@
 /* vm/linux/files.c - calls that name files. The guest sees the host's, except in /proc and /sys. */
-#include "vm/linux/descriptors.h"
+#include "vm/linux/changes.h"
 #include "vm/linux/synthetic.h"
 
 #include <fcntl.h>
@@ -9,36 +9,57 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+static int64_t file_operand(const struct call *call, size_t index, struct path *path)
+{
+    if (call->kinds[index] == 'p')
+        return path_argument_unfollowed(call, index, path);
+    const struct descriptor *descriptor = descriptor_at(call->process, call->argument[index]);
+    path->directory = descriptor ? descriptor->host : -1;
+    path->text[0] = '\0';
+    return descriptor ? 0 : -EBADF;
+}
+
+static bool exceeds_size_limit(const struct call *call)
+{
+    const uint64_t *argument = call->argument;
+    return change_kind_of(call, 0) == CHANGE_CONTENTS &&
+           !call_may_extend_file(call, call->number == SYS_fallocate ? argument[2] + argument[3]
+                                                                     : argument[1]);
+}
+
 /* For calls whose arguments are all described by their kinds. */
 int64_t sys_forward(struct call *call)
 {
     struct path paths[2];
+    struct file_change changes[2];
+    char text[PATH_MAX];
     uint64_t host[6] = {0};
-    size_t path_count = 0;
+    size_t count = 0;
+    int64_t result = 0;
 
-    for (size_t i = 0; call->kinds[i]; i++) {
-        char kind = call->kinds[i];
+    for (size_t i = 0; call->kinds[i] && result >= 0; i++) {
+        const char kind = call->kinds[i];
         host[i] = call->argument[i];
-        if (kind == 'f') {
-            const struct descriptor *descriptor = descriptor_at(call->process, host[i]);
-            if (!descriptor)
-                return -EBADF;
-            host[i] = WORD(descriptor->host);
-        } else if (kind == 'u') {
-            host[i] = host_owner(call->kernel, (uint32_t)host[i], call->kinds[i - 1] == 'u');
-        } else if (kind == 'p' || kind == 's') {
-            struct path *path = &paths[path_count++];
-            int64_t result = kind == 'p'
-                                 ? path_argument_unfollowed(call, i, path)
-                                 : copy_in_string(call, host[i], path->text, sizeof path->text);
-            if (result < 0)
-                return result;
-            host[i] = WORD(path->text);
+        if (kind == 's') {
+            result = copy_in_string(call, host[i], text, sizeof text);
+            host[i] = WORD(text);
+        } else if ((kind == 'f' || kind == 'p') &&
+                   (result = file_operand(call, i, &paths[count])) == 0) {
+            struct path *path = &paths[count];
+            changes[count] =
+                (struct file_change){.kind = change_kind_of(call, count), .path = path};
+            result = change_begin(call, &changes[count++]);
+            host[i] = kind == 'f' ? WORD(path->directory) : WORD(path->text);
             if (i > 0 && call->kinds[i - 1] == 'd')
                 host[i - 1] = WORD(path->directory);
         }
     }
-    return host_call(&call->kernel->host, call->number, host);
+    if (result >= 0)
+        result =
+            exceeds_size_limit(call) ? -EFBIG : host_call(&call->kernel->host, call->number, host);
+    for (size_t i = 0; i < count; i++)
+        change_end(call, &changes[i], result);
+    return result;
 }
 
 /* mkdir, symlink and mknod. */
@@ -67,16 +88,28 @@ static bool describes_host(struct kernel *kernel, int64_t host)
     return volume.f_type == PROC_SUPER_MAGIC || volume.f_type == SYSFS_MAGIC;
 }
 
-static int64_t open_on_host(struct kernel *kernel, const struct path *path, uint64_t flags,
+static int64_t open_on_host(const struct call *call, const struct path *path, uint64_t flags,
                             uint64_t mode)
 {
-    const bool is_new = (flags & O_TMPFILE) == O_TMPFILE ||
-                        ((flags & O_CREAT) && HOST(kernel, faccessat, WORD(path->directory),
-                                                   WORD(path->text), F_OK) != 0);
+    struct kernel *kernel = call->kernel;
+    const bool is_nameless = (flags & O_TMPFILE) == O_TMPFILE;
+    /* With O_EXCL the program is ready for a name that is taken. */
+    if ((flags & O_CREAT) && !kernel->host.replay && !scratch_name_claim(kernel, path))
+        return flags & O_EXCL ? -EEXIST : scratch_name_refuse(kernel, path);
+    const bool is_new =
+        is_nameless || ((flags & O_CREAT) && HOST(kernel, faccessat, WORD(path->directory),
+                                                  WORD(path->text), F_OK) != 0);
     const int64_t host =
         HOST(kernel, openat, WORD(path->directory), WORD(path->text), flags | O_CLOEXEC, mode);
-    if (host >= 0 && is_new)
-        inode_forget(kernel, &(struct path){.directory = (int)host});
+    if (host < 0 || !(is_new || (flags & O_TRUNC)))
+        return host;
+    const struct path opened = {.directory = (int)host};
+    if (is_new)
+        inode_forget(kernel, &opened);
+    change_end(call,
+               &(struct file_change){.kind = is_new ? CHANGE_CREATES : CHANGE_CONTENTS,
+                                     .path = is_new && !is_nameless ? path : &opened},
+               0);
     return host;
 }
 
@@ -104,8 +137,9 @@ int64_t sys_open(struct call *call)
     const struct task *subject = path.about ? path.about : call->task;
     g_auto(GStrv) names = synthetic_directory(subject->process, path.text);
     g_autoptr(GString) text = synthetic_file(subject, path.text);
-    host =
-        text ? open_synthetic(call->kernel, text) : open_on_host(call->kernel, &path, flags, mode);
+    if (text && (flags & O_ACCMODE) != O_RDONLY && !call->kernel->options.released)
+        return -EACCES;
+    host = text ? open_synthetic(call->kernel, text) : open_on_host(call, &path, flags, mode);
     if (host >= 0 && !names && describes_host(call->kernel, host)) {
         HOST(call->kernel, close, WORD(host));
         return -ENOENT;

@@ -1,6 +1,8 @@
 #include "vm/linux/host.h"
 
 #include "state/failure.h"
+#include "vm/linux/released.h"
+#include "vm/linux/unlisted.h"
 
 #include <asm/ioctls.h>
 #include <asm/termbits.h>
@@ -10,7 +12,6 @@
 #include <poll.h>
 #include <seccomp.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -95,6 +96,9 @@ static struct buffer answer_of(uint64_t number, const uint64_t *arguments, bool 
 
 static int64_t ask_kernel(const struct host *host, uint64_t number, const uint64_t *arguments)
 {
+    if (number == SYS_getdents64 && host->unlisted)
+        return list_without(host->unlisted, (int)arguments[0], (uint8_t *)arguments[1],
+                            arguments[2]);
     bool waits =
         number == SYS_read || number == SYS_recvfrom || (number == SYS_poll && arguments[2] != 0);
     while (!waits || host->signal == 0) {
@@ -110,7 +114,7 @@ static int64_t ask_kernel(const struct host *host, uint64_t number, const uint64
 static int64_t diverge(struct host *host, struct question_to_host asked, const char *how)
 {
     g_autofree char *name = syscall_name(asked.call == CALL_READ_FILE ? SYS_mmap : asked.call);
-    fail(&host->divergence, STATUS_FAILED,
+    fail(&host->failure, STATUS_FAILED,
          "the replay stopped after %" PRIu64 " instructions, at %s: %s", asked.instruction, name,
          how);
     return -EIO;
@@ -124,7 +128,7 @@ static int64_t ask_recording(struct host *host, struct question_to_host asked,
     const size_t room = answer->size;
     struct answer_from_host logged;
     answer->size = 0;
-    if (host->divergence)
+    if (host->failure)
         return -EIO;
     if (!log_next(host->replay, &logged))
         return diverge(host, asked, ends);
@@ -157,33 +161,7 @@ static void note_answer(struct host *host, struct question_to_host asked, int64_
         XXH3_128bits_update(host->inputs, answer.bytes, answer.size);
 }
 
-static bool may_date_a_file(uint64_t number, const uint64_t *arguments)
-{
-    static const uint64_t harmless[] = {
-        SYS_read,      SYS_pread64,   SYS_fstat,   SYS_newfstatat, SYS_fstatfs, SYS_readlinkat,
-        SYS_access,    SYS_faccessat, SYS_close,   SYS_fcntl,      SYS_ioctl,   SYS_clock_gettime,
-        SYS_getrlimit, SYS_setrlimit, SYS_geteuid, SYS_getegid};
-    for (size_t i = 0; i < G_N_ELEMENTS(harmless); i++)
-        if (number == harmless[i])
-            return false;
-    return number != SYS_openat || (arguments[2] & (O_ACCMODE | O_CREAT | O_TRUNC));
-}
-
-/* Linux dates files by a clock that lags by up to a tick. Once that has passed the run's start,
- * what the run writes can be told from what was there before. */
-static void await_file_clock(struct host *host)
-{
-    const int longest_tick_in_naps = 100;
-    struct timespec now;
-    for (int naps = 0;
-         naps < longest_tick_in_naps && clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0 &&
-         !host_is_after_start(host, now);
-         naps++)
-        g_usleep(100);
-    host->file_clock_has_ticked = true;
-}
-
-static int64_t call(struct host *host, uint64_t number, const uint64_t arguments[6])
+int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6])
 {
     struct question_to_host asked = {*host->instructions, number, 0};
     bool counted = false;
@@ -198,12 +176,12 @@ static int64_t call(struct host *host, uint64_t number, const uint64_t arguments
             result = diverge(host, asked,
                              "it diverged from the recording, which has more bytes written");
     } else {
-        if (!host->file_clock_has_ticked && may_date_a_file(number, arguments))
-            await_file_clock(host);
         result = ask_kernel(host, number, arguments);
-        answer.size = result < 0 ? 0 : counted ? (size_t)result : answer.size;
+        answer.size = result < 0 ? 0 : counted ? MIN((size_t)result, answer.size) : answer.size;
     }
     note_answer(host, asked, result, answer);
+    if (host->copies && result >= 0)
+        released_mirror_call(host, number, arguments, (uint64_t)result);
     return result;
 }
 
@@ -227,38 +205,6 @@ int host_take_signal(struct host *host)
         host->signal = 0;
     note_answer(host, asked, signal, nothing);
     return (int)signal;
-}
-
-/* A replay's stand-in for a shared file must change as the file did. */
-static void mirror_change(struct host *host, uint64_t number, const uint64_t *arguments,
-                          uint64_t written)
-{
-    struct stat status = {0};
-    gpointer stand_in = NULL;
-    call(host, SYS_fstat, (const uint64_t[6]){arguments[0], WORD(&status)});
-    if (!g_hash_table_lookup_extended(host->stand_ins, GSIZE_TO_POINTER(status.st_ino), NULL,
-                                      &stand_in))
-        return;
-    uint64_t offset =
-        number == SYS_write
-            ? WORD(call(host, SYS_lseek, (const uint64_t[6]){arguments[0], 0, SEEK_CUR})) - written
-            : arguments[3];
-    if (host->replay &&
-        (ftruncate(GPOINTER_TO_INT(stand_in), status.st_size) != 0 ||
-         (written > 0 && pwrite(GPOINTER_TO_INT(stand_in), (const void *)arguments[1], written,
-                                (off_t)offset) < 0)))
-        diverge(host, (struct question_to_host){*host->instructions, number, 0},
-                "there is no room for a shared file");
-}
-
-int64_t host_call(struct host *host, uint64_t number, const uint64_t arguments[6])
-{
-    int64_t result = call(host, number, arguments);
-    if (host->stand_ins && result >= 0 &&
-        (number == SYS_write || number == SYS_pwrite64 || number == SYS_ftruncate ||
-         number == SYS_fallocate))
-        mirror_change(host, number, arguments, (uint64_t)result);
-    return result;
 }
 
 /* In pieces, so that a recording cannot ask for more memory than it fills. */
@@ -301,60 +247,26 @@ GBytes *host_read_file(struct host *host, int file, int64_t *failure)
     return contents;
 }
 
-static void close_stand_in(gpointer file)
-{
-    close(GPOINTER_TO_INT(file));
-}
-
-/* Mappings of one file must go on showing the same bytes. */
-static int stand_in_for(struct host *host, const struct stat *status)
-{
-    if (!host->stand_ins)
-        host->stand_ins = g_hash_table_new_full(NULL, NULL, NULL, close_stand_in);
-    int file =
-        GPOINTER_TO_INT(g_hash_table_lookup(host->stand_ins, GSIZE_TO_POINTER(status->st_ino)));
-    if (file == 0) {
-        file = host->replay ? memfd_create("ascvm-replayed", MFD_CLOEXEC) : -1;
-        g_hash_table_insert(host->stand_ins, GSIZE_TO_POINTER(status->st_ino),
-                            GINT_TO_POINTER(file));
-    }
-    return host->replay && ftruncate(file, status->st_size) == 0 ? file : -1;
-}
-
 int64_t host_share_file(struct host *host, struct memory *memory, struct range range, int file,
                         uint64_t offset)
 {
-    uint8_t bytes[KIB(64)];
-    struct stat status = {0};
-    int shared = file;
-    if (host->recording || host->replay) {
-        host_call(host, SYS_fstat, (const uint64_t[6]){WORD(file), WORD(&status)});
-        int stand_in = stand_in_for(host, &status);
-        shared = host->replay ? stand_in : file;
-        int64_t size = 1;
-        for (uint64_t at = offset; size > 0 && at - offset < range.end - range.start;
-             at += sizeof bytes) {
-            size = host_call(host, SYS_pread64,
-                             (const uint64_t[6]){WORD(file), WORD(bytes), sizeof bytes, at});
-            if (host->replay && size > 0 && pwrite(shared, bytes, (size_t)size, (off_t)at) != size)
-                return -ENOMEM;
-        }
-    }
-    return memory_share_file(memory, range, shared, offset) ? 0 : -errno;
+    if (host->replay)
+        file = released_shared_file(host, file, offset, range_size(range));
+    return memory_share_file(memory, range, file, offset) ? 0 : -errno;
 }
 
 void host_echo(const struct host *host, int stream, const void *bytes, size_t size)
 {
     int64_t part = host->replay ? 1 : 0;
-    for (size_t done = 0; done < size && part > 0; done += (size_t)part)
+    for (size_t done = 0; done < size && part > 0 && host->signal == 0; done += (size_t)part)
         part = ask_kernel(host, SYS_write,
                           (const uint64_t[6]){WORD(stream), WORD(bytes) + done, size - done});
 }
 
 void host_close(struct host *host)
 {
-    if (host->stand_ins)
-        g_hash_table_unref(host->stand_ins);
-    g_clear_error(&host->divergence);
+    if (host->copies)
+        g_hash_table_unref(host->copies);
+    g_clear_error(&host->failure);
     XXH3_freeState(host->inputs);
 }

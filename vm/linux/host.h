@@ -1,4 +1,5 @@
-/* vm/linux/host.h - the one door to the host's kernel, where a run is recorded or replayed. */
+/* vm/linux/host.h - the door to the host's kernel. For a freestanding program, and in a
+ * recording of format 1, what comes through it is what is recorded and replayed. */
 #ifndef ASCVM_VM_LINUX_HOST_H
 #define ASCVM_VM_LINUX_HOST_H
 
@@ -14,18 +15,12 @@ struct host {
     volatile sig_atomic_t signal; /* one that was sent to ascvm; it ends blocking calls */
     struct log_writer *recording; /* each may be NULL, and is borrowed */
     struct log_reader *replay;
-    XXH3_state_t *inputs;  /* hashes what is read from files and streams */
-    GHashTable *stand_ins; /* inode of a shared file -> the replay's copy of it, or -1 */
+    char *const *unlisted;
+    XXH3_state_t *inputs; /* hashes what is read from files and streams */
+    GHashTable *copies;   /* see released.h: inode of a shared file -> descriptor */
     struct timespec start;
-    bool file_clock_has_ticked;
-    GError *divergence; /* once set, a replay's calls all fail */
+    GError *failure; /* ends the run; once it is set, a replay's calls all fail */
 };
-
-static inline bool host_is_after_start(const struct host *host, struct timespec time)
-{
-    return time.tv_sec > host->start.tv_sec ||
-           (time.tv_sec == host->start.tv_sec && time.tv_nsec > host->start.tv_nsec);
-}
 
 void host_close(struct host *host);
 

@@ -4,10 +4,13 @@
 #include "vm/linux/synthetic.h"
 
 #include <asm/prctl.h>
+#include <linux/membarrier.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 int64_t sys_succeed(struct call *call)
 {
@@ -15,10 +18,14 @@ int64_t sys_succeed(struct call *call)
     return 0;
 }
 
-int64_t sys_unsupported(struct call *call)
+/* On one processor every barrier is in place already. */
+int64_t sys_membarrier(struct call *call)
 {
-    (void)call;
-    return -EOPNOTSUPP;
+    const unsigned commands = 2 * MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE - 1;
+    const unsigned command = (unsigned)call->argument[0];
+    return command == MEMBARRIER_CMD_QUERY                            ? (int64_t)commands
+           : (command & commands) && __builtin_popcount(command) == 1 ? 0
+                                                                      : -EINVAL;
 }
 
 int64_t sys_getpid(struct call *call)
@@ -70,11 +77,42 @@ int64_t sys_setsid(struct call *call)
     return process->group = process->session = process->id;
 }
 
-int64_t sys_getpriority(struct call *call)
+static bool has_priority_named(const struct call *call, const struct process *process)
 {
-    const int64_t for_niceness_0 = 20;
-    (void)call;
-    return for_niceness_0;
+    const int which = (int)call->argument[0];
+    const int who = (int)call->argument[1];
+    const struct task *task = who == 0 ? call->task : task_find(call->kernel, who);
+    return which == PRIO_PROCESS ? task && task->process == process
+           : which == PRIO_PGRP  ? process->group == (who == 0 ? call->process->group : who)
+                                 : who == 0 || (uint32_t)who == call->kernel->user;
+}
+
+/* Also setpriority. Tasks take equal turns whatever their niceness. */
+int64_t sys_priority(struct call *call)
+{
+    const int niceness = CLAMP((int)call->argument[2], PRIO_MIN, PRIO_MAX - 1);
+    int64_t result = -ESRCH;
+    if ((unsigned)call->argument[0] > PRIO_USER)
+        return -EINVAL;
+    for (guint i = 0; i < call->kernel->processes->len; i++) {
+        struct process *process = call->kernel->processes->pdata[i];
+        if (!has_priority_named(call, process))
+            continue;
+        if (call->number == SYS_getpriority) {
+            result = MAX(result, PRIORITY_OF_NICENESS_0 - process->niceness);
+        } else if (niceness < process->niceness && call->kernel->user != 0) {
+            return -EACCES;
+        } else {
+            process->niceness = niceness;
+            result = 0;
+        }
+    }
+    return result;
+}
+
+int64_t sys_priority_range(struct call *call)
+{
+    return host_call(&call->kernel->host, call->number, call->argument);
 }
 
 int64_t sys_sched_getparam(struct call *call)
@@ -88,10 +126,31 @@ int64_t sys_yield(struct call *call)
     return 0;
 }
 
+static uint32_t own_id(const struct call *call)
+{
+    const uint64_t number = call->number;
+    const bool of_group = number == SYS_getgid || number == SYS_getegid ||
+                          number == SYS_getresgid || number == SYS_setgid ||
+                          number == SYS_setregid || number == SYS_setresgid;
+    return of_group ? call->kernel->group : call->kernel->user;
+}
+
 int64_t sys_getuid(struct call *call)
 {
-    (void)call;
-    return GUEST_USER;
+    return own_id(call);
+}
+
+int64_t sys_getgroups(struct call *call)
+{
+    const int room = (int)call->argument[0];
+    const int count = getgroups(0, NULL);
+    g_autofree gid_t *groups = g_new(gid_t, (size_t)count + 1);
+    if (room != 0 && (room < count || getgroups(count, groups) != count))
+        return -EINVAL;
+    return room != 0 &&
+                   copy_out(call, call->argument[1], groups, (size_t)count * sizeof *groups) < 0
+               ? -EFAULT
+               : count;
 }
 
 static int64_t copy_out_each(const struct call *call, uint32_t value)
@@ -104,7 +163,7 @@ static int64_t copy_out_each(const struct call *call, uint32_t value)
 
 int64_t sys_getresuid(struct call *call)
 {
-    return copy_out_each(call, GUEST_USER);
+    return copy_out_each(call, own_id(call));
 }
 
 int64_t sys_getcpu(struct call *call)
@@ -115,7 +174,7 @@ int64_t sys_getcpu(struct call *call)
 int64_t sys_setuid(struct call *call)
 {
     for (size_t i = 0; call->kinds[i]; i++)
-        if ((int)call->argument[i] != GUEST_USER && (int)call->argument[i] != -1)
+        if ((uint32_t)call->argument[i] != own_id(call) && (int)call->argument[i] != -1)
             return -EPERM;
     return 0;
 }
@@ -145,6 +204,15 @@ int64_t sys_getaffinity(struct call *call)
     return copy_out(call, call->argument[2], &one_processor, sizeof one_processor) < 0
                ? -EFAULT
                : (int64_t)sizeof one_processor;
+}
+
+int64_t sys_setaffinity(struct call *call)
+{
+    uint8_t first_processors = 0;
+    if (copy_in(call, call->argument[2], &first_processors, MIN((uint32_t)call->argument[1], 1)) <
+        0)
+        return -EFAULT;
+    return first_processors & 1 ? 0 : -EINVAL;
 }
 
 int64_t sys_getrandom(struct call *call)

@@ -10,9 +10,10 @@
 #include "loader/symbols.h"
 #include "state/state.h"
 #include "vm/code/instruction.h"
+#include "vm/linux/file_id.h"
 #include "vm/linux/host.h"
 
-enum { GUEST_PID = 1000, GUEST_PARENT_PID = 1, GUEST_USER = 1000, SIGNAL_COUNT = 64 };
+enum { GUEST_PID = 1000, GUEST_PARENT_PID = 1, SIGNAL_COUNT = 64 };
 enum { MAX_PROCESSES = 256, MAX_TASKS = 4096 };
 
 /* Unknown calls from this number on are counted together, so the table cannot grow without end. */
@@ -33,11 +34,11 @@ struct kernel_options {
     bool strace;
     bool closed_streams[3]; /* standard streams that the guest should find closed */
     bool hashes_inputs;
-    bool released; /* replays a version 1 recording; see released.c */
+    bool released; /* replays a version 1 recording; see released.h */
     /* Each may be NULL, and is borrowed. A replay's symbols are those of its recording. */
-    struct log_writer *recording;
     struct log_reader *replay;
     json_t *symbols;
+    char *const *unlisted; /* absolute paths that no directory listing shows */
 };
 
 /* An address space, with the registers of the task that last ran in it. */
@@ -56,10 +57,13 @@ struct space {
     struct range interpreter;
     char **arguments;
     char **environment;
+    guest_addr argument_text; /* where the program may rewrite those; or 0 */
+    bool has_foreseen_dates;  /* of the files that its arguments name; see metadata.c */
     struct range heap;
     struct range stack;
 };
 
+/* Recordings hold these numbers. */
 enum ending {
     STILL_RUNNING,
     ENDED_BY_EXIT,
@@ -82,7 +86,8 @@ enum wait_kind {
     WAIT_FUTEX,
     WAIT_CHILD,
     WAIT_VFORK,
-    WAIT_STREAM, /* one that only guests hold */
+    WAIT_CONTINUE, /* its process is stopped */
+    WAIT_STREAM,   /* one that only guests hold */
     WAIT_OUTSIDE,
     WAIT_KINDS,
 };
@@ -90,14 +95,23 @@ enum wait_kind {
 struct kernel {
     struct kernel_options options;
     struct host host;
-    uint32_t host_owners[2]; /* ascvm's user and group */
+    struct recorder *recorder; /* NULL unless the run is recorded */
+    struct replayer *replayer; /* NULL unless it stands in for the kernel */
+    struct dates *dates;       /* NULL if files show the host's */
+    uint32_t user, group;
+    uint32_t host_owners[2]; /* see released.c */
+    uint64_t stopping_signals;
+    int foreground_group; /* of the terminal; 0 until a guest sets it */
+    char recorded_input_hash[STATE_HASH_DIGITS + 1];
     GRand *random;
     uint64_t instructions; /* run or skipped so far */
     GHashTable *inodes;    /* the host's device and inode -> the guest's number */
     uint64_t inode_count;
-    uint64_t proc_device;         /* the host's */
-    GHashTable *own_fifos;        /* a set of the guest's inode numbers */
-    GHashTable *unknown_syscalls; /* number -> count */
+    GHashTable *devices;             /* the host's -> the guest's number */
+    GHashTable *claimed_directories; /* file_id -> descriptor; see scratch_names.c */
+    uint64_t proc_device;            /* the host's */
+    GHashTable *own_fifos;           /* a set of the guest's inode numbers */
+    GHashTable *unknown_syscalls;    /* number -> count */
     bool depends_on_timing;
     bool has_refused_network;
     uint64_t mapped_when_checked;
@@ -143,6 +157,9 @@ bool kernel_open(struct kernel *kernel, GError **error);
 /* Loads the first process into it. Both lists end with NULL. */
 bool kernel_start(struct kernel *kernel, const char *path, char *const *arguments,
                   char *const *environment, GError **error);
+
+/* The hash of all that was read from files and streams. Empty unless the options ask for it. */
+void kernel_input_hash(const struct kernel *kernel, char hex[STATE_HASH_DIGITS + 1]);
 
 /* The contents of a program's file, and its path without links, both for the caller to free. */
 GBytes *kernel_read_program(struct kernel *kernel, const char *path, char **absolute,

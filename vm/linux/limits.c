@@ -1,11 +1,12 @@
 /* vm/linux/limits.c - a process's resource limits, and the run's limit on memory. */
+#include "state/host_limits.h"
 #include "vm/linux/descriptors.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define GROWTH_BETWEEN_CHECKS MIB(64)
-#define LEAST_SPARE_MEMORY MIB(512)
 
 void process_set_default_limits(struct process *process)
 {
@@ -17,12 +18,17 @@ void process_set_default_limits(struct process *process)
     process->limits[RLIMIT_NPROC][0] = process->limits[RLIMIT_NPROC][1] = MAX_TASKS;
 }
 
-int64_t sys_prlimit(struct call *call)
+static struct process *limited_process(const struct call *call)
+{
+    return call->number == SYS_prlimit64 && (int)call->argument[0] != 0
+               ? process_find(call->kernel, (int)call->argument[0])
+               : call->process;
+}
+
+int64_t exchange_limit(struct call *call)
 {
     bool both = call->number == SYS_prlimit64;
-    struct process *process = both && (int)call->argument[0] != 0
-                                  ? process_find(call->kernel, (int)call->argument[0])
-                                  : call->process;
+    struct process *process = limited_process(call);
     uint32_t resource = (uint32_t)call->argument[both];
     guest_addr wanted = both                            ? call->argument[2]
                         : call->number == SYS_setrlimit ? call->argument[1]
@@ -52,6 +58,56 @@ int64_t sys_prlimit(struct call *call)
     return copy_out_if_asked(call, answer, old, sizeof old);
 }
 
+void process_enforce_limits(struct process *process)
+{
+    process->has_enforced_limits = true;
+    process_limit_time(process);
+}
+
+int64_t sys_prlimit(struct call *call)
+{
+    const bool both = call->number == SYS_prlimit64;
+    const uint32_t resource = (uint32_t)call->argument[both];
+    const int64_t result = exchange_limit(call);
+    if (result < 0 || call->number == SYS_getrlimit || call->argument[both + 1] == 0)
+        return result;
+    if (resource == RLIMIT_CPU || resource == RLIMIT_FSIZE)
+        process_enforce_limits(limited_process(call));
+    if (resource == RLIMIT_DATA && limited_process(call)->limits[resource][0] != RLIM_INFINITY)
+        kernel_say(call->kernel, "the program set a limit on its data, which is not enforced; "
+                                 "limit its address space instead");
+    return 0;
+}
+
+bool call_may_extend_file(const struct call *call, uint64_t size)
+{
+    const siginfo_t info = signal_from(call->process, SIGXFSZ, SI_USER);
+    if (!call->process->has_enforced_limits || size <= call->process->limits[RLIMIT_FSIZE][0])
+        return true;
+    signal_send(call->process, call->task, &info);
+    return false;
+}
+
+/* Also munlock. Pages are locked as they are touched, since the host has no access to some. */
+int64_t sys_mlock(struct call *call)
+{
+    const struct memory *memory = call->process->memory;
+    const guest_addr start = call->argument[0];
+    const uint64_t size = call->argument[1];
+    if (memory_span(memory, start, size, PAGE_MAPPED) != size)
+        return -ENOMEM;
+    return host_call(&call->kernel->host, call->number == SYS_mlock ? SYS_mlock2 : SYS_munlock,
+                     (const uint64_t[6]){WORD(memory_host(memory, start)), size, MLOCK_ONFAULT});
+}
+
+/* Also munlockall. They are about all of ascvm, so locking needs the right to lock without limit.
+ */
+int64_t sys_mlockall(struct call *call)
+{
+    return host_call(&call->kernel->host, call->number,
+                     (const uint64_t[6]){call->argument[0] | MCL_ONFAULT});
+}
+
 static uint64_t mapped_beside_stack(const struct space *space)
 {
     const uint64_t mapped_bytes = space->state.memory->mapped_bytes;
@@ -61,28 +117,6 @@ static uint64_t mapped_beside_stack(const struct space *space)
 bool process_may_map(const struct process *process, uint64_t size)
 {
     return mapped_beside_stack(process->space) + size <= process->limits[RLIMIT_AS][0];
-}
-
-/* The number after `label` in one of the host's files, or UINT64_MAX. */
-static uint64_t host_figure(const char *path, const char *label)
-{
-    g_autofree char *text = NULL;
-    const char *at = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, label) : NULL;
-    char *end = NULL;
-    uint64_t figure = at ? strtoull(at + strlen(label), &end, 10) : 0;
-    return at && end != at + strlen(label) ? figure : UINT64_MAX;
-}
-
-/* Otherwise Linux would soon kill ascvm, or some other program, without a word. */
-static bool host_is_nearly_full(void)
-{
-    const uint64_t available =
-        host_figure("/proc/meminfo", "MemAvailable:") + host_figure("/proc/meminfo", "SwapFree:");
-    const uint64_t group_limit = host_figure("/sys/fs/cgroup/memory.max", "");
-    const uint64_t held = host_figure("/sys/fs/cgroup/memory.stat", "\nshmem ");
-    return available <
-               MIN(LEAST_SPARE_MEMORY >> 10, host_figure("/proc/meminfo", "MemTotal:") / 16) ||
-           (group_limit != UINT64_MAX && held != UINT64_MAX && held > group_limit / 16 * 15);
 }
 
 void kernel_check_memory(struct kernel *kernel)

@@ -1,9 +1,11 @@
 /* vm/linux/metadata.c - what the guest learns about files, without the accidents of this run.
  *
- * Inodes are numbered by first use and directories are sorted. Times that the run itself caused
- * read as the guest's start, and access times, which reading changes, follow modification times.
+ * Devices and inodes are numbered by first use, and directories are sorted. Access times, which
+ * reading changes, follow modification times. dates.h has the rest about times.
  */
-#include "vm/linux/descriptors.h"
+#include "vm/linux/changes.h"
+#include "vm/linux/dates.h"
+#include "vm/linux/released.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -13,33 +15,25 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-enum { BLOCK_BYTES = 4096, GUEST_DEVICE = 1 };
-
-uint32_t host_owner(const struct kernel *kernel, uint32_t guest, bool group)
-{
-    return guest != GUEST_USER ? guest : kernel->host_owners[group];
-}
-
-static uint32_t guest_owner(const struct kernel *kernel, uint32_t host, bool group)
-{
-    return host == kernel->host_owners[group] ? GUEST_USER : host;
-}
-
-static GBytes *inode_key(uint64_t device, uint64_t inode)
-{
-    const uint64_t identity[] = {device, inode};
-    return g_bytes_new(identity, sizeof identity);
-}
-
 uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
 {
-    g_autoptr(GBytes) key = inode_key(device, inode);
-    size_t number = GPOINTER_TO_SIZE(g_hash_table_lookup(kernel->inodes, key));
+    const struct file_id id = {device, inode};
+    size_t number = GPOINTER_TO_SIZE(g_hash_table_lookup(kernel->inodes, &id));
     if (number == 0) {
         number = ++kernel->inode_count + 1;
-        g_hash_table_insert(kernel->inodes, g_bytes_ref(key), GSIZE_TO_POINTER(number));
+        g_hash_table_insert(kernel->inodes, g_memdup2(&id, sizeof id), GSIZE_TO_POINTER(number));
     }
     return number;
+}
+
+static dev_t device_number(struct kernel *kernel, dev_t device)
+{
+    guint number = GPOINTER_TO_UINT(g_hash_table_lookup(kernel->devices, GSIZE_TO_POINTER(device)));
+    if (number == 0) {
+        number = g_hash_table_size(kernel->devices) + 1;
+        g_hash_table_insert(kernel->devices, GSIZE_TO_POINTER(device), GUINT_TO_POINTER(number));
+    }
+    return makedev(0, number);
 }
 
 void inode_forget(struct kernel *kernel, const struct path *path)
@@ -48,21 +42,7 @@ void inode_forget(struct kernel *kernel, const struct path *path)
     if (HOST(kernel, newfstatat, WORD(path->directory), WORD(path->text), WORD(&status),
              AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0)
         return;
-    g_autoptr(GBytes) key = inode_key(status.st_dev, status.st_ino);
-    g_hash_table_remove(kernel->inodes, key);
-}
-
-static struct timespec guest_time(struct kernel *kernel, struct timespec time, bool is_timeless)
-{
-    if (kernel->options.host_clock)
-        return time;
-    bool since_start = host_is_after_start(&kernel->host, time);
-    /* A time in the future was set on purpose. */
-    struct timespec now = {0};
-    if (since_start && !is_timeless)
-        HOST(kernel, clock_gettime, CLOCK_REALTIME, WORD(&now));
-    bool of_this_run = since_start && time.tv_sec <= now.tv_sec;
-    return is_timeless || of_this_run ? (struct timespec){GUEST_START_SECONDS, 0} : time;
+    g_hash_table_remove(kernel->inodes, &(struct file_id){status.st_dev, status.st_ino});
 }
 
 /* Which terminal it is (Linux's majors 4 and 136 to 143) is no input. */
@@ -73,47 +53,101 @@ static dev_t guest_device(const struct stat *host)
     return is_terminal ? makedev(136, 0) : host->st_rdev;
 }
 
-static struct stat as_guest_sees(struct kernel *kernel, const struct stat *host, bool output_stream)
+blkcnt_t blocks_without_holes(off_t size)
+{
+    return (blkcnt_t)(page_ceiling((uint64_t)size) / 512);
+}
+
+struct stat status_without_dates(struct kernel *kernel, const struct stat *host)
 {
     /* Sizes and link counts there tell of the host's processes, and of ascvm's workers. */
     const bool in_proc = host->st_dev == kernel->proc_device;
-    bool is_timeless = in_proc || output_stream || S_ISFIFO(host->st_mode) ||
-                       S_ISSOCK(host->st_mode) || S_ISCHR(host->st_mode);
-    struct timespec modified = guest_time(kernel, host->st_mtim, is_timeless);
-    /* What others have appended to a log is no input. */
-    off_t size = output_stream || in_proc ? 0 : host->st_size;
     return (struct stat){
-        .st_dev = GUEST_DEVICE,
+        .st_dev = device_number(kernel, host->st_dev),
         .st_ino = inode_number(kernel, host->st_dev, host->st_ino),
         .st_mode = host->st_mode,
         .st_nlink = in_proc ? 1 : host->st_nlink,
-        .st_uid = guest_owner(kernel, host->st_uid, false),
-        .st_gid = guest_owner(kernel, host->st_gid, true),
+        .st_uid = host->st_uid,
+        .st_gid = host->st_gid,
         .st_rdev = guest_device(host),
-        .st_size = size,
+        .st_size = in_proc ? 0 : host->st_size,
         .st_blksize = BLOCK_BYTES,
-        .st_blocks = (blkcnt_t)(page_ceiling((uint64_t)size) / 512),
-        .st_atim = modified,
-        .st_mtim = modified,
-        .st_ctim = guest_time(kernel, host->st_ctim, is_timeless),
+        .st_blocks = host->st_blocks,
     };
 }
 
-/* Looks at the descriptor in the first argument, or at the path in argument `index`. */
-static int64_t look_up(struct call *call, size_t index, uint64_t flags, struct stat *status)
+/* A new file's date must be later than those that it will be compared with, and those may be looked
+ * at after it. So what the process was given counts as seen: its arguments, and the entries of the
+ * directories that it is reading. It may search a directory among its arguments to any depth,
+ * unless it only writes its results there. */
+static void foresee_dates(struct process *process, bool made_the_file)
+{
+    struct dates *dates = process->kernel->dates;
+    char *const *arguments = process->space->arguments;
+    struct stat status;
+    if (!process->space->has_foreseen_dates)
+        for (arguments += *arguments != NULL; *arguments; arguments++)
+            if (stat(*arguments, &status) == 0)
+                dates_foresee(dates, &status, !made_the_file);
+    process->space->has_foreseen_dates = true;
+    for (guint number = 0; number < process->descriptors->len; number++) {
+        struct descriptor *directory = descriptor_at(process, number);
+        if (!directory || !directory->listing || directory->is_synthetic ||
+            directory->has_foreseen_dates)
+            continue;
+        directory->has_foreseen_dates = true;
+        for (guint i = 0; i < directory->listing->len; i++) {
+            const char *name = ((const struct dirent64 *)directory->listing->pdata[i])->d_name;
+            if (strcmp(name, "..") != 0 &&
+                fstatat(directory->host, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+                dates_foresee(dates, &status, false);
+        }
+    }
+}
+
+static struct stat as_guest_sees(struct process *process, struct stat *host, bool by_name)
+{
+    struct kernel *kernel = process->kernel;
+    int maker = 0;
+    const bool is_stream = S_ISFIFO(host->st_mode) || S_ISSOCK(host->st_mode);
+    const bool is_timeless =
+        host->st_dev == kernel->proc_device || S_ISCHR(host->st_mode) || (is_stream && !by_name);
+    struct stat status = status_without_dates(kernel, host);
+    if (by_name && dates_are_open(kernel->dates, file_id_of(host), &maker))
+        foresee_dates(process, maker == process->id);
+    if (is_timeless && kernel->dates)
+        host->st_mtim = host->st_ctim = (struct timespec){GUEST_START_SECONDS, 0};
+    /* What a file system reserves beyond a file that is being written comes and goes. */
+    else if (dates_show(kernel->dates, host, by_name) && S_ISREG(host->st_mode))
+        status.st_blocks = MIN(status.st_blocks, blocks_without_holes(status.st_size));
+    status.st_atim = status.st_mtim = host->st_mtim;
+    status.st_ctim = host->st_ctim;
+    return status;
+}
+
+static int64_t named_file(const struct call *call, size_t index, uint64_t flags, struct path *path)
 {
     const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
-    struct path path = {.directory = descriptor ? descriptor->host : -1};
+    *path = (struct path){.directory = descriptor ? descriptor->host : -1};
+    return call->kinds[index] == 'f'     ? 0
+           : flags & AT_SYMLINK_NOFOLLOW ? path_argument_unfollowed(call, index, path)
+                                         : path_argument(call, index, path);
+}
+
+int64_t status_look_up(struct call *call, size_t index, uint64_t flags, struct stat *status)
+{
+    const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
+    struct path path;
     struct stat host;
-    int64_t result = call->kinds[index] == 'f'     ? 0
-                     : flags & AT_SYMLINK_NOFOLLOW ? path_argument_unfollowed(call, index, &path)
-                                                   : path_argument(call, index, &path);
+    int64_t result = named_file(call, index, flags, &path);
     if (result == 0)
         result = HOST(call->kernel, newfstatat, WORD(path.directory), WORD(path.text), WORD(&host),
                       flags);
-    if (result == 0)
-        *status = as_guest_sees(call->kernel, &host,
-                                !path.text[0] && descriptor && descriptor->output_stream);
+    if (result == 0 && call->kernel->options.released)
+        *status = released_status(call->kernel, &host,
+                                  !path.text[0] && descriptor && descriptor->output_stream);
+    else if (result == 0)
+        *status = as_guest_sees(call->process, &host, path.text[0] && !path.through);
     return result;
 }
 
@@ -125,7 +159,7 @@ int64_t sys_stat(struct call *call)
                      : call->number == SYS_fstat ? AT_EMPTY_PATH
                                                  : 0;
     struct stat status;
-    int64_t result = look_up(call, index, flags, &status);
+    int64_t result = status_look_up(call, index, flags, &status);
     return result < 0 ? result : copy_out(call, call->argument[index + 1], &status, sizeof status);
 }
 
@@ -138,7 +172,7 @@ int64_t sys_statx(struct call *call)
 {
     struct stat status;
     int64_t result =
-        look_up(call, 1, call->argument[2] & (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH), &status);
+        status_look_up(call, 1, call->argument[2] & (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH), &status);
     if (result != 0)
         return result;
     struct statx extended = {
@@ -156,16 +190,26 @@ int64_t sys_statx(struct call *call)
         .stx_mtime = statx_time(status.st_mtim),
         .stx_rdev_major = major(status.st_rdev),
         .stx_rdev_minor = minor(status.st_rdev),
-        .stx_dev_minor = GUEST_DEVICE,
+        .stx_dev_minor = minor(status.st_dev),
     };
     return copy_out(call, call->argument[4], &extended, sizeof extended);
 }
 
-/* Free space changes from moment to moment, so every volume looks the same. */
+/* Free space changes from moment to moment, so every volume looks half full. */
 int64_t sys_statfs(struct call *call)
 {
+    struct kernel *kernel = call->kernel;
     const uint64_t blocks = GIB(1024) / BLOCK_BYTES;
-    const struct statfs volume = {.f_type = 0xef53,
+    struct statfs host;
+    struct path path;
+    int64_t result = named_file(call, 0, 0, &path);
+    if (result == 0)
+        result = call->number == SYS_fstatfs
+                     ? HOST(kernel, fstatfs, WORD(path.directory), WORD(&host))
+                     : HOST(kernel, statfs, WORD(path.text), WORD(&host));
+    if (result != 0)
+        return result;
+    const struct statfs volume = {.f_type = host.f_type,
                                   .f_bsize = BLOCK_BYTES,
                                   .f_frsize = BLOCK_BYTES,
                                   .f_blocks = blocks,
@@ -173,14 +217,14 @@ int64_t sys_statfs(struct call *call)
                                   .f_bavail = blocks / 2,
                                   .f_files = blocks,
                                   .f_ffree = blocks / 2,
-                                  .f_namelen = NAME_MAX};
-    struct stat unused;
-    int64_t result = look_up(call, 0, call->number == SYS_fstatfs ? AT_EMPTY_PATH : 0, &unused);
-    return result < 0 ? result : copy_out(call, call->argument[1], &volume, sizeof volume);
+                                  .f_namelen = host.f_namelen,
+                                  .f_flags = host.f_flags};
+    return copy_out(call, call->argument[1], &volume, sizeof volume);
 }
 
 int64_t sys_utimensat(struct call *call)
 {
+    struct dates *dates = call->kernel->dates;
     const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
     struct path path = {.directory = descriptor ? descriptor->host : -1};
     bool named = call->argument[1] != 0;
@@ -188,9 +232,19 @@ int64_t sys_utimensat(struct call *call)
     int64_t result = named ? path_argument(call, 1, &path) : 0;
     if (result == 0 && call->argument[2] != 0)
         result = copy_in(call, call->argument[2], times, sizeof times);
-    return result < 0 ? result
-                      : HOST(call->kernel, utimensat, WORD(path.directory),
-                             named ? WORD(path.text) : 0, WORD(times), call->argument[3]);
+    if (result < 0)
+        return result;
+    const struct timespec on_host[] = {dates_to_host(dates, times[0]),
+                                       dates_to_host(dates, times[1])};
+    result = HOST(call->kernel, utimensat, WORD(path.directory), named ? WORD(path.text) : 0,
+                  WORD(on_host), call->argument[3]);
+    const struct file_id file = change_end(
+        call, &(struct file_change){.kind = change_kind_of(call, 0), .path = &path}, result);
+    if (result == 0 && times[1].tv_nsec == UTIME_NOW)
+        dates_note(dates, file, DATED_CONTENTS);
+    else if (result == 0 && times[1].tv_nsec != UTIME_OMIT)
+        dates_note_set(dates, file, times[1]);
+    return result;
 }
 
 static gint compare_names(gconstpointer a, gconstpointer b)

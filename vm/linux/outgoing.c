@@ -1,6 +1,15 @@
 #include "vm/linux/outgoing.h"
 
 #include "vm/linux/descriptors.h"
+#include "vm/linux/replayer.h"
+
+bool kernel_call_is_output(const struct kernel *kernel)
+{
+    const struct descriptor *descriptor =
+        descriptor_at(kernel->current->process, task_registers(kernel->current)->gpr[RDI]);
+    return kernel->replayer ? replayer_call_is_output(kernel->replayer)
+                            : descriptor && descriptor->output_stream != 0;
+}
 
 void kernel_show_outgoing(const struct kernel *kernel,
                           void (*show)(void *context, const uint8_t *bytes, size_t size),
@@ -8,10 +17,9 @@ void kernel_show_outgoing(const struct kernel *kernel,
 {
     const struct process *process = kernel->current->process;
     const uint64_t *gpr = task_registers(kernel->current)->gpr;
-    const struct descriptor *descriptor = descriptor_at(process, gpr[RDI]);
     const bool scattered = gpr[RAX] == SYS_writev;
     const uint64_t count = scattered ? gpr[RDX] : gpr[RAX] == SYS_write;
-    if (!descriptor || descriptor->output_stream == 0 || count > IOV_MAX)
+    if (!kernel_call_is_output(kernel) || count > IOV_MAX)
         return;
     for (uint64_t i = 0; i < count; i++) {
         uint64_t buffer[] = {gpr[RSI], gpr[RDX]};

@@ -1,6 +1,6 @@
 /* vm/linux/paths.c - turns a guest's path into the host's. They differ only where a path names a
  * process or a descriptor, whose numbers are the guest's own. */
-#include "vm/linux/descriptors.h"
+#include "vm/linux/released.h"
 #include "vm/linux/synthetic.h"
 
 #include <fcntl.h>
@@ -40,9 +40,8 @@ static int64_t go_through(const struct process *process, int number, const char 
                           struct path *path)
 {
     path->through = descriptor_at(process, WORD(number));
-    /* ascvm may have inherited it, as in `ascvm diff <(a) <(b)`. Its own are all close-on-exec. */
     if (!path->through &&
-        (number <= STDERR_FILENO || HOST(process->kernel, fcntl, WORD(number), F_GETFD) != 0))
+        !(process->kernel->options.released && released_lends_descriptor(process->kernel, number)))
         return -ENOENT;
     g_autofree char *link =
         host_descriptor_path(path->through ? path->through->host : number, rest);
@@ -129,16 +128,71 @@ int64_t path_argument_unfollowed(const struct call *call, size_t index, struct p
     return 0;
 }
 
+char *path_split(const char *path, char **name)
+{
+    g_autofree char *trimmed = g_strdup(path);
+    for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/';)
+        trimmed[--end] = '\0';
+    *name = g_path_get_basename(trimmed);
+    return g_path_get_dirname(trimmed);
+}
+
+/* The link's own path, with no link before its last component, and with /proc/self for ascvm's
+ * directory there. NULL if the host cannot tell. */
+static char *locate_link(int directory, const char *link)
+{
+    const int file = openat(directory, link, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    g_autofree char *own = host_descriptor_path(file, "");
+    char *place = g_file_read_link(own, NULL);
+    const char *rest = place;
+    int number = 0;
+    close(file);
+    if (!place || !take_number(&rest, "/proc/", &number) || number != getpid())
+        return place;
+    take_number(&rest, "/task/", &number);
+    char *for_guest = g_strconcat("/proc/self", rest, NULL);
+    g_free(place);
+    return for_guest;
+}
+
+/* By whatever way a path comes to ascvm's descriptors, their numbers mean the guest's. */
+static int64_t follow_links(const struct task *task, struct path *path)
+{
+    const int most_links = 40;
+    g_autofree char *place = locate_link(path->directory, path->text);
+    for (int links = 0; place && links < most_links; links++) {
+        if (g_str_has_prefix(place, OWN_DIRECTORY "fd/")) {
+            path->directory = AT_FDCWD;
+            return redirect(task, place, path);
+        }
+        g_autofree char *target = g_file_read_link(place, NULL);
+        g_autofree char *parent = g_path_get_dirname(place);
+        g_autofree char *next =
+            !target ? NULL : g_build_filename(*target == '/' ? "/" : parent, target, NULL);
+        struct path followed = {.directory = AT_FDCWD};
+        const int64_t result = next ? redirect(task, next, &followed) : 0;
+        if (followed.through)
+            *path = followed;
+        if (!next || result < 0 || followed.through)
+            return result;
+        g_free(place);
+        place = locate_link(AT_FDCWD, next);
+    }
+    return 0;
+}
+
 int64_t path_follow_link(const struct task *task, struct path *path)
 {
+    struct kernel *kernel = task->process->kernel;
     char target[PATH_MAX] = "";
-    if (path->through || path->about ||
-        HOST(task->process->kernel, readlinkat, WORD(path->directory), WORD(path->text),
-             WORD(target), sizeof target - 1) <= 0 ||
-        !(g_str_has_prefix(target, "/dev/") || g_str_has_prefix(target, "/proc/")))
+    if (path->through || (path->about && (kernel->options.released || !strstr(path->text, ".."))) ||
+        HOST(kernel, readlinkat, WORD(path->directory), WORD(path->text), WORD(target),
+             sizeof target - 1) <= 0)
         return 0;
+    if (!kernel->options.released)
+        return follow_links(task, path);
     struct path followed = {.directory = AT_FDCWD};
-    const int64_t result = redirect(task, target, &followed);
+    const int64_t result = *target == '/' ? redirect(task, target, &followed) : 0;
     if (followed.through)
         *path = followed;
     return result;

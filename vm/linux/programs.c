@@ -3,6 +3,7 @@
 #include "state/failure.h"
 #include "vm/engine/cpu_model.h"
 #include "vm/linux/descriptors.h"
+#include "vm/linux/recorder.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -184,6 +185,7 @@ static void describe_program(struct task *task, const struct program *program,
     space->executable = g_strdup(program->main.absolute);
     space->arguments = g_strdupv(program->arguments);
     space->environment = g_strdupv((char **)environment);
+    space->has_foreseen_dates = false;
     hash_to_text(XXH3_128bits(g_bytes_get_data(contents, NULL), g_bytes_get_size(contents)),
                  space->hash);
     memset(task->name, 0, sizeof task->name);
@@ -223,12 +225,19 @@ static bool load_program(struct task *task, const struct program *program, char 
         .environment = environment,
         .program = &main,
         .interpreter_base = interpreter.bias,
-        .user_id = GUEST_USER,
-        .group_id = GUEST_USER,
+        .user_id = process->kernel->user,
+        .group_id = process->kernel->group,
         .hardware_capabilities = cpu_model_cpuid(CPU_X86_64_V2, 1, 0).edx,
     };
     kernel_random_bytes(process->kernel, start.random, sizeof start.random);
-    return stack_build(process->memory, registers->gpr[RSP], &start, error);
+    recorder_note_program(process->kernel->recorder, space);
+    if (!stack_build(process->memory, registers->gpr[RSP], &start, error))
+        return false;
+    const guest_addr first_argument = registers->gpr[RSP] + sizeof(uint64_t);
+    space->argument_text = process->kernel->options.released
+                               ? 0
+                               : state_value(&space->state, first_argument, sizeof(guest_addr));
+    return true;
 }
 
 bool task_start_program(struct task *task, const char *path, char *const *arguments,
@@ -268,20 +277,19 @@ static bool empty_space(struct task *task)
     struct process *process = task->process;
     struct kernel *kernel = process->kernel;
     if (!process->holds_parent || !process->parent || process->parent->space != process->space) {
-        if (kernel->program_ends)
-            kernel->program_ends(kernel->context, process->space, false);
+        space_end_program(kernel, process->space, false);
         memory_unmap(process->memory, (struct range){0, GUEST_LIMIT});
         return true;
     }
-    struct memory *memory = memory_create(false, NULL);
-    if (!memory)
+    struct space *space = space_create_empty(kernel);
+    if (!space)
         return false;
-    g_autoptr(json_t) no_tables = kernel->host.replay ? json_array() : NULL;
+    recorder_note_space(kernel->recorder, space, NULL);
     process->space->loaded = NULL;
     space_release(kernel, process->space);
-    process->space = space_create(memory, symbols_create(no_tables));
-    process->space->loaded = task;
-    process->memory = memory;
+    process->space = space;
+    process->memory = space->state.memory;
+    space->loaded = task;
     kernel_make_resident(kernel, process->space);
     return true;
 }
@@ -290,6 +298,8 @@ static int64_t replace_program(struct task *task, const struct program *program,
                                char *const *environment)
 {
     struct process *process = task->process;
+    for (guint i = 0; i < process->tasks->len; i++)
+        task_abandon_mutexes(process->tasks->pdata[i]);
     if (!empty_space(task))
         return -ENOMEM;
     process_end_other_tasks(task);

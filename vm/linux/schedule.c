@@ -54,15 +54,20 @@ static gint compare_deadlines(gconstpointer a, gconstpointer b, gpointer unused)
     return (first > second) - (first < second);
 }
 
+static void task_block(struct task *task, struct wait wait)
+{
+    task_unqueue(task);
+    task->wait = wait;
+    task->is_blocked = true;
+    g_queue_push_tail_link(&task->process->kernel->blocked[wait.kind], &task->link);
+}
+
 int64_t call_block(struct call *call, struct wait wait, int64_t if_signalled)
 {
     struct task *task = call->task;
     if (wait.kind != WAIT_VFORK && task_due_signal(task) != 0)
         return if_signalled;
-    task_unqueue(task);
-    task->wait = wait;
-    task->is_blocked = true;
-    g_queue_push_tail_link(&call->kernel->blocked[wait.kind], &task->link);
+    task_block(task, wait);
     if (call->deadline != NEVER)
         task->among_deadlines =
             g_sequence_insert_sorted(call->kernel->deadlines, task, compare_deadlines, NULL);
@@ -77,9 +82,9 @@ bool kernel_has_one_concern(const struct kernel *kernel)
 
 void kernel_make_resident(struct kernel *kernel, struct space *space)
 {
-    if (kernel->options.at_own_addresses && kernel->resident != space &&
-        ((kernel->resident && !memory_relocate(kernel->resident->state.memory, false)) ||
-         !memory_relocate(space->state.memory, true)))
+    struct space *const last = kernel->resident;
+    if (last != space && ((last && !memory_suspend(last->state.memory, kernel->processes->len)) ||
+                          !memory_resume(space->state.memory, kernel->options.at_own_addresses)))
         kernel->end.how = ENDED_BY_HOST_MEMORY;
     kernel->resident = space;
 }
@@ -181,7 +186,7 @@ void kernel_attend(struct kernel *kernel)
     }
 }
 
-struct space *kernel_next(struct kernel *kernel)
+struct space *schedule_next(struct kernel *kernel)
 {
     for (;;) {
         if (kernel->current && kernel->current->has_exited)
@@ -190,7 +195,7 @@ struct space *kernel_next(struct kernel *kernel)
             kernel->end = kernel->first_end;
         if (kernel->end.how == STILL_RUNNING)
             kernel_attend(kernel);
-        if (kernel->end.how != STILL_RUNNING || kernel->host.divergence)
+        if (kernel->end.how != STILL_RUNNING || kernel->host.failure)
             return NULL;
 
         struct task *task = kernel->current;
@@ -198,6 +203,8 @@ struct space *kernel_next(struct kernel *kernel)
             idle(kernel);
         else if (!task)
             switch_to(kernel, g_queue_pop_head_link(&kernel->runnable)->data);
+        else if (task->process->is_stopped)
+            task_block(task, (struct wait){.kind = WAIT_CONTINUE});
         else if (task->in_call)
             task_run_call(task);
         else if (task_due_signal(task) != 0 || task->restores_mask)
@@ -207,7 +214,7 @@ struct space *kernel_next(struct kernel *kernel)
     }
 }
 
-uint64_t kernel_horizon(const struct kernel *kernel)
+uint64_t schedule_horizon(const struct kernel *kernel)
 {
     uint64_t due = MIN(MIN(kernel->alarm_at, kernel->signal_at), host_signal_due(&kernel->host));
     if (kernel->runnable.length > 0 || kernel->outside_is_idle)

@@ -6,10 +6,9 @@
 
 enum { FIRST_QUEUED_SIGNAL = 32, MAX_QUEUED = 4096 };
 
-/* No process is ever stopped. */
 #define HARMLESS_BY_DEFAULT                                                                        \
     (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGCONT) |       \
-     SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
+     STOPPING_SIGNALS)
 
 siginfo_t signal_from(const struct process *sender, int signal, int code)
 {
@@ -18,7 +17,7 @@ siginfo_t signal_from(const struct process *sender, int signal, int code)
     info.si_signo = signal;
     info.si_code = code;
     info.si_pid = sender ? sender->id : 0;
-    info.si_uid = sender ? GUEST_USER : 0;
+    info.si_uid = sender ? sender->kernel->user : 0;
     return info;
 }
 
@@ -53,12 +52,36 @@ bool signal_is_fatal(const struct process *process, int signal)
            !signal_is_ignored(process, signal) && taker && !awaits(taker, signal);
 }
 
+static void set_stopped(struct process *process, bool is_stopped, int signal)
+{
+    if (process->is_stopped == is_stopped)
+        return;
+    process->is_stopped = is_stopped;
+    process->unreported_signal = signal == SIGKILL ? 0 : signal;
+    kernel_wake(process->kernel, WAIT_CONTINUE);
+    if (signal != SIGKILL)
+        process_tell_parent(process, is_stopped ? CLD_STOPPED : CLD_CONTINUED, signal);
+}
+
+/* No shell looks after the first process's group, so as on Linux only SIGSTOP stops that. */
+static void stop_if_asked(struct process *process, int signal)
+{
+    if ((process->kernel->stopping_signals & SIGNAL_BIT(signal)) &&
+        process->actions[signal - 1].handler == HANDLER_DEFAULT &&
+        (signal == SIGSTOP || process->group != GUEST_PID))
+        set_stopped(process, true, signal);
+}
+
 bool signal_send(struct process *process, struct task *task, const siginfo_t *info)
 {
     const int signal = info->si_signo;
     struct pending *pending = task ? &task->pending : &process->pending;
     task = task ? task : taker_of(process, signal);
     bool held = !task || (task->blocked_signals & SIGNAL_BIT(signal));
+    if (process->space && (signal == SIGCONT || signal == SIGKILL))
+        set_stopped(process, false, signal);
+    if (process->space && !held)
+        stop_if_asked(process, signal);
     if (!process->space || (!held && signal_is_ignored(process, signal)) ||
         (signal < FIRST_QUEUED_SIGNAL && (pending->signals & SIGNAL_BIT(signal))))
         return true;
@@ -115,6 +138,7 @@ static void deliver(struct task *task, const siginfo_t *info)
     struct process *process = task->process;
     const int signal = info->si_signo;
     struct signal_action *action = &process->actions[signal - 1];
+    stop_if_asked(process, signal);
     if (signal_is_ignored(process, signal))
         return;
     if (action->handler == HANDLER_DEFAULT) {
@@ -167,9 +191,8 @@ static int access_code(const struct memory *memory, const struct instruction *in
     return flags & PAGE_MAPPED ? SEGV_ACCERR : SEGV_MAPERR;
 }
 
-bool kernel_fault(struct kernel *kernel, const struct instruction *instruction, struct fault fault)
+void task_fault(struct task *task, const struct instruction *instruction, struct fault fault)
 {
-    struct task *task = kernel->current;
     siginfo_t info = signal_from(NULL, fault.signal, fault.code);
     if (fault.signal == SIGSEGV)
         info.si_code = access_code(task->process->memory, instruction, fault.address);
@@ -179,12 +202,11 @@ bool kernel_fault(struct kernel *kernel, const struct instruction *instruction, 
                                                 : SI_KERNEL;
     info.si_addr = info.si_code == SI_KERNEL ? NULL : (void *)fault.address;
     /* The access has gone through to a blank page, so it cannot be resumed. */
-    if (fault.signal == SIGBUS)
+    if (fault.signal == SIGBUS && fault.code != BUS_ADRERR)
         task->blocked_signals |= SIGNAL_BIT(SIGBUS);
     if (fault.signal == SIGTRAP && task->process->actions[SIGTRAP - 1].handler > HANDLER_IGNORE)
         task_registers(task)->rip = instruction_end(instruction);
     task->fault_was_write = instruction->writes_memory || instruction->kind == KIND_PUSH ||
                             instruction->kind == KIND_CALL;
     force(task, &info);
-    return task->has_exited;
 }

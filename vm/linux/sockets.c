@@ -1,7 +1,6 @@
 /* vm/linux/sockets.c - the calls that set up or ask about a socket. Guests have only pairs. */
 #include "vm/linux/descriptors.h"
 
-#include <stdio.h>
 #include <sys/socket.h>
 
 /* The C library tries a local socket for every user's name, so those are refused in silence. */
@@ -11,9 +10,8 @@ int64_t sys_socket(struct call *call)
     if (family == AF_UNIX || family == AF_NETLINK)
         return -EAFNOSUPPORT;
     if (!call->kernel->has_refused_network)
-        (void)fputs("ascvm: the program asked for a network socket, and got EACCES; give it its "
-                    "data as files or input\n",
-                    stderr);
+        kernel_say(call->kernel, "the program asked for a network socket, and got EACCES; give it "
+                                 "its data as files or input");
     call->kernel->has_refused_network = true;
     return -EACCES;
 }

@@ -6,8 +6,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* GUEST_USER as the real, effective, saved and file system id. */
-#define OWNERS "\t1000\t1000\t1000\t1000\n"
+/* One id, as the real, effective, saved and file system one. */
+static void list_ids(const char *label, uint32_t id, GString *text)
+{
+    g_string_append_printf(text, "%1$s:\t%2$u\t%2$u\t%2$u\t%2$u\n", label, id);
+}
 
 static void list_mappings(const struct process *process, GString *text)
 {
@@ -29,6 +32,42 @@ static void list_strings(char *const *strings, GString *text)
         g_string_append_len(text, *strings, (gssize)strlen(*strings) + 1);
 }
 
+/* A program may write a title over its arguments, which then runs on to its first zero byte. */
+static void list_arguments(const struct space *space, GString *text)
+{
+    const struct memory *memory = space->state.memory;
+    const guest_addr start = space->argument_text;
+    list_strings(space->arguments, text);
+    const size_t size = text->len;
+    const size_t readable = memory_span(memory, start, MAX(size, PAGE_BYTES), PAGE_READ);
+    if (size == 0 || readable < size)
+        return;
+    memory_peek(memory, start, g_string_set_size(text, readable)->str, readable);
+    g_string_truncate(text, text->str[size - 1] == '\0' ? size : strlen(text->str) + 1);
+}
+
+static char state_letter(const struct task *task)
+{
+    return task->process->is_stopped ? 'T' : task->is_blocked ? 'S' : 'R';
+}
+
+static void write_status(const struct task *task, int parent, GString *text)
+{
+    const struct process *process = task->process;
+    const char state = state_letter(task);
+    const uint64_t kilobytes = process->memory->mapped_bytes >> 10;
+    g_string_printf(text, "Name:\t%s\nState:\t%c (%s)\nTgid:\t%d\nPid:\t%d\nPPid:\t%d\n",
+                    task->name, state,
+                    state == 'T'   ? "stopped"
+                    : state == 'S' ? "sleeping"
+                                   : "running",
+                    process->id, task->id, parent);
+    list_ids("Uid", process->kernel->user, text);
+    list_ids("Gid", process->kernel->group, text);
+    g_string_append_printf(text, "VmSize:\t%" PRIu64 " kB\nVmRSS:\t%" PRIu64 " kB\nThreads:\t%u\n",
+                           kilobytes, kilobytes, process->tasks->len);
+}
+
 static bool write_process_file(const struct task *task, const char *name, GString *text)
 {
     const struct process *process = task->process;
@@ -38,7 +77,7 @@ static bool write_process_file(const struct task *task, const char *name, GStrin
     if (strcmp(name, "maps") == 0)
         list_mappings(process, text);
     else if (strcmp(name, "cmdline") == 0)
-        list_strings(process->space->arguments, text);
+        list_arguments(process->space, text);
     else if (strcmp(name, "environ") == 0)
         list_strings(process->space->environment, text);
     else if (strcmp(name, "comm") == 0)
@@ -51,16 +90,11 @@ static bool write_process_file(const struct task *task, const char *name, GStrin
         g_string_printf(text,
                         "%d (%s) %c %d %d %d 0 -1 0 0 0 0 0 %" PRIu64 " 0 0 0 20 0 %u 0 0 %" PRIu64
                         " %" PRIu64 " 0 0 0 %" PRIu64 "\n",
-                        task->id, task->name, task->is_blocked ? 'S' : 'R', parent, process->group,
+                        task->id, task->name, state_letter(task), parent, process->group,
                         process->session, process->instructions / TICK, process->tasks->len, bytes,
                         pages, process->space->stack.end);
     else if (strcmp(name, "status") == 0)
-        g_string_printf(text,
-                        "Name:\t%s\nState:\t%s\nTgid:\t%d\nPid:\t%d\nPPid:\t%d\n"
-                        "Uid:" OWNERS "Gid:" OWNERS "VmSize:\t%" PRIu64 " kB\nVmRSS:\t%" PRIu64
-                        " kB\nThreads:\t%u\n",
-                        task->name, task->is_blocked ? "S (sleeping)" : "R (running)", process->id,
-                        task->id, parent, bytes >> 10, bytes >> 10, process->tasks->len);
+        write_status(task, parent, text);
     else
         return false;
     return true;

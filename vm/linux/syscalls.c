@@ -1,5 +1,6 @@
 /* vm/linux/syscalls.c - the table of system calls, and the instructions that enter the kernel. */
-#include "vm/linux/calls.h"
+#include "vm/linux/recorder.h"
+#include "vm/linux/released.h"
 
 #include <Zydis/Mnemonic.h>
 #include <inttypes.h>
@@ -49,14 +50,16 @@ static const struct syscall table[] = {
     ROW(fchownat, "dpuux", forward),                ROW(truncate, "pi", forward),
     ROW(ftruncate, "fi", forward),                  ROW(fallocate, "fxii", forward),
     ROW(fsync, "f", forward),                       ROW(fdatasync, "f", forward),
-    ROW(fadvise64, "fiii", forward),                ROW(sync, "", succeed),
-    ROW(syncfs, "f", succeed),                      ROW(flock, "fx", flock),
+    ROW(fadvise64, "fiii", forward),                ROW(sync, "", forward),
+    ROW(syncfs, "f", forward),                      ROW(flock, "fx", flock),
     ROW(umask, "x", chdir),                         ROW(chdir, "p", chdir),
-    ROW(fchdir, "f", chdir),                        ROW(getxattr, "x", unsupported),
-    ROW(lgetxattr, "x", unsupported),               ROW(fgetxattr, "x", unsupported),
-    ROW(setxattr, "x", unsupported),                ROW(lsetxattr, "x", unsupported),
-    ROW(fsetxattr, "x", unsupported),               ROW(listxattr, "x", unsupported),
-    ROW(llistxattr, "x", unsupported),              ROW(flistxattr, "x", unsupported),
+    ROW(fchdir, "f", chdir),                        ROW(getxattr, "psxi", xattr),
+    ROW(lgetxattr, "psxi", xattr),                  ROW(fgetxattr, "fsxi", xattr),
+    ROW(setxattr, "psxii", xattr),                  ROW(lsetxattr, "psxii", xattr),
+    ROW(fsetxattr, "fsxii", xattr),                 ROW(listxattr, "pxi", xattr),
+    ROW(llistxattr, "pxi", xattr),                  ROW(flistxattr, "fxi", xattr),
+    ROW(removexattr, "ps", forward),                ROW(lremovexattr, "ps", forward),
+    ROW(fremovexattr, "fs", forward),
 
     ROW(pipe, "x", pipe),                           ROW(pipe2, "xx", pipe),
     ROW(poll, "xii", poll),                         ROW(socketpair, "ixix", pipe),
@@ -75,10 +78,10 @@ static const struct syscall table[] = {
     ROW(brk, "x", brk),                             ROW(mmap, "xixxfx", mmap),
     ROW(munmap, "xi", munmap),                      ROW(mprotect, "xix", mprotect),
     ROW(mremap, "xiixx", mremap),                   ROW(madvise, "xii", madvise),
-    ROW(msync, "xix", msync),                       ROW(mlock, "xi", succeed),
-    ROW(munlock, "xi", succeed),                    ROW(mincore, "xix", mincore),
-    ROW(mlockall, "x", succeed),                    ROW(munlockall, "", succeed),
-    ROW(membarrier, "ix", succeed),
+    ROW(msync, "xix", msync),                       ROW(mlock, "xi", mlock),
+    ROW(munlock, "xi", mlock),                      ROW(mincore, "xix", mincore),
+    ROW(mlockall, "x", mlockall),                   ROW(munlockall, "", mlockall),
+    ROW(membarrier, "ix", membarrier),
 
     ROW(clock_gettime, "ix", clock_gettime),        ROW(clock_getres, "ix", clock_getres),
     ROW(gettimeofday, "xx", gettimeofday),          ROW(time, "x", time),
@@ -99,14 +102,14 @@ static const struct syscall table[] = {
 
     ROW(exit, "i", exit),                           ROW(exit_group, "i", exit),
     ROW(wait4, "ixxx", wait),                       ROW(futex, "xiix", futex),
-    ROW(set_robust_list, "xi", succeed),            ROW(waitid, "iixxx", wait),
+    ROW(set_robust_list, "xi", set_robust_list),    ROW(waitid, "iixxx", wait),
     ROW(clone, "xxxxx", clone),                     ROW(fork, "", clone),
     ROW(vfork, "", clone),                          ROW(execve, "pxx", execve),
     ROW(execveat, "dpxxx", execve),                 ROW(sched_yield, "", yield),
     ROW(set_tid_address, "x", gettid),
 
     ROW(getpid, "", getpid),                        ROW(getppid, "", getppid),
-    ROW(getgroups, "ix", succeed),                  ROW(getuid, "", getuid),
+    ROW(getgroups, "ix", getgroups),                ROW(getuid, "", getuid),
     ROW(geteuid, "", getuid),                       ROW(getgid, "", getuid),
     ROW(getegid, "", getuid),                       ROW(getresuid, "xxx", getresuid),
     ROW(getresgid, "xxx", getresuid),               ROW(setuid, "u", setuid),
@@ -116,14 +119,15 @@ static const struct syscall table[] = {
     ROW(sysinfo, "x", sysinfo),                     ROW(getrlimit, "ix", prlimit),
     ROW(setrlimit, "ix", prlimit),                  ROW(prlimit64, "iixx", prlimit),
     ROW(getrandom, "xix", getrandom),               ROW(sched_getaffinity, "iix", getaffinity),
-    ROW(sched_setaffinity, "iix", succeed),         ROW(getcpu, "xx", getcpu),
+    ROW(sched_setaffinity, "iix", setaffinity),     ROW(getcpu, "xx", getcpu),
     ROW(arch_prctl, "xx", arch_prctl),              ROW(prctl, "ix", prctl),
     ROW(gettid, "", gettid),                        ROW(getpgrp, "", getpgid),
     ROW(getpgid, "i", getpgid),                     ROW(getsid, "i", getpgid),
     ROW(setpgid, "ii", setpgid),                    ROW(setsid, "", setsid),
-    ROW(getpriority, "ii", getpriority),            ROW(setpriority, "iii", succeed),
+    ROW(getpriority, "ii", priority),               ROW(setpriority, "iii", priority),
     ROW(sched_getscheduler, "i", succeed),          ROW(sched_getparam, "ix", sched_getparam),
-    ROW(sched_get_priority_max, "i", succeed),      ROW(sched_get_priority_min, "i", succeed),
+    ROW(sched_get_priority_max, "i", priority_range),
+    ROW(sched_get_priority_min, "i", priority_range),
 
     /* Known, and refused as by an older kernel. Programs that try these do without. */
     [SYS_rseq] = {"xixx", NULL},                    [SYS_clone3] = {"xi", NULL},
@@ -184,8 +188,11 @@ static GString *describe_call(const struct call *call)
     return line;
 }
 
-static void log_result(const struct call *call, GString *line, int64_t result)
+void call_log_result(struct call *call, int64_t result)
 {
+    GString *line = g_steal_pointer(&call->log_line);
+    if (!line)
+        return;
     if (call->task->has_exited)
         g_string_append(line, ") = ?");
     else if (result < 0 && strerrorname_np((int)-result))
@@ -201,8 +208,9 @@ static void log_result(const struct call *call, GString *line, int64_t result)
     g_string_free(line, true);
 }
 
-static void count_unknown(struct kernel *kernel, uint64_t number)
+void kernel_count_unknown_call(struct kernel *kernel, uint64_t number)
 {
+    recorder_note(kernel->recorder, EFFECT_UNKNOWN_CALL, number, 0);
     gpointer key = GSIZE_TO_POINTER(MIN(number, BEYOND_ALL_SYSCALLS));
     size_t count = GPOINTER_TO_SIZE(g_hash_table_lookup(kernel->unknown_syscalls, key));
     g_hash_table_insert(kernel->unknown_syscalls, key, GSIZE_TO_POINTER(count + 1));
@@ -240,6 +248,8 @@ void task_run_call(struct task *task)
 {
     struct call *call = &task->call;
     call_handler *handler = row_of(call->number).handler;
+    if (call->kernel->options.released && released_handler(call->number))
+        handler = released_handler(call->number);
     int64_t result = handler ? handler(call) : -ENOSYS;
     const bool is_result = call->number == SYS_rt_sigreturn;
     if (result == CALL_RESTARTS && !is_result) {
@@ -250,14 +260,14 @@ void task_run_call(struct task *task)
     if (task->in_call)
         return;
     task_registers(task)->gpr[RAX] = (uint64_t)result;
-    if (call->log_line)
-        log_result(call, g_steal_pointer(&call->log_line), result);
+    recorder_note(call->kernel->recorder, task->has_exited ? EFFECT_NO_RETURN : EFFECT_RETURN,
+                  WORD(task->id), WORD(result));
+    call_log_result(call, result);
 }
 
-static void begin_call(struct task *task)
+void task_take_call(struct task *task)
 {
-    struct registers *registers = task_registers(task);
-    uint64_t *gpr = registers->gpr;
+    const uint64_t *gpr = task_registers(task)->gpr;
     const uint64_t number = (uint32_t)gpr[RAX];
     const char *kinds = row_of(number).kinds;
     struct call *call = &task->call;
@@ -271,10 +281,17 @@ static void begin_call(struct task *task)
         .deadline = NEVER,
     };
     call->log_line = call->kernel->options.strace ? describe_call(call) : NULL;
-    if (!kinds)
-        count_unknown(call->kernel, number);
-    gpr[RCX] = registers->rip;
-    gpr[R11] = registers_rflags(registers);
+}
+
+static void begin_call(struct task *task)
+{
+    struct registers *registers = task_registers(task);
+    const struct call *call = &task->call;
+    task_take_call(task);
+    if (!row_of(call->number).kinds)
+        kernel_count_unknown_call(call->kernel, call->number);
+    registers->gpr[RCX] = registers->rip;
+    registers->gpr[R11] = registers_rflags(registers);
     kernel_take_outside_signal(call->kernel);
     if (call->kernel->end.how == STILL_RUNNING)
         task_run_call(task);
@@ -298,12 +315,12 @@ void kernel_run_query(struct kernel *kernel, struct registers *registers,
         registers->gpr[RCX] = 0;
 }
 
-void kernel_run_system_instruction(struct kernel *kernel, const struct instruction *instruction)
+void task_run_system_instruction(struct task *task, const struct instruction *instruction)
 {
-    struct registers *registers = task_registers(kernel->current);
+    struct registers *registers = task_registers(task);
     registers->rip = instruction_end(instruction);
     if (instruction->mnemonic == ZYDIS_MNEMONIC_SYSCALL)
-        begin_call(kernel->current);
+        begin_call(task);
     else
-        kernel_run_query(kernel, registers, instruction);
+        kernel_run_query(task->process->kernel, registers, instruction);
 }

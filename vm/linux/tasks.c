@@ -1,5 +1,6 @@
 /* vm/linux/tasks.c - the lives of spaces, processes and tasks. */
 #include "vm/linux/descriptors.h"
+#include "vm/linux/recorder.h"
 
 struct space *space_create(struct memory *memory, struct symbols *symbols)
 {
@@ -7,12 +8,40 @@ struct space *space_create(struct memory *memory, struct symbols *symbols)
     return g_memdup2(&space, sizeof space);
 }
 
+struct space *space_create_empty(const struct kernel *kernel)
+{
+    struct memory *memory = memory_create(false, NULL);
+    g_autoptr(json_t) no_tables = kernel->options.replay ? json_array() : NULL;
+    return memory ? space_create(memory, symbols_create(no_tables)) : NULL;
+}
+
+struct space *space_copy(const struct space *original)
+{
+    struct memory *memory = memory_copy(original->state.memory);
+    if (!memory)
+        return NULL;
+    struct space *space = space_create(memory, symbols_copy(original->symbols));
+    space->executable = g_strdup(original->executable);
+    space->arguments = g_strdupv(original->arguments);
+    space->environment = g_strdupv(original->environment);
+    space->argument_text = original->argument_text;
+    space->heap = original->heap;
+    space->stack = original->stack;
+    return space;
+}
+
+void space_end_program(struct kernel *kernel, struct space *space, bool for_good)
+{
+    recorder_note_program_end(kernel->recorder, space, for_good);
+    if (kernel->program_ends)
+        kernel->program_ends(kernel->context, space, for_good);
+}
+
 void space_release(struct kernel *kernel, struct space *space)
 {
     if (--space->users > 0)
         return;
-    if (kernel->program_ends)
-        kernel->program_ends(kernel->context, space, true);
+    space_end_program(kernel, space, true);
     if (kernel->resident == space)
         kernel->resident = NULL;
     memory_destroy(space->state.memory);
@@ -75,10 +104,12 @@ struct task *task_find(const struct kernel *kernel, int id)
     return NULL;
 }
 
-static void free_task(struct task *task)
+void task_free(struct task *task)
 {
     struct process *process = task->process;
     task_unqueue(task);
+    task_abandon_mutexes(task);
+    recorder_note(process->kernel->recorder, EFFECT_TASK_ENDS, WORD(task->id), 0);
     if (process->space->loaded == task)
         process->space->loaded = NULL;
     if (task->call.log_line)
@@ -102,7 +133,7 @@ static void release_belongings(struct process *process)
 void process_destroy(struct process *process)
 {
     while (process->tasks->len > 0)
-        free_task(process->tasks->pdata[process->tasks->len - 1]);
+        task_free(process->tasks->pdata[process->tasks->len - 1]);
     if (process->space)
         release_belongings(process);
     g_ptr_array_remove(process->kernel->processes, process);
@@ -119,7 +150,7 @@ void process_end_other_tasks(struct task *survivor)
     GPtrArray *tasks = survivor->process->tasks;
     for (guint i = tasks->len; i-- > 0;)
         if (tasks->pdata[i] != survivor)
-            free_task(tasks->pdata[i]);
+            task_free(tasks->pdata[i]);
 }
 
 void process_end(struct process *process, struct end end)
@@ -153,28 +184,36 @@ static void orphan_children(struct process *process)
     }
 }
 
-static void tell_parent(struct process *process)
+void process_tell_parent(struct process *process, int code, int status)
 {
     struct process *parent = process->parent;
-    const struct signal_action *action = parent ? &parent->actions[SIGCHLD - 1] : NULL;
-    siginfo_t info = signal_from(process, process->exit_signal,
-                                 process->end.how == ENDED_BY_EXIT ? CLD_EXITED : CLD_KILLED);
-    info.si_status = process->end.code;
-    if (parent && process->exit_signal != 0)
+    const bool has_ended = code == CLD_EXITED || code == CLD_KILLED;
+    siginfo_t info = signal_from(process, has_ended ? process->exit_signal : SIGCHLD, code);
+    info.si_status = status;
+    if (parent && info.si_signo != 0 &&
+        (has_ended || !(parent->actions[SIGCHLD - 1].flags & SA_NOCLDSTOP)))
         signal_send(parent, NULL, &info);
     kernel_wake(process->kernel, WAIT_CHILD);
-    if (!action || action->handler == HANDLER_IGNORE || (action->flags & SA_NOCLDWAIT))
-        process_destroy(process);
+}
+
+static bool will_be_awaited(const struct process *process)
+{
+    const struct signal_action *action =
+        process->parent ? &process->parent->actions[SIGCHLD - 1] : NULL;
+    return action && action->handler != HANDLER_IGNORE && !(action->flags & SA_NOCLDWAIT);
 }
 
 void task_destroy(struct task *task)
 {
     struct process *process = task->process;
-    free_task(task);
+    task_free(task);
     if (process->tasks->len > 0)
         return;
     release_belongings(process);
     process_release_parent(process);
     orphan_children(process);
-    tell_parent(process);
+    process_tell_parent(process, process->end.how == ENDED_BY_EXIT ? CLD_EXITED : CLD_KILLED,
+                        process->end.code);
+    if (!will_be_awaited(process))
+        process_destroy(process);
 }

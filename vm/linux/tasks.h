@@ -56,18 +56,22 @@ struct process {
     GPtrArray *tasks;
     GPtrArray *descriptors;
     GByteArray *closes_on_exec; /* for each of those */
-    GHashTable *lock_holders;   /* inode number -> host descriptor; see locks.c */
+    GHashTable *lock_holders;   /* inode number -> holder; see locks.c */
     int directory;              /* a host descriptor; -1 until there is a second process */
     unsigned creation_mask;
     uint64_t directory_serial;
     struct signal_action actions[SIGNAL_COUNT];
     struct pending pending;
     uint64_t limits[16][2];
+    bool has_enforced_limits; /* on processor time or file size */
+    int niceness;
     uint64_t instructions;
     uint64_t children_instructions;
     int last_timer_id;
     int exit_signal;
     bool holds_parent; /* since a vfork */
+    bool is_stopped;
+    int unreported_signal; /* one that stopped or continued it, until its parent has waited; or 0 */
     struct end end;
 };
 
@@ -77,6 +81,7 @@ struct task {
     struct registers registers; /* unless its space has them */
     char name[16];
     guest_addr clears_at_exit;
+    guest_addr robust_list;
     uint64_t instructions;
 
     uint64_t blocked_signals;
@@ -103,6 +108,11 @@ static inline struct registers *task_registers(const struct task *task)
 
 /* tasks.c */
 struct space *space_create(struct memory *memory, struct symbols *symbols);
+/* Both return NULL if the host refuses. */
+struct space *space_create_empty(const struct kernel *kernel);
+struct space *space_copy(const struct space *original);
+/* Tells the run that the space loses its program. */
+void space_end_program(struct kernel *kernel, struct space *space, bool for_good);
 void space_release(struct kernel *kernel, struct space *space);
 /* Takes over the reference to the space. */
 struct process *process_create(struct kernel *kernel, struct space *space);
@@ -111,16 +121,23 @@ struct process *process_find(const struct kernel *kernel, int id);
 void process_end(struct process *process, struct end end);
 void process_destroy(struct process *process);
 void process_end_other_tasks(struct task *survivor);
+/* Sends SIGCHLD, or the process's own signal for its end. */
+void process_tell_parent(struct process *process, int code, int status);
 void process_release_parent(struct process *process);
 /* The new task is runnable. */
 struct task *task_create(struct process *process, int id);
 struct task *task_find(const struct kernel *kernel, int id);
+/* Leaves its process as it is. */
+void task_free(struct task *task);
 /* For a task that has exited. The last one takes its process's memory and files along. */
 void task_destroy(struct task *task);
 
 /* schedule.c */
 enum { CALL_BLOCKS = -4096, CALL_RESTARTS = HOST_INTERRUPTED };
 
+/* `kernel_next` and `kernel_horizon`, for a kernel that really runs. */
+struct space *schedule_next(struct kernel *kernel);
+uint64_t schedule_horizon(const struct kernel *kernel);
 /* Returns CALL_BLOCKS, or `if_signalled` if a signal is due: -EINTR or CALL_RESTARTS. */
 int64_t call_block(struct call *call, struct wait wait, int64_t if_signalled);
 void task_wake(struct task *task);
@@ -135,7 +152,14 @@ void kernel_make_resident(struct kernel *kernel, struct space *space);
 bool kernel_has_one_concern(const struct kernel *kernel);
 void kernel_take_outside_signal(struct kernel *kernel);
 
-/* syscalls.c: runs the task's call, or runs it again. */
+/* syscalls.c */
+void task_run_system_instruction(struct task *task, const struct instruction *instruction);
+/* Fills in the task's call from its registers. */
+void task_take_call(struct task *task);
+/* Completes the call's line for --strace, if it has one. */
+void call_log_result(struct call *call, int64_t result);
+void kernel_count_unknown_call(struct kernel *kernel, uint64_t number);
+/* Runs the task's call, or runs it again. */
 void task_run_call(struct task *task);
 
 #endif

@@ -171,6 +171,24 @@ static void set_timer(struct timer *timer, uint64_t span, uint64_t interval)
     kernel_ring(timer->process->kernel);
 }
 
+/* They outlast execve, as interval timers do, and so have negative ids too. */
+void process_limit_time(struct process *process)
+{
+    const struct call call = {.process = process, .kernel = process->kernel};
+    for (int hard = 0; hard <= 1; hard++) {
+        const int id = INT_MIN + hard;
+        const uint64_t seconds = process->limits[RLIMIT_CPU][hard];
+        struct timer *timer = find_timer(&call, id);
+        if (!timer)
+            timer = add_timer(&call, (struct timer){.id = id,
+                                                    .counts_instructions = true,
+                                                    .signal = hard ? SIGKILL : SIGXCPU,
+                                                    .interval = hard ? 0 : SECOND});
+        timer->deadline = seconds > UINT32_MAX ? NEVER : seconds * SECOND;
+    }
+    kernel_ring(process->kernel);
+}
+
 int64_t sys_alarm(struct call *call)
 {
     struct timer *timer = interval_timer(call, ITIMER_REAL);

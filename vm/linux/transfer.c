@@ -1,6 +1,8 @@
 /* vm/linux/transfer.c - reading and writing, in amounts that do not depend on timing. */
-#include "vm/linux/descriptors.h"
+#include "vm/linux/changes.h"
+#include "vm/linux/recorder.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -28,6 +30,8 @@ struct transfer {
     uint64_t total; /* bytes */
     uint64_t done;
     int flags; /* of send and recv */
+    uint64_t
+        *message_bytes; /* if not NULL, gets the whole size of the one message that is received */
 };
 
 static bool more_is_coming(struct transfer *transfer)
@@ -43,33 +47,81 @@ static bool more_is_coming(struct transfer *transfer)
     return false;
 }
 
+static int64_t receive(struct transfer *transfer, const uint8_t *bytes, uint64_t size)
+{
+    struct kernel *kernel = transfer->call->kernel;
+    const uint64_t host = WORD(transfer->descriptor->host);
+    const uint64_t flags =
+        WORD(transfer->flags & MSG_PEEK) | (transfer->message_bytes ? MSG_TRUNC : 0);
+    if (transfer->descriptor->source == SOURCE_RANDOM) {
+        kernel_random_bytes(kernel, (uint8_t *)bytes, size);
+        return (int64_t)size;
+    }
+    if (transfer->done > 0 && (flags != 0 || !more_is_coming(transfer)))
+        return 0;
+    if (transfer->positioned)
+        return HOST(kernel, pread64, host, WORD(bytes), size, transfer->position + transfer->done);
+    if (flags == 0)
+        return HOST(kernel, read, host, WORD(bytes), size);
+    const int64_t result = HOST(kernel, recvfrom, host, WORD(bytes), size, flags);
+    if (transfer->message_bytes && result >= 0)
+        *transfer->message_bytes = (uint64_t)result;
+    return MIN(result, (int64_t)size);
+}
+
+/* How much of a write the process's limit on file size allows, or -EFBIG. */
+static int64_t allowed_part(const struct transfer *transfer, uint64_t size)
+{
+    const struct call *call = transfer->call;
+    const int host = transfer->descriptor->host;
+    const uint64_t limit = call->process->limits[RLIMIT_FSIZE][0];
+    struct stat status = {0};
+    if (!call->process->has_enforced_limits || !transfer->descriptor->is_regular || size == 0)
+        return (int64_t)size;
+    fstat(host, &status);
+    const uint64_t start = fcntl(host, F_GETFL) & O_APPEND ? WORD(status.st_size)
+                           : transfer->positioned          ? transfer->position + transfer->done
+                                                           : WORD(lseek(host, 0, SEEK_CUR));
+    if (start < limit)
+        return (int64_t)MIN(size, limit - start);
+    if (transfer->done == 0)
+        call_may_extend_file(call, start + 1);
+    return -EFBIG;
+}
+
+static int64_t transmit(struct transfer *transfer, const uint8_t *bytes, uint64_t size)
+{
+    struct kernel *kernel = transfer->call->kernel;
+    const struct descriptor *descriptor = transfer->descriptor;
+    const uint64_t position = transfer->position + transfer->done;
+    if (!transfer->positioned && descriptor->source == SOURCE_GUEST)
+        return write_own_stream(transfer->call, descriptor, bytes, size,
+                                !(transfer->flags & MSG_DONTWAIT));
+    /* A signal that comes in the middle of a write only makes it short. */
+    if (descriptor_is_outside(descriptor) && kernel->host.signal != 0)
+        return HOST_INTERRUPTED;
+    int64_t result = allowed_part(transfer, size);
+    if (result >= 0)
+        result = host_call(
+            &kernel->host, transfer->positioned ? SYS_pwrite64 : SYS_write,
+            (const uint64_t[6]){WORD(descriptor->host), WORD(bytes), WORD(result), position});
+    if (result <= 0)
+        return result;
+    change_note_write(kernel, descriptor, transfer->positioned ? &position : NULL, WORD(result));
+    if (descriptor->output_stream != 0) {
+        host_echo(&kernel->host, descriptor->output_stream, bytes, (size_t)result);
+        recorder_note_output(kernel->recorder, descriptor->output_stream, bytes, (size_t)result);
+    }
+    return result;
+}
+
 static int64_t move_once(struct transfer *transfer, const uint8_t *bytes, uint64_t size)
 {
     struct call *call = transfer->call;
     struct kernel *kernel = call->kernel;
     const struct descriptor *descriptor = transfer->descriptor;
-    if (!transfer->writing && descriptor->source == SOURCE_RANDOM) {
-        kernel_random_bytes(kernel, (uint8_t *)bytes, size);
-        return (int64_t)size;
-    }
-    if (!transfer->writing && transfer->done > 0 &&
-        ((transfer->flags & MSG_PEEK) || !more_is_coming(transfer)))
-        return 0;
-    uint64_t number = transfer->positioned ? (transfer->writing ? SYS_pwrite64 : SYS_pread64)
-                      : transfer->writing  ? SYS_write
-                      : transfer->flags & MSG_PEEK ? SYS_recvfrom
-                                                   : SYS_read;
-    int64_t result =
-        number == SYS_write && descriptor->source == SOURCE_GUEST
-            ? write_own_stream(call, descriptor, bytes, size, !(transfer->flags & MSG_DONTWAIT))
-            : host_call(&kernel->host, number,
-                        (const uint64_t[6]){WORD(descriptor->host), WORD(bytes), size,
-                                            number == SYS_recvfrom
-                                                ? MSG_PEEK
-                                                : transfer->position + transfer->done});
+    const int64_t result = (transfer->writing ? transmit : receive)(transfer, bytes, size);
     kernel->depends_on_timing |= descriptor_is_outside(descriptor) && result == -EAGAIN;
-    if (transfer->writing && result > 0 && descriptor->output_stream != 0)
-        host_echo(&kernel->host, descriptor->output_stream, bytes, (size_t)result);
     if (!transfer->writing && result > 0 && descriptor->source == SOURCE_GUEST)
         kernel_wake(kernel, WAIT_STREAM);
     if (result == -EPIPE && !(transfer->flags & MSG_NOSIGNAL)) {
@@ -106,10 +158,13 @@ static int64_t move_buffer(struct transfer *transfer, struct buffer buffer)
             memory_span(memory, buffer.address, wanted, transfer->writing ? PAGE_READ : PAGE_WRITE);
         if (size == 0 && buffer.size > 0)
             return -EFAULT;
+        const uint64_t done = transfer->done;
         result = move_all(transfer,
                           transfer->writing ? memory_readable(memory, buffer.address, size)
                                             : memory_writable(memory, buffer.address, size),
                           size);
+        if (!transfer->writing && size > 0)
+            recorder_note_short_write(transfer->call->kernel->recorder, transfer->done - done);
         buffer = (struct buffer){buffer.address + size, buffer.size - size};
     } while (result == 1 && buffer.size > 0);
     return result;
@@ -223,10 +278,13 @@ int64_t sys_write(struct call *call)
                               call->number == SYS_writev || call->number == SYS_pwritev);
 }
 
-/* `message` is NULL for sendto and recvfrom. */
-static int64_t transfer_with_socket(struct call *call, bool writing, const struct msghdr *message)
+/* `message` is NULL for sendto and recvfrom. `message_bytes` is NULL for sending. */
+static int64_t transfer_with_socket(struct call *call, const struct msghdr *message,
+                                    uint64_t *message_bytes)
 {
-    const int hints = MSG_MORE | MSG_EOR | MSG_CMSG_CLOEXEC;
+    const bool writing = !message_bytes;
+    const bool measures = !call->kernel->options.released;
+    const int hints = MSG_MORE | MSG_EOR | MSG_CMSG_CLOEXEC | (measures ? MSG_TRUNC : 0);
     struct transfer transfer = {
         .call = call, .writing = writing, .flags = (int)call->argument[message ? 2 : 3]};
     const int64_t type =
@@ -236,6 +294,8 @@ static int64_t transfer_with_socket(struct call *call, bool writing, const struc
     if ((transfer.flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL | hints)) ||
         (writing && message && message->msg_controllen > 0))
         return -EOPNOTSUPP;
+    if (type != SOCK_STREAM && measures)
+        transfer.message_bytes = message_bytes;
     if (type != SOCK_STREAM || (transfer.flags & MSG_PEEK))
         transfer.flags &= ~MSG_WAITALL;
     return transfer_buffers(transfer,
@@ -249,10 +309,10 @@ int64_t sys_send(struct call *call)
 {
     struct msghdr message;
     if (call->number == SYS_sendto)
-        return transfer_with_socket(call, true, NULL);
+        return transfer_with_socket(call, NULL, NULL);
     return copy_in(call, call->argument[1], &message, sizeof message) < 0
                ? -EFAULT
-               : transfer_with_socket(call, true, &message);
+               : transfer_with_socket(call, &message, NULL);
 }
 
 /* The sender has no name, and sends nothing but bytes. */
@@ -262,14 +322,16 @@ int64_t sys_receive(struct call *call)
     struct msghdr message;
     if (has_message && copy_in(call, call->argument[1], &message, sizeof message) < 0)
         return -EFAULT;
-    const int64_t result = transfer_with_socket(call, false, has_message ? &message : NULL);
+    uint64_t whole = 0;
+    const int64_t result = transfer_with_socket(call, has_message ? &message : NULL, &whole);
+    const bool is_cut = result >= 0 && whole > (uint64_t)result;
     message.msg_controllen = message.msg_namelen = 0;
-    message.msg_flags = 0;
+    message.msg_flags = is_cut ? MSG_TRUNC : 0;
     if (result >= 0 && has_message)
         copy_out(call, call->argument[1], &message, sizeof message);
     else if (result >= 0 && call->argument[4] != 0)
         copy_out(call, call->argument[5], &message.msg_namelen, sizeof message.msg_namelen);
-    return result;
+    return is_cut && (call->argument[has_message ? 2 : 3] & MSG_TRUNC) ? (int64_t)whole : result;
 }
 
 int64_t sys_lseek(struct call *call)

@@ -162,7 +162,7 @@ struct space *pc_next(struct pc *pc)
     struct kernel *kernel = pc->kernel;
     if (kernel->end.how == STILL_RUNNING)
         kernel_attend(kernel);
-    if (kernel->end.how != STILL_RUNNING || kernel->host.divergence)
+    if (kernel->end.how != STILL_RUNNING || kernel->host.failure)
         return NULL;
     const uint64_t span = time_to_interrupt(pc);
     if (pc->halted && span == NEVER) {

@@ -27,10 +27,12 @@ struct trial_files {
 static bool forbid_changes(void)
 {
     static const int changing[] = {
-        SYS_mkdir,    SYS_mkdirat,   SYS_rmdir,    SYS_unlink,    SYS_unlinkat, SYS_rename,
-        SYS_renameat, SYS_renameat2, SYS_link,     SYS_linkat,    SYS_symlink,  SYS_symlinkat,
-        SYS_chmod,    SYS_fchmod,    SYS_fchmodat, SYS_chown,     SYS_lchown,   SYS_fchown,
-        SYS_fchownat, SYS_truncate,  SYS_mknod,    SYS_utimensat, SYS_mknodat,  SYS_creat};
+        SYS_mkdir,     SYS_mkdirat,   SYS_rmdir,       SYS_unlink,       SYS_unlinkat,
+        SYS_rename,    SYS_renameat,  SYS_renameat2,   SYS_link,         SYS_linkat,
+        SYS_symlink,   SYS_symlinkat, SYS_chmod,       SYS_fchmod,       SYS_fchmodat,
+        SYS_chown,     SYS_lchown,    SYS_fchown,      SYS_fchownat,     SYS_truncate,
+        SYS_mknod,     SYS_utimensat, SYS_mknodat,     SYS_creat,        SYS_setxattr,
+        SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr};
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     bool built = filter != NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(changing) && built; i++)

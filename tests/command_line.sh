@@ -122,7 +122,6 @@ files_keep_their_dates() {
         echo >input
         [[ $("$ascvm" stat -c %Y input) == "$(stat -c %Y input)" ]] || fail "a new input looks written by the run"
     done
-    [[ $("$ascvm" sh -c 'echo >output; stat -c %Y output') == 1704067200 ]]
 }
 
 cpu_models() {

@@ -46,6 +46,22 @@ the_guest_sees_no_output() {
     "$ascvm" trace check t && "$ascvm" replay r
 }
 
+the_guest_sees_no_trace_that_ended_early() {
+    [[ -z $("$ascvm" --trace t --trace-level block --trace-records 5 ls -A) ]] && "$ascvm" trace check t
+}
+
+the_guest_lists_no_cache() {
+    mkdir other
+    echo x | tee other/c >other/c-wal
+    ln -s c link
+    run_as ../bare --plain grep -r x .
+    for name in cold warm; do
+        run_as ../$name --cache link --record ../r grep -r x .
+        same_run ../bare ../$name '.run | del(.state_hash)' # the folder's date is an input
+    done
+    [[ $("$ascvm" --cache c ls -A | xargs) == "link other" ]] && "$ascvm" replay ../r | cmp - ../bare.out
+}
+
 an_output_stream_grows_only_at_the_end() {
     "$ascvm" --record /dev/stderr sh -c 'wc -c <r' 2>r | grep -x 0 && "$ascvm" replay r
 }
@@ -144,11 +160,23 @@ cores_follow_control_groups() {
     has_workers 0 "$v1" cpu/b/cpu.cfs_{quota,period}_us=50000
 }
 
+a_full_control_group_ends_the_run() {
+    local v1='4:memory:/a/b\n0::/'
+    echo '#include <stdlib.h>
+        int main(void) { void *volatile room = malloc(1L << 30); return !room; }' | gcc -o grows -x c -
+    in_groups 0::/a/b a/{b/,}memory.max=max 'a/'{b/,}'memory.stat=anon 0\nshmem 1000' -- ./grows || exit 1
+    in_groups 0::/a/b a/b/memory.max=max a/memory.max=1000 'a/memory.stat=anon 0\nshmem 1000' -- ./grows
+    (($? == 124)) || fail "a version 2 group is overlooked"
+    in_groups "$v1" memory/a/{b/tasks=,memory.limit_in_bytes=1000,'memory.stat=shmem 0\ntotal_shmem 1000'} -- ./grows
+    (($? == 124))
+}
+
 for name in the_guest_sees_no_output a_killed_run_leaves_nothing each_replaces_its_own_kind_and_has_its_mode \
     a_file_that_the_guest_writes_is_kept links_are_followed_and_empty_files_replaced; do
     check "${name//_/ }" in_new_folder $name
     check "${name//_/ }, without O_TMPFILE" in_new_folder without_tmpfile $name
 done
-for name in an_output_stream_grows_only_at_the_end each_refuses_every_other_kind cores_follow_control_groups; do
+for name in an_output_stream_grows_only_at_the_end each_refuses_every_other_kind cores_follow_control_groups \
+    a_full_control_group_ends_the_run the_guest_sees_no_trace_that_ended_early the_guest_lists_no_cache; do
     check "${name//_/ }" in_new_folder $name
 done

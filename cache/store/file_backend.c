@@ -319,7 +319,9 @@ static void set_up(struct file_backend *backend, bool is_new, uint64_t limit_byt
     SQLITE(busy_timeout)(backend->database, RETRY_MILLISECONDS);
     use_write_ahead_log(backend);
     SQLITE(busy_timeout)(backend->database, BUSY_MILLISECONDS);
-    if (limit_bytes == 0 || limit_bytes == limit_of(backend))
+    /* The first read makes the log, which must not change its folder once the guest runs. */
+    const uint64_t old_limit = limit_of(backend);
+    if (limit_bytes == 0 || limit_bytes == old_limit)
         return;
     g_autofree char *script =
         g_strdup_printf("BEGIN IMMEDIATE; REPLACE INTO bound VALUES (0, %" G_GUINT64_FORMAT ")",

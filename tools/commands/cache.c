@@ -16,6 +16,7 @@
 struct attachment {
     struct server server;
     struct store *store;
+    GStrv paths; /* NULL for a server */
 };
 
 static struct store_backend *open_backend(const char *target, struct server *server,
@@ -52,6 +53,8 @@ static void *attach(struct options *options, GError **error)
     if (!backend)
         return NULL;
     options->vm.speculation.store = attachment->store = store_create(backend, warn_once);
+    if (!is_url(options->cache))
+        options->vm.kernel.unlisted = attachment->paths = file_backend_paths(options->cache);
     return g_steal_pointer(&attachment);
 }
 
@@ -75,6 +78,7 @@ static bool detach(void *self, struct vm *vm, json_t *stats, GError **error)
     struct exchange *exchange = store_exchange(attachment->store);
     json_t *cluster = exchange ? exchange_close(exchange) : NULL;
     const struct store_counts counts = store_close(attachment->store);
+    g_strfreev(attachment->paths);
     (void)vm;
     (void)error;
     json_t *figures = json_pack(

@@ -40,8 +40,10 @@ static uint64_t integer_result(const struct replay_step *step, uint64_t left, ui
 }
 
 /* Written as assembly so that the compiler neither reorders it nor moves it across MXCSR. */
-#define SCALAR(name)                                                                               \
-    if (step->form & STEP_WIDE)                                                                    \
+#define COMPUTE(name)                                                                              \
+    if (step->form & STEP_PAIR)                                                                    \
+        __asm__ volatile(name "ps %1, %0" : "+x"(left) : "x"(right));                              \
+    else if (step->form & STEP_WIDE)                                                               \
         __asm__ volatile(name "sd %1, %0" : "+x"(left) : "x"(right));                              \
     else                                                                                           \
         __asm__ volatile(name "ss %1, %0" : "+x"(left) : "x"(right));                              \
@@ -51,29 +53,36 @@ static __m128i float_result(const struct replay_step *step, __m128i left, __m128
 {
     switch (step->operation) {
     case OPERATION_FLOAT_ADD:
-        SCALAR("add");
+        COMPUTE("add");
     case OPERATION_FLOAT_SUBTRACT:
-        SCALAR("sub");
+        COMPUTE("sub");
     case OPERATION_FLOAT_MULTIPLY:
-        SCALAR("mul");
+        COMPUTE("mul");
     case OPERATION_FLOAT_DIVIDE:
-        SCALAR("div");
+        COMPUTE("div");
     case OPERATION_FLOAT_MIN:
-        SCALAR("min");
+        COMPUTE("min");
     default:
-        SCALAR("max");
+        COMPUTE("max");
     }
 }
 
-static bool is_nan(const struct replay_step *step, uint64_t bits)
+static bool is_nan(bool wide, uint64_t bits)
 {
-    return step->form & STEP_WIDE ? bits << 1 > UINT64_C(0xffe0000000000000)
-                                  : (uint32_t)(bits << 1) > UINT32_C(0xff000000);
+    return wide ? bits << 1 > UINT64_C(0xffe0000000000000)
+                : (uint32_t)(bits << 1) > UINT32_C(0xff000000);
 }
 
+static bool are_different_nans(bool wide, uint64_t left, uint64_t right)
+{
+    return is_nan(wide, left) && is_nan(wide, right) &&
+           (wide ? left != right : (uint32_t)left != (uint32_t)right);
+}
+
+/* In both words, so that the idle one raises no exception of its own. */
 static __m128i to_vector(uint64_t bits)
 {
-    return _mm_cvtsi64_si128((long long)bits);
+    return _mm_set1_epi64x((long long)bits);
 }
 
 /* A plain running sum is the common case, and this keeps it in a register. Returns the index of
@@ -85,7 +94,7 @@ static size_t run_sum(const struct replay_step *steps, size_t index, size_t coun
     for (; index < count; index++) {
         const struct replay_step *step = &steps[index];
         if (step->operation != OPERATION_FLOAT_ADD || (step->form & ~STEP_SWAPPED) != STEP_WIDE ||
-            step->earlier != (index - 1) * sizeof *step || is_nan(step, step->other))
+            step->earlier != (index - 1) * sizeof *step || is_nan(true, step->other))
             break;
         __asm__ volatile("addsd %1, %0" : "+x"(sum) : "m"(step->other));
         _mm_storel_epi64((__m128i *)&results[index], sum);
@@ -111,8 +120,10 @@ static bool run_step(const struct replay_step *step, const struct state *state,
         return true;
     }
     *result = (uint64_t)_mm_cvtsi128_si64(float_result(step, to_vector(left), to_vector(right)));
-    return !is_nan(step, left) || !is_nan(step, right) ||
-           (step->form & STEP_WIDE ? left == right : (uint32_t)left == (uint32_t)right);
+    if (step->form & STEP_PAIR)
+        return !are_different_nans(false, left, right) &&
+               !are_different_nans(false, left >> 32, right >> 32);
+    return !are_different_nans(step->form & STEP_WIDE, left, right);
 }
 
 enum replay_outcome replay_run(const struct replay_step *steps, size_t count,

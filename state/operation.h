@@ -52,6 +52,7 @@ enum step_form {
     STEP_WIDE = 4,    /* 8 bytes, not 4 */
     STEP_SWAPPED = 8, /* `earlier` is the right operand */
     STEP_BOTH = 16,   /* `other` is a handle too */
+    STEP_PAIR = 32,   /* with STEP_WIDE: two floats side by side */
 };
 
 /* One logged operation. A *handle* is the byte offset of a step in its log, and stands for that

@@ -92,6 +92,9 @@ static const struct outcome *check_entries(enum runner runner)
     uint32_t with_extremes = 0;
     uint32_t with_vector_replays = 0;
     uint32_t with_stores = 0;
+    uint32_t with_upper_halves = 0;
+    uint32_t with_pairs = 0;
+    uint32_t reductions = 0;
     for (uint32_t seed = 0; seed < sequence_count(); seed++) {
         if (!outcomes[seed].has_entry)
             continue;
@@ -102,6 +105,9 @@ static const struct outcome *check_entries(enum runner runner)
         with_guards += outcomes[seed].guard_count > 0;
         with_extremes += outcomes[seed].folds_extreme;
         with_vector_replays += outcomes[seed].replays_vector;
+        with_upper_halves += outcomes[seed].replays_upper_half;
+        with_pairs += outcomes[seed].replays_pairs;
+        reductions += sequence_is_reduction(seed) && outcomes[seed].step_count > 4;
         with_stores += outcomes[seed].replays_store;
     }
     ck_assert_uint_eq(differences, 0);
@@ -112,6 +118,9 @@ static const struct outcome *check_entries(enum runner runner)
     ck_assert_uint_gt(with_extremes, 0);
     ck_assert_uint_gt(with_vector_replays, 0);
     ck_assert_uint_gt(with_stores, sequence_count() / 200);
+    ck_assert(with_upper_halves > sequence_count() / 400 || !__builtin_cpu_supports("avx2"));
+    ck_assert_uint_gt(with_pairs, sequence_count() / 400);
+    ck_assert_uint_gt(reductions, sequence_count() / 80);
     return outcomes;
 }
 

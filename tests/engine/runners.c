@@ -190,9 +190,13 @@ static void run_tracked(struct engine *worker, struct engine *reference,
         outcome->folds_extreme |= parts.flows[i].kind >= FLOW_MIN;
         outcome->replays_vector |= parts.flows[i].kind == FLOW_REPLAY &&
                                    parts.flows[i].target == REGISTER_ADDRESS(vector[1][8]);
+        outcome->replays_upper_half |= parts.flows[i].kind == FLOW_REPLAY &&
+                                       parts.flows[i].target == REGISTER_ADDRESS(vector[1][24]);
     }
-    for (size_t i = 0; i < parts.step_count; i++)
+    for (size_t i = 0; i < parts.step_count; i++) {
         outcome->replays_store |= parts.steps[i].operation == OPERATION_STORE;
+        outcome->replays_pairs |= (parts.steps[i].form & STEP_PAIR) != 0;
+    }
 
     scramble(state, entry, sequence, seed);
     if (entry_check(entry, state, UNLIMITED, &where) != VERDICT_VALID)
@@ -266,11 +270,11 @@ static void run_all(enum runner runner, enum course course, uint32_t count,
                 ((struct unicorn *)worker->self)->instructions = 0;
         if (tracked)
             run_tracked(worker, engine, &sequence, seed, &outcomes[seed]);
-        else if (course == TO_AN_EXACT_STOP)
-            outcomes[seed].ending = execute_to_exact_stop(engine, seed);
+        else if (!engine)
+            outcomes[seed].ending = run_on_hardware(&state, &sequence);
         else
-            outcomes[seed].ending =
-                engine ? execute(engine, no_limits) : run_on_hardware(&state, &sequence);
+            outcomes[seed].ending = course == TO_AN_EXACT_STOP ? execute_to_exact_stop(engine, seed)
+                                                               : execute(engine, no_limits);
     }
 }
 

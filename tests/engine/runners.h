@@ -37,6 +37,8 @@ struct outcome {
     uint64_t guard_count;
     bool folds_extreme;
     bool replays_vector;
+    bool replays_upper_half;
+    bool replays_pairs;
     bool replays_store;
 };
 

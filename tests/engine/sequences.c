@@ -380,6 +380,44 @@ static void emit_store_at_cursor(struct generator *generator)
     emit_memory(out, store, store & IMMEDIATE_32 ? 0 : pick(generator, 3), place, -7);
 }
 
+/* The arithmetic, shuffles and moves of a vectorised sum, among four registers and two slots. */
+static void emit_reduction_instruction(struct generator *generator, bool mostly_ymm)
+{
+    enum { OF_0F3A = 0x300 };
+    static const unsigned opcodes[] = {
+        0x58, 0x58,           0x58,           0x58,           0x58,           0x5c,
+        0x59, 0x5e,           0x5d,           0x5f,           0x7c,           0x7c,
+        0x10, 0x10,           0x11,           0x28,           0x12,           0x14,
+        0x15, 0x16,           0x70,           0x73,           0xc6,           0xfe,
+        0xd4, OF_0F3A | 0x04, OF_0F3A | 0x05, OF_0F3A | 0x06, OF_0F3A | 0x0c, OF_0F3A | 0x19};
+    static const uint8_t prefixes[] = {0x66, 0xf3, 0xf2};
+    struct assembler *out = &generator->assembler;
+    const unsigned opcode = opcodes[pick(generator, G_N_ELEMENTS(opcodes))];
+    const bool vex =
+        __builtin_cpu_supports("avx2") && (opcode >= OF_0F3A || mostly_ymm || pick(generator, 2));
+    uint8_t *start = out->at;
+    for (int tries = 0; tries < 32; tries++) {
+        const bool ymm = mostly_ymm ? pick(generator, 8) != 0 : pick(generator, 2);
+        const unsigned prefix = pick(generator, ymm ? 2 : 4);
+        const unsigned field = (pick(generator, 2) ? 1 : pick(generator, 4)) << 3;
+        if (vex)
+            EMIT(out, 0xc4, opcode >= OF_0F3A ? 0xe3 : 0xe1,
+                 (uint8_t)((15 - pick(generator, 3)) << 3 | (ymm ? 4U : 0U) | prefix));
+        if (!vex && prefix != 0)
+            EMIT(out, prefixes[prefix - 1]);
+        if (!vex)
+            EMIT(out, 0x0f);
+        if (pick(generator, 4))
+            EMIT(out, (uint8_t)opcode, (uint8_t)(0xc0 | field | pick(generator, 3)));
+        else
+            EMIT(out, (uint8_t)opcode, (uint8_t)(0x40 | field | RBX),
+                 (uint8_t)(32 * pick(generator, 2)));
+        EMIT(out, (uint8_t)(pick(generator, 2) ? pick(generator, 256) : 4 * pick(generator, 4)));
+        if (accept(generator, start))
+            return;
+    }
+}
+
 static void emit_piece(struct generator *generator, bool flowing)
 {
     struct assembler *out = &generator->assembler;
@@ -493,6 +531,23 @@ static void choose_floating_state(GRand *random, struct registers *registers)
     }
 }
 
+/* Up to all four words of a register, and perhaps one in memory. */
+static void choose_vector_plan(GRand *random, struct carry_plan *plan)
+{
+    const bool deferred = random_below(random, 8) != 0;
+    const unsigned most = __builtin_cpu_supports("avx2") ? 4 : 2;
+    const unsigned words = random_below(random, 2) ? most : 1 + random_below(random, most);
+    for (unsigned word = 0; word < words; word++)
+        plan->words[plan->word_count++] =
+            (struct carried_word){REGISTER_ADDRESS(vector[1]) + UINT64_C(8) * word,
+                                  words == 1 && random_below(random, 2) ? 1 : 3,
+                                  deferred ^ (random_below(random, 16) == 0)};
+    if (random_below(random, 4) == 0)
+        plan->words[plan->word_count++] =
+            (struct carried_word){DATA_ADDRESS + UINT64_C(8) * random_below(random, 8),
+                                  random_below(random, 2) ? 1 : 3, deferred};
+}
+
 void sequence_generate(struct sequence *sequence, uint32_t seed)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
@@ -502,8 +557,12 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
 
     memset(sequence, 0, sizeof *sequence);
     const bool appends = seed % 8 == 7;
-    for (unsigned pieces = 1 + random_below(random, appends ? 6 : 14); pieces > 0; pieces--) {
-        if (appends && random_below(random, 3) == 0)
+    const bool reduces = sequence_is_reduction(seed);
+    for (unsigned pieces = 1 + random_below(random, appends || reduces ? 6 : 14); pieces > 0;
+         pieces--) {
+        if (reduces)
+            emit_reduction_instruction(&generator, seed / 8 % 2 == 0);
+        else if (appends && random_below(random, 3) == 0)
             emit_store_at_cursor(&generator);
         else
             emit_piece(&generator, seed % 2 != 0);
@@ -528,13 +587,17 @@ void sequence_generate(struct sequence *sequence, uint32_t seed)
                     __builtin_cpu_supports("avx2") ? VECTOR_BYTES : VECTOR_BYTES / 2);
     registers_set_rflags(registers, random_word(random) & 0x8d5);
     choose_floating_state(random, registers);
+    /* A replay that raises a new flag is refused. */
+    registers->mxcsr |= reduces && random_below(random, 8) != 0 ? MXCSR_STICKY : 0;
     registers->rip = CODE_ADDRESS;
     registers->gpr[RBX] = DATA_ADDRESS;
     registers->gpr[RBP] = UINT64_C(32) * random_below(random, 3);
     registers->gpr[RSP] = DATA_ADDRESS + STACK_OFFSET;
     fill_values(random, sequence->data, sizeof sequence->data);
     memcpy(sequence->data + COUNTER_OFFSET, &iterations, sizeof iterations);
-    if (seed % 2 != 0)
+    if (reduces)
+        choose_vector_plan(random, &sequence->plan);
+    else if (seed % 2 != 0)
         choose_plan(random, &sequence->plan, appends);
 }
 

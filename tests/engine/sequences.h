@@ -22,6 +22,11 @@ struct sequence {
     struct carry_plan plan; /* empty for even seeds */
 };
 
+static inline bool sequence_is_reduction(uint32_t seed)
+{
+    return seed % 8 == 3;
+}
+
 void sequence_generate(struct sequence *sequence, uint32_t seed);
 
 /* The caller frees it. */

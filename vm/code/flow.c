@@ -5,24 +5,24 @@
 static const struct tags untagged = {NO_TAG, NO_TAG};
 
 /* The lanes of a register that make up its two cells. */
-enum { GPR_LOW = 0x7, GPR_HIGH = 0x8, VECTOR_LOW = 0x1, VECTOR_HIGH = 0x2, VECTOR_UPPER = 0x4 };
+enum {
+    GPR_LOW = 0x7,
+    GPR_HIGH = 0x8,
+    VECTOR_LOW = 0x1,
+    VECTOR_HIGH = 0x2,
+    VECTOR_UPPER = 0x4,
+    VECTOR_YMM = 0x8
+};
 
-static bool is_wide(uint8_t tag)
-{
-    return tag != NO_TAG &&
-           (tag_relation(tag) == RELATION_SUM64 || tag_relation(tag) == RELATION_DEFERRED64);
-}
-
-static bool is_deferred(uint8_t tag)
-{
-    return tag != NO_TAG && tag_relation(tag) >= RELATION_DEFERRED32;
-}
+static const uint8_t lanes_of_cells[TAGGED_CELLS] = {VECTOR_LOW,   VECTOR_HIGH, VECTOR_UPPER,
+                                                     VECTOR_UPPER, VECTOR_YMM,  VECTOR_YMM,
+                                                     VECTOR_YMM,   VECTOR_YMM};
 
 uint32_t tag_sources(uint8_t tag)
 {
     if (tag == NO_TAG)
         return 0;
-    return is_wide(tag) ? 3U << (tag_source(tag) & ~1U) : 1U << tag_source(tag);
+    return tag_is_wide(tag) ? 3U << (tag_source(tag) & ~1U) : 1U << tag_source(tag);
 }
 
 static uint32_t sources_of(struct tags tags)
@@ -32,7 +32,10 @@ static uint32_t sources_of(struct tags tags)
 
 uint32_t memory_tags_sources(struct memory_tags tags)
 {
-    return sources_of(tags.words[0]) | sources_of(tags.words[1]);
+    uint32_t sources = 0;
+    for (size_t word = 0; word < TAGGED_WORDS && any_tags(tags); word++)
+        sources |= sources_of(tags.words[word]);
+    return sources;
 }
 
 static bool are_halves(struct tags tags)
@@ -42,7 +45,7 @@ static bool are_halves(struct tags tags)
 
 bool tags_are_pair(struct tags tags)
 {
-    return are_halves(tags) && is_wide(tags.low);
+    return are_halves(tags) && tag_is_wide(tags.low);
 }
 
 /* One instruction on its way through the flow. */
@@ -61,11 +64,6 @@ static struct tags *register_tags(struct flow_state *state, struct operand opera
                                             : NULL;
 }
 
-static unsigned words_passed(const struct instruction *instruction)
-{
-    return instruction->packed || instruction->width > 8 ? TAGGED_WORDS : 1;
-}
-
 /* An operand's tags at the instruction's width. Half of a wide value escapes, except that the low
  * half of a sum is a sum, and that of a deferred value is its handle. */
 static struct tags input_tags(struct step *step, struct operand operand, unsigned word)
@@ -76,11 +74,11 @@ static struct tags input_tags(struct step *step, struct operand operand, unsigne
                                                         : untagged;
     if (step->instruction->width < 8) {
         tags.high = NO_TAG;
-        if (is_wide(tags.low) && tag_source(tags.low) % 2 == 0)
-            tags.low = make_tag(is_deferred(tags.low) ? RELATION_DEFERRED32 : RELATION_SUM32,
+        if (tag_is_wide(tags.low) && tag_source(tags.low) % 2 == 0)
+            tags.low = make_tag(tag_is_deferred(tags.low) ? RELATION_DEFERRED32 : RELATION_SUM32,
                                 tag_source(tags.low));
     }
-    if ((is_wide(tags.low) || is_wide(tags.high)) && !tags_are_pair(tags)) {
+    if ((tag_is_wide(tags.low) || tag_is_wide(tags.high)) && !tags_are_pair(tags)) {
         step->effect.escaped |= sources_of(tags);
         return untagged;
     }
@@ -127,7 +125,8 @@ static bool same_tags(struct tags a, struct tags b)
 static bool fold(const struct instruction *instruction, struct tags left, struct tags right,
                  struct tags *result)
 {
-    if (tags_present(left) && tags_present(right))
+    if ((tags_present(left) && tags_present(right)) ||
+        instruction->operation >= OPERATION_FLOAT_ADD)
         return false;
     bool scaled = instruction->kind == KIND_LEA && instruction->memory.scale != 0;
     struct tags input = tags_present(left) ? left : right;
@@ -151,7 +150,7 @@ static bool fold(const struct instruction *instruction, struct tags left, struct
 
 static bool holds_handle(struct tags tags, unsigned width)
 {
-    return is_deferred(tags.low) && is_wide(tags.low) == (width == 8);
+    return tag_is_deferred(tags.low) && tag_is_wide(tags.low) == (width == 8);
 }
 
 static bool defer(const struct instruction *instruction, struct tags left, struct tags right,
@@ -163,8 +162,7 @@ static bool defer(const struct instruction *instruction, struct tags left, struc
         instruction->uses_carry || displacement != (int16_t)displacement)
         return false;
     /* The whole instruction is replaced, so it may do nothing but what is logged. */
-    if (instruction->packed && (instruction->operation < OPERATION_FLOAT_ADD ||
-                                (instruction->use.read.vector & UINT64_C(0x8888888888888888))))
+    if (instruction->packed && instruction->operation < OPERATION_FLOAT_ADD)
         return false;
     /* A VEX scalar takes the rest of its result from the left operand. */
     if (instruction->vex && instruction->vectors && instruction->width == 4 &&
@@ -238,7 +236,8 @@ static void exempt(struct lanes *lanes, const struct instruction *instruction,
         lanes->gpr &= ~((uint64_t)(GPR_LOW | GPR_HIGH) << 4 * operand.number);
     if (operand.kind == OPERAND_VECTOR)
         lanes->vector &= ~((uint64_t)(VECTOR_LOW | (wide ? VECTOR_HIGH : 0) |
-                                      (words_passed(instruction) > 1 ? VECTOR_UPPER : 0))
+                                      (instruction_words(instruction) > 1 ? VECTOR_UPPER : 0) |
+                                      (instruction_words(instruction) > 2 ? VECTOR_YMM : 0))
                            << 4 * operand.number);
 }
 
@@ -271,7 +270,7 @@ static bool pass_word(struct step *step, unsigned word)
         return compare(step, left, right);
     if (instruction->passage == PASSAGE_SELECT)
         return choose(instruction, left, right, result);
-    return is_deferred(left.low) || is_deferred(right.low)
+    return tag_is_deferred(left.low) || tag_is_deferred(right.low)
                ? defer(instruction, left, right, result, &step->effect)
                : fold(instruction, left, right, result);
 }
@@ -282,12 +281,15 @@ static bool pass(struct step *step)
     effect->escaped |= use_address(step->state, step->instruction);
     if (!pass_word(step, 0))
         return false;
-    if (words_passed(step->instruction) == 1)
-        return true;
-    /* Both words are logged, in the same form, or neither is. */
+    /* All words are logged, in the same form, or none is. */
     const struct flow_effect first = *effect;
-    effect->deferred = DEFER_NOTHING;
-    return pass_word(step, 1) && effect->deferred == first.deferred && effect->form == first.form;
+    for (unsigned word = 1; word < instruction_words(step->instruction); word++) {
+        effect->deferred = DEFER_NOTHING;
+        if (!pass_word(step, word) || effect->deferred != first.deferred ||
+            effect->form != first.form)
+            return false;
+    }
+    return true;
 }
 
 /* A guard fixes the order of two integers: CF, ZF, and whether SF equals OF. */
@@ -326,7 +328,7 @@ static void step_flags(struct step *step, bool passed)
 static void deliver(struct step *step)
 {
     const struct instruction *instruction = step->instruction;
-    for (unsigned word = 0; word < words_passed(instruction); word++) {
+    for (unsigned word = 0; word < instruction_words(instruction); word++) {
         struct tags *target = register_tags(step->state, instruction->target, word);
         if (!target)
             step->effect.stored.words[word] = step->result.words[word];
@@ -351,14 +353,13 @@ unsigned flow_store_cursor(const struct flow_state *state, const struct instruct
         instruction->access_bytes > sizeof(uint64_t[TAGGED_WORDS]) || place->short_address ||
         place->segment != SEGMENT_NONE ||
         (value.kind == OPERAND_GPR && tags_present(state->gpr[value.number])) ||
-        (value.kind == OPERAND_VECTOR && (tags_present(state->vector[0][value.number]) ||
-                                          tags_present(state->vector[1][value.number]))))
+        (value.kind == OPERAND_VECTOR && any_tags(flow_vector_tags(state, value.number))))
         return NO_GPR;
     const bool in_base = tags_present(address_tags(state, place->base));
     const unsigned cursor = in_base ? place->base : place->index;
     const struct tags tags = address_tags(state, cursor);
-    const bool is_whole = is_wide(tags.low) ? tags_are_pair(tags) : tags.high == NO_TAG;
-    return is_deferred(tags.low) && is_whole &&
+    const bool is_whole = tag_is_wide(tags.low) ? tags_are_pair(tags) : tags.high == NO_TAG;
+    return tag_is_deferred(tags.low) && is_whole &&
                    !(in_base && tags_present(address_tags(state, place->index)))
                ? cursor
                : NO_GPR;
@@ -406,6 +407,10 @@ struct flow_effect flow_step(struct flow_state *state, const struct instruction 
         return (struct flow_effect){.deferred = DEFER_STORE};
     if (widen(&step))
         return step.effect;
+    if (instruction->vectors != 0 && flow_step_cells(state, instruction, loaded, &step.effect)) {
+        step.effect.escaped |= use_address(state, instruction);
+        return step.effect;
+    }
     bool passed = instruction->passage != PASSAGE_NONE && pass(&step);
     if (passed) {
         exempt(&used, instruction, instruction->left);
@@ -415,11 +420,11 @@ struct flow_effect flow_step(struct flow_state *state, const struct instruction 
             (struct flow_effect){.escaped = step.effect.escaped | memory_tags_sources(loaded)};
         step.result = NO_MEMORY_TAGS;
     }
-    step.effect.escaped |=
-        use_registers(state->gpr, GPR_LOW, GPR_HIGH, used.gpr, use->written.gpr) |
-        use_registers(state->vector[0], VECTOR_LOW, VECTOR_HIGH, used.vector, use->written.vector) |
-        use_registers(state->vector[1], VECTOR_UPPER, VECTOR_UPPER, used.vector,
-                      use->written.vector);
+    step.effect.escaped |= use_registers(state->gpr, GPR_LOW, GPR_HIGH, used.gpr, use->written.gpr);
+    for (size_t word = 0; word < TAGGED_WORDS && instruction->vectors != 0; word++)
+        step.effect.escaped |=
+            use_registers(state->vector[word], lanes_of_cells[2 * word],
+                          lanes_of_cells[2 * word + 1], used.vector, use->written.vector);
     step_flags(&step, passed);
     if (passed && instruction->passage != PASSAGE_COMPARE)
         deliver(&step);
@@ -455,6 +460,7 @@ struct replay_step flow_replay_step(const struct instruction *instruction, uint8
     return (struct replay_step){
         .operation = instruction->operation,
         .form = (uint8_t)(form | (instruction->width == 8 ? STEP_WIDE : 0) |
+                          (instruction->halves_apart ? STEP_PAIR : 0) |
                           (lea ? instruction->memory.scale : 0)),
         .displacement = (int16_t)(lea ? instruction->memory.displacement : 0),
     };

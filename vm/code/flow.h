@@ -44,6 +44,17 @@ static inline unsigned tag_source(uint8_t tag)
     return (unsigned)(tag - FIRST_TAG) % MAX_SOURCES;
 }
 
+static inline bool tag_is_wide(uint8_t tag)
+{
+    return tag != NO_TAG &&
+           (tag_relation(tag) == RELATION_SUM64 || tag_relation(tag) == RELATION_DEFERRED64);
+}
+
+static inline bool tag_is_deferred(uint8_t tag)
+{
+    return tag >= make_tag(RELATION_DEFERRED32, 0);
+}
+
 /* The sources that `tag` depends on, as a mask. */
 uint32_t tag_sources(uint8_t tag);
 
@@ -58,13 +69,14 @@ static inline bool tags_present(struct tags tags)
     return (tags.low | tags.high) != NO_TAG;
 }
 
-/* Those of a memory operand's first 16 bytes. No instruction passes on tags from beyond. */
-enum { TAGGED_WORDS = 2, TAGGED_CELLS = 2 * TAGGED_WORDS };
+/* Those of a memory operand, or of a vector register. */
+enum { TAGGED_WORDS = VECTOR_BYTES / 8, TAGGED_CELLS = 2 * TAGGED_WORDS };
 
 struct memory_tags {
     union {
         struct tags words[TAGGED_WORDS];
         uint8_t cells[TAGGED_CELLS];
+        uint64_t all;
     };
 };
 
@@ -72,7 +84,7 @@ struct memory_tags {
 
 static inline bool any_tags(struct memory_tags tags)
 {
-    return tags_present(tags.words[0]) || tags_present(tags.words[1]);
+    return tags.all != NO_TAG;
 }
 
 /* The sources of them all. */
@@ -95,6 +107,7 @@ enum deferral {
     DEFER_ARITHMETIC,
     DEFER_WIDENING, /* a sign extension to 8 bytes */
     DEFER_STORE,
+    DEFER_CELLS, /* cell by cell, as its recipe says */
 };
 
 struct flow_effect {
@@ -105,11 +118,29 @@ struct flow_effect {
     bool compares_sum;         /* or `source` plus a known amount */
     uint8_t source;
     uint8_t form; /* in either case, an `enum step_form` */
+    /* For DEFER_CELLS, masks of the sources' cells: those that are deferred, and among them the
+     * high halves, whose handle is in the cell before. */
+    uint16_t handles;
+    uint16_t high_halves;
 };
 
 /* Advances `state` over an instruction whose memory operand has the tags `loaded`. */
 struct flow_effect flow_step(struct flow_state *state, const struct instruction *instruction,
                              struct memory_tags loaded);
+
+/* flow_cells.c: for a vector instruction that meets deferred values and does not treat all words
+ * alike. False, with nothing changed, for any other. Leaves the memory operand's address to the
+ * caller. */
+bool flow_step_cells(struct flow_state *state, const struct instruction *instruction,
+                     struct memory_tags loaded, struct flow_effect *effect);
+
+static inline struct memory_tags flow_vector_tags(const struct flow_state *state, unsigned vector)
+{
+    struct memory_tags tags;
+    for (size_t word = 0; word < TAGGED_WORDS; word++)
+        tags.words[word] = state->vector[word][vector];
+    return tags;
+}
 
 /* A source of no value, which stands for flags that were overwritten in the hope that they are
  * dead. */

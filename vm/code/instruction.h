@@ -78,6 +78,7 @@ struct instruction {
     uint8_t passage;
     uint8_t operation;
     struct operand target, left, right; /* otherwise, the first three operands */
+    struct operand sources[2];          /* of a vector instruction; the first may be its target */
 
     uint8_t prefix_count; /* legacy prefixes and REX */
     uint8_t modrm_offset; /* 0 if there is none */
@@ -94,6 +95,7 @@ struct instruction {
     bool uses_carry : 1;    /* adc, sbb: `operation` holds only up to an added flag */
     bool packed : 1;        /* vector arithmetic, word by word; `width` covers one word */
     bool halves_apart : 1;  /* and treats them as two 4-byte values */
+    bool fills_ymm : 1;     /* its first operand has 32 bytes */
     bool finds_extreme : 1; /* the cmp or the cmov of a pair that takes a minimum or maximum */
     bool needs_alignment : 1;
     bool unsupported : 1; /* a fault of ascvm's making: some real processor would run it */
@@ -144,6 +146,14 @@ static inline unsigned instruction_condition(const struct instruction *instructi
 {
     const uint8_t *opcode = instruction->bytes + instruction->prefix_count;
     return opcode[opcode[0] == 0x0f] & 0xfU;
+}
+
+/* How many 8-byte words its passage handles. */
+static inline unsigned instruction_words(const struct instruction *instruction)
+{
+    if (!instruction->packed && instruction->width <= 8)
+        return 1;
+    return instruction->fills_ymm ? 4 : 2;
 }
 
 static inline bool instruction_uses_x87(const struct instruction *instruction)

@@ -65,6 +65,8 @@ static bool is_scalar(ZydisMnemonic mnemonic)
     case M(MOVSS):
     case M(MOVD):
     case M(MOVQ):
+    case M(VMOVSD):
+    case M(VMOVSS):
     case M(VMOVD):
     case M(VMOVQ):
     case M(MOVLPS):

@@ -106,31 +106,6 @@ static void decode_integer(struct instruction *instruction, const struct decodin
         set_binary(instruction, PASSAGE_COMPUTE, operation);
 }
 
-static bool decode_float(struct instruction *instruction)
-{
-    static const struct {
-        ZydisMnemonic forms[4]; /* single and double, legacy and VEX */
-        enum operation operation;
-    } table[] = {
-        {{M(ADDSS), M(ADDSD), M(VADDSS), M(VADDSD)}, OPERATION_FLOAT_ADD},
-        {{M(SUBSS), M(SUBSD), M(VSUBSS), M(VSUBSD)}, OPERATION_FLOAT_SUBTRACT},
-        {{M(MULSS), M(MULSD), M(VMULSS), M(VMULSD)}, OPERATION_FLOAT_MULTIPLY},
-        {{M(DIVSS), M(DIVSD), M(VDIVSS), M(VDIVSD)}, OPERATION_FLOAT_DIVIDE},
-        {{M(MINSS), M(MINSD), M(VMINSS), M(VMINSD)}, OPERATION_FLOAT_MIN},
-        {{M(MAXSS), M(MAXSD), M(VMAXSS), M(VMAXSD)}, OPERATION_FLOAT_MAX},
-    };
-    for (size_t row = 0; row < sizeof table / sizeof *table; row++) {
-        for (size_t form = 0; form < 4; form++) {
-            if (table[row].forms[form] == instruction->mnemonic) {
-                instruction->width = form % 2 ? 8 : 4;
-                set_binary(instruction, PASSAGE_COMPUTE, table[row].operation);
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 static void set_packed(struct instruction *instruction, enum operation operation, bool halves_apart)
 {
     /* pxor of a register with itself reads nothing. */
@@ -142,11 +117,48 @@ static void set_packed(struct instruction *instruction, enum operation operation
     set_binary(instruction, PASSAGE_COMPUTE, operation);
 }
 
+static bool decode_float(struct instruction *instruction)
+{
+#define FORMS(name)                                                                                \
+    {                                                                                              \
+        M(name##SS), M(name##SD), M(name##PS), M(name##PD), M(V##name##SS), M(V##name##SD),        \
+            M(V##name##PS), M(V##name##PD)                                                         \
+    }
+    enum { DOUBLE = 1, PACKED = 2, FORM_COUNT = 8 };
+    static const struct {
+        ZydisMnemonic forms[FORM_COUNT];
+        enum operation operation;
+    } table[] = {
+        {FORMS(ADD), OPERATION_FLOAT_ADD},      {FORMS(SUB), OPERATION_FLOAT_SUBTRACT},
+        {FORMS(MUL), OPERATION_FLOAT_MULTIPLY}, {FORMS(DIV), OPERATION_FLOAT_DIVIDE},
+        {FORMS(MIN), OPERATION_FLOAT_MIN},      {FORMS(MAX), OPERATION_FLOAT_MAX},
+    };
+#undef FORMS
+    for (size_t row = 0; row < sizeof table / sizeof *table; row++) {
+        for (size_t form = 0; form < FORM_COUNT; form++) {
+            if (table[row].forms[form] != instruction->mnemonic)
+                continue;
+            if (form & PACKED) {
+                set_packed(instruction, table[row].operation, !(form & DOUBLE));
+            } else {
+                instruction->width = form & DOUBLE ? 8 : 4;
+                set_binary(instruction, PASSAGE_COMPUTE, table[row].operation);
+            }
+            return true;
+        }
+    }
+    return false;
+}
+
 static void decode_vector(struct instruction *instruction, const struct decoding *decoding)
 {
+    const bool merging =
+        instruction->right.kind != OPERAND_NONE && instruction->right.kind != OPERAND_IMMEDIATE;
+    instruction->sources[0] = merging ? instruction->left : instruction->target;
+    instruction->sources[1] = merging ? instruction->right : instruction->left;
+    instruction->fills_ymm = decoding->operands[0].size == 8 * VECTOR_BYTES;
     if (instruction_uses_x87(instruction) || decode_float(instruction))
         return;
-    bool merging = instruction->right.kind != OPERAND_NONE;
     switch (instruction->mnemonic) {
     case M(MOVD):
     case M(VMOVD):
@@ -174,18 +186,6 @@ static void decode_vector(struct instruction *instruction, const struct decoding
     case M(PXOR):
     case M(VPXOR):
         set_packed(instruction, OPERATION_XOR, false);
-        break;
-    case M(ADDPD):
-    case M(VADDPD):
-        set_packed(instruction, OPERATION_FLOAT_ADD, false);
-        break;
-    case M(SUBPD):
-    case M(VSUBPD):
-        set_packed(instruction, OPERATION_FLOAT_SUBTRACT, false);
-        break;
-    case M(MULPD):
-    case M(VMULPD):
-        set_packed(instruction, OPERATION_FLOAT_MULTIPLY, false);
         break;
     case M(COMISS):
     case M(VCOMISS):

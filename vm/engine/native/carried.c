@@ -15,14 +15,26 @@ static unsigned wide_if_needed(const struct instruction *instruction)
     return instruction->width == 8 ? WIDE : 0;
 }
 
+/* Words cannot be moved straight to or from the upper half of a register. */
+static struct memory_operand spilled(const struct translator *translator, bool right, unsigned word)
+{
+    return at_host(&translator->translations->context->spilled[right][word]);
+}
+
 /* Stores one word of an operand, or with `handle` its low half. A memory one is in `value`. */
-static void emit_log_operand(struct translator *translator, struct operand operand, unsigned word,
+static void emit_log_operand(struct translator *translator, bool right, unsigned word,
                              unsigned value, struct memory_operand field, bool handle)
 {
     struct assembler *hot = &translator->translations->hot;
+    const struct instruction *instruction = translator->instruction;
+    struct operand operand = right ? instruction->right : instruction->left;
     unsigned wide = handle ? 0 : WIDE;
+    if (operand.kind == OPERAND_VECTOR && instruction->fills_ymm) {
+        emit_memory(hot, OP_LOAD, value, spilled(translator, right, word), 0);
+        operand.kind = OPERAND_MEMORY;
+    }
     if (operand.kind == OPERAND_IMMEDIATE)
-        emit_memory(hot, OP_SET, 0, field, translator->instruction->immediate);
+        emit_memory(hot, OP_SET, 0, field, instruction->immediate);
     else if (operand.kind == OPERAND_VECTOR)
         emit_memory(hot, wide | (word == 0 ? OP_VECTOR_TO_WORD : OP_EXTRACT), operand.number, field,
                     handle ? 2 : 1);
@@ -40,16 +52,18 @@ static void emit_step(struct translator *translator, unsigned word, struct memor
     struct replay_step step = flow_replay_step(instruction, translator->effect.form);
     bool swapped = step.form & STEP_SWAPPED;
     int64_t at = (int64_t)(word * sizeof step);
+    const struct memory_operand other = at_register(end, at);
+    const struct memory_operand earlier =
+        at_register(end, at + (int64_t)offsetof(struct replay_step, earlier));
     int32_t description = 0;
 
     memcpy(&description, &step.operation, sizeof description);
     memory.displacement += (int64_t)(word * sizeof(uint64_t));
+    /* Only the right operand of a 32-byte instruction can be in memory, so that goes first. */
     if (instruction->reads_memory)
         emit_memory(hot, wide_if_needed(instruction) | OP_LOAD32, value, memory, 0);
-    emit_log_operand(translator, swapped ? instruction->left : instruction->right, word, value,
-                     at_register(end, at), false);
-    emit_log_operand(translator, swapped ? instruction->right : instruction->left, word, value,
-                     at_register(end, at + (int64_t)offsetof(struct replay_step, earlier)), true);
+    emit_log_operand(translator, true, word, value, swapped ? earlier : other, swapped);
+    emit_log_operand(translator, false, word, value, swapped ? other : earlier, !swapped);
     emit_memory(hot, OP_SET32, 0,
                 at_register(end, at + (int64_t)offsetof(struct replay_step, operation)),
                 description);
@@ -66,6 +80,10 @@ static void emit_handle_to_target(struct translator *translator, unsigned word, 
         emit_memory(hot, wide_if_needed(instruction) | OP_STORE32, handle, memory, 0);
     } else if (instruction->target.kind == OPERAND_GPR) {
         emit_registers(hot, OP_LOAD32, target, handle, 0);
+    } else if (instruction->fills_ymm) {
+        emit_memory(hot, OP_STORE, handle, spilled(translator, false, word), 0);
+        if (word == TAGGED_WORDS - 1)
+            emit_vector(hot, OP_LOAD_VECTOR, target, true, spilled(translator, false, 0));
     } else {
         if (instruction->vex && word == 0) /* vmovaps target, left */
             EMIT(hot, 0xc4, (uint8_t)((target < 8) << 7 | 0x40 | (left < 8) << 5 | 1), 0x78, 0x28,
@@ -81,13 +99,17 @@ void lower_deferred(struct translator *translator)
     struct memory_operand log = at_host(&translator->translations->context->replay_log);
     struct memory_operand memory =
         instruction->reads_memory ? lower_operand(translator) : instruction->memory;
-    const unsigned words = instruction->packed ? TAGGED_WORDS : 1;
+    const unsigned words = instruction_words(instruction);
     unsigned end = lower_borrow(translator);
     unsigned value = lower_borrow(translator);
 
     if (instruction->reads_memory)
         memory = check_access(translator, memory, instruction->access_bytes,
                               instruction->writes_memory ? ACCESS_UPDATE : ACCESS_LOAD);
+    for (size_t i = 0; i < 2 && instruction->fills_ymm; i++)
+        if (instruction->sources[i].kind == OPERAND_VECTOR)
+            emit_vector(hot, OP_STORE_VECTOR, instruction->sources[i].number, true,
+                        spilled(translator, i == 1, 0));
     emit_memory(hot, OP_LOAD, end, log, 0);
     for (unsigned word = 0; word < words; word++)
         emit_step(translator, word, memory, end, value);

@@ -1,6 +1,8 @@
 /* vm/engine/stepper/carried.c - steps the instructions that use a carried value. */
 #include "vm/engine/stepper/stepper.h"
 
+#include "vm/code/recipe.h"
+
 #include <signal.h>
 #include <string.h>
 
@@ -58,7 +60,7 @@ static bool defer_arithmetic(struct stepper *stepper)
     struct replay_step step = flow_replay_step(instruction, stepper->effect.form);
     bool swapped = step.form & STEP_SWAPPED;
     uint64_t handles[TAGGED_WORDS] = {0};
-    for (size_t word = 0; word <= instruction->packed; word++) {
+    for (size_t word = 0; word < instruction_words(instruction); word++) {
         step.earlier = (uint32_t)step_operand_value(
             stepper, swapped ? instruction->right : instruction->left, word);
         step.other =
@@ -76,14 +78,81 @@ static bool defer_arithmetic(struct stepper *stepper)
         if (instruction->vex)
             memset(target + 16, 0, 16);
     }
-    memcpy(target, handles, instruction->packed ? sizeof handles : instruction->width);
+    memcpy(target, handles, (size_t)instruction_words(instruction) * instruction->width);
     return true;
+}
+
+/* The value or handle of one of the sources' `cells`, or with `wide` of the word that starts there.
+ */
+static bool take(struct stepper *stepper, const uint32_t *cells, unsigned cell, bool wide,
+                 uint64_t *bits)
+{
+    if (stepper->effect.high_halves & BIT(cell)) {
+        *bits = cells[cell - 1];
+        return log_wide(stepper, bits, OPERATION_SHIFT_RIGHT, 0, 32);
+    }
+    *bits = cells[cell] | (wide ? (uint64_t)cells[cell + 1] << 32 : 0);
+    return true;
+}
+
+/* Logs one element of the result. A left operand that is known is given a handle. */
+static bool defer_element(struct stepper *stepper, const uint32_t *cells,
+                          const struct recipe *recipe, unsigned cell, uint64_t *handle)
+{
+    const uint16_t handles = stepper->effect.handles;
+    const bool right_is_handle = handles & BIT(recipe->right[cell]);
+    uint64_t left = 0;
+    uint64_t right = 0;
+    bool logged = take(stepper, cells, recipe->left[cell], recipe->wide, &left) &&
+                  take(stepper, cells, recipe->right[cell], recipe->wide, &right);
+    if (!(handles & BIT(recipe->left[cell]))) {
+        const uint64_t value = left;
+        left = 0; /* the first step, since any will do */
+        logged = logged && log_wide(stepper, &left, OPERATION_AND, 0, 0) &&
+                 log_wide(stepper, &left, OPERATION_OR, 0, value);
+    }
+    const uint8_t form = (recipe->wide ? STEP_WIDE : 0) | (right_is_handle ? STEP_BOTH : 0);
+    return logged &&
+           tracker_log(stepper->tracker,
+                       (struct replay_step){right, (uint32_t)left, recipe->operation, form, 0},
+                       handle);
+}
+
+static bool defer_cells(struct stepper *stepper)
+{
+    const struct instruction *instruction = stepper->instruction;
+    uint32_t result[VECTOR_CELLS] = {0};
+    uint32_t cells[ZERO_CELL + 1] = {0};
+    struct recipe recipe;
+    bool logged = recipe_of(instruction, &recipe);
+
+    for (size_t word = 0; word < (size_t)2 * TAGGED_WORDS; word++) {
+        const uint64_t value = step_operand_value(
+            stepper, instruction->sources[word / TAGGED_WORDS], word % TAGGED_WORDS);
+        memcpy(&cells[2 * word], &value, sizeof value);
+    }
+    for (unsigned cell = 0; cell < VECTOR_CELLS && logged; cell++) {
+        uint64_t bits = cells[recipe.left[cell]];
+        if (cell >= recipe.computed && !recipe_copies_word(&recipe, cell))
+            logged = take(stepper, cells, recipe.left[cell], false, &bits);
+        else if (cell < recipe.computed && !(recipe.wide && cell % 2 != 0))
+            logged = defer_element(stepper, cells, &recipe, cell, &bits);
+        result[cell] = (uint32_t)bits;
+    }
+    memcpy(stepper->state->registers.vector[instruction->target.number], result, sizeof result);
+    return logged || step_fault(stepper, SIGKILL, 0);
 }
 
 bool step_deferred(struct stepper *stepper)
 {
-    return stepper->effect.deferred == DEFER_WIDENING ? defer_widening(stepper)
-                                                      : defer_arithmetic(stepper);
+    switch (stepper->effect.deferred) {
+    case DEFER_WIDENING:
+        return defer_widening(stepper);
+    case DEFER_CELLS:
+        return defer_cells(stepper);
+    default:
+        return defer_arithmetic(stepper);
+    }
 }
 
 void step_note_comparison(struct stepper *stepper)

@@ -61,9 +61,13 @@ static void tag_register(struct tracker *tracker, guest_addr address, struct tag
                                     << 4 * number;
     } else {
         uint64_t number = (offset - offsetof(struct registers, vector)) / VECTOR_BYTES;
-        bool upper = offset % VECTOR_BYTES != 0;
-        uint64_t lanes = upper ? 0x4 : (tags.low ? 0x1 : 0) | (tags.high ? 0x2 : 0);
-        tracker->flow.vector[upper][number] = tags;
+        const size_t word = offset % VECTOR_BYTES / sizeof(uint64_t);
+        tracker->flow.vector[word][number] = tags;
+        /* The last two words share a lane, which stays a read unless both are tagged. */
+        const uint64_t lanes = word == 0   ? (tags.low ? 0x1 : 0) | (tags.high ? 0x2 : 0)
+                               : word == 1 ? 0x4
+                               : tags_present(tracker->flow.vector[word ^ 1][number]) ? 0x8
+                                                                                      : 0;
         tracker->use.written.vector |= lanes << 4 * number;
     }
 }
@@ -74,7 +78,8 @@ static bool plant_word(struct tracker *tracker, struct registers *registers, uns
     const unsigned source = 2 * index;
     size_t size = word->halves & 2 ? 8 : 4;
     bool in_register = is_register_address(word->address);
-    /* The second word of a vector register is one lane, so it is tagged whole or not at all. */
+    /* No lane splits the later words of a vector register, so they are tagged whole or not at all.
+     */
     if (word->address >= REGISTER_ADDRESS(vector) && word->address % VECTOR_BYTES != 0 &&
         word->halves != 3)
         return true;

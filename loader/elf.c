@@ -1,6 +1,7 @@
 #include "loader/elf.h"
 
 #include "state/failure.h"
+#include "state/mapped_files.h"
 #include "state/ranges.h"
 
 #include <errno.h>
@@ -10,6 +11,7 @@
 /* An open file whose headers have been checked. */
 struct elf_file {
     const char *path;
+    GBytes *contents;
     const uint8_t *bytes;
     size_t size;
     const Elf64_Ehdr *header;
@@ -97,9 +99,17 @@ static bool map_segment(struct memory *memory, const struct elf_file *file,
     uint64_t end = segment->p_offset + segment->p_filesz;
     if (segment->p_filesz == segment->p_memsz)
         end = MIN(page_ceiling(end), file->size);
-    return memory_map(memory, pages, permissions) &&
-           (segment->p_filesz == 0 ||
-            memory_fill(memory, pages.start, file->bytes + start, end - start));
+    if (!memory_map(memory, pages, permissions))
+        return false;
+    if (segment->p_filesz == 0)
+        return true;
+    struct mapped_file *source = mapped_file_create((struct mapped_file){
+        .descriptor = -1, .contents = g_bytes_ref(file->contents), .is_private = true});
+    file_mappings_add(memory->files,
+                      (struct range){pages.start, page_ceiling(pages.start + end - start)}, source,
+                      start);
+    mapped_file_release(source);
+    return memory_fill(memory, pages.start, file->bytes + start, end - start);
 }
 
 static bool place(const struct memory *memory, const struct elf_file *file, guest_addr base,
@@ -153,6 +163,7 @@ static bool open_file(struct elf_file *file, Elf **elf, const char *path, GBytes
                       GError **error)
 {
     *file = (struct elf_file){.path = path,
+                              .contents = contents,
                               .size = g_bytes_get_size(contents),
                               .bytes = g_bytes_get_data(contents, NULL)};
     elf_version(EV_CURRENT);
@@ -177,6 +188,20 @@ bool elf_inspect(const char *path, GBytes *contents, char **interpreter, GError 
             *interpreter = g_strdup((const char *)file.bytes + file.segments[i].p_offset);
     elf_end(elf);
     return valid;
+}
+
+/* As Linux does, this ignores an alignment that is no power of two. */
+guest_addr elf_aligned_base(GBytes *contents, guest_addr base)
+{
+    struct elf_file file;
+    Elf *elf = NULL;
+    uint64_t alignment = PAGE_BYTES;
+    const bool valid = open_file(&file, &elf, "", contents, NULL);
+    for (size_t i = 0; valid && i < file.header->e_phnum; i++)
+        if (is_loaded(&file.segments[i]) && __builtin_popcountll(file.segments[i].p_align) == 1)
+            alignment = MAX(alignment, MIN(file.segments[i].p_align, GUEST_LIMIT));
+    elf_end(elf);
+    return (base + alignment - 1) & ~(alignment - 1);
 }
 
 bool elf_load(struct memory *memory, const char *path, GBytes *contents, guest_addr base,

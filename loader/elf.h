@@ -16,6 +16,9 @@ struct elf_image {
 /* Checks the headers. `*interpreter` is NULL for a static program, and else the caller's. */
 bool elf_inspect(const char *path, GBytes *contents, char **interpreter, GError **error);
 
+/* The first address from `base` on that is aligned as the segments of a valid file ask. */
+guest_addr elf_aligned_base(GBytes *contents, guest_addr base);
+
 /* Loads `contents`, which came from `path`, at `base` if it is position-independent. Fails if the
  * image needs more than `limit_bytes` or overlaps memory that is already mapped. */
 bool elf_load(struct memory *memory, const char *path, GBytes *contents, guest_addr base,

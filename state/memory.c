@@ -26,6 +26,7 @@ static void release(struct memory *memory)
     close(memory->file);
     g_array_unref(memory->mapped);
     g_array_unref(memory->files);
+    g_array_unref(memory->unforked);
     g_hash_table_unref(memory->shared_code);
     g_free(memory);
 }
@@ -39,6 +40,7 @@ struct memory *memory_create(bool at_own_addresses, GError **error)
     memory->log = host_reserve(0, sizeof *memory->log, read_write, MAP_SHARED);
     memory->mapped = ranges_create();
     memory->files = file_mappings_create();
+    memory->unforked = ranges_create();
     memory->shared_code = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     memory->created_at = g_get_monotonic_time();
     if (memory->pages && memory->log && memory->file >= 0 &&
@@ -133,29 +135,18 @@ bool memory_protect(struct memory *memory, struct range range, unsigned permissi
     return done;
 }
 
-bool memory_map(struct memory *memory, struct range range, unsigned permissions)
-{
-    memory_unmap(memory, range);
-    if (!memory_protect(memory, range, permissions))
-        return false;
-    ranges_add(memory->mapped, range);
-    memory->mapped_bytes += range_size(range);
-    return true;
-}
-
 static void punch_hole(const struct memory *memory, struct range range)
 {
     fallocate(memory->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.start,
               (off_t)range_size(range));
 }
 
-void memory_unmap(struct memory *memory, struct range range)
+static void drop_pages(struct memory *memory, struct range range)
 {
     const struct range *mapped = ranges_items(memory->mapped);
     size_t count = memory->mapped->len;
     const bool freed = ranges_intersect(mapped, count, range);
     release_shared_code(memory, range);
-    file_mappings_remove(memory->files, range);
     for (size_t i = ranges_search(mapped, count, range.start);
          i < count && mapped[i].start < range.end; i++) {
         struct range part = range_overlap(range, mapped[i]);
@@ -172,6 +163,35 @@ void memory_unmap(struct memory *memory, struct range range)
     guest_addr gap = next > 0 ? ranges_items(memory->mapped)[next - 1].end : 0;
     for (size_t size_class = 0; freed && size_class < GAP_CLASSES; size_class++)
         memory->gapless[size_class].end = MIN(memory->gapless[size_class].end, gap);
+}
+
+void memory_unmap(struct memory *memory, struct range range)
+{
+    drop_pages(memory, range);
+    file_mappings_remove(memory->files, range);
+    ranges_remove(memory->unforked, range);
+}
+
+static bool add_pages(struct memory *memory, struct range range, unsigned permissions)
+{
+    if (!memory_protect(memory, range, permissions))
+        return false;
+    ranges_add(memory->mapped, range);
+    memory->mapped_bytes += range_size(range);
+    return true;
+}
+
+bool memory_map(struct memory *memory, struct range range, unsigned permissions)
+{
+    memory_unmap(memory, range);
+    return add_pages(memory, range, permissions);
+}
+
+bool memory_renew(struct memory *memory, struct range range)
+{
+    const unsigned permissions = memory_page_flags(memory, range.start) & PAGE_PERMISSIONS;
+    drop_pages(memory, range);
+    return add_pages(memory, range, permissions);
 }
 
 guest_addr memory_first_gap(struct memory *memory, struct range area, uint64_t size)
@@ -394,20 +414,10 @@ unsigned memory_next_access(struct memory *memory, struct range *run, guest_addr
            ((flags & PAGE_CODE) || page_is_borrowed(flags) ? PAGE_READ : PAGE_READ | PAGE_WRITE);
 }
 
-/* The pages are borrowed, and alike. They go on counting as a part of their file's mapping. */
 static bool copy_borrowed(struct memory *memory, struct range run)
 {
-    const unsigned permissions = memory_page_flags(memory, run.start) & PAGE_PERMISSIONS;
-    const struct file_mapping *mapping = file_mappings_find(memory->files, run);
-    const uint64_t offset = file_mapping_offset(mapping, run.start);
-    struct mapped_file *file = g_rc_box_acquire(mapping->file);
     g_autofree void *bytes = g_memdup2(memory_host(memory, run.start), range_size(run));
-    const bool copied = memory_map(memory, run, permissions) &&
-                        memory_fill(memory, run.start, bytes, range_size(run));
-    if (copied)
-        file_mappings_add(memory->files, run, file, offset);
-    mapped_file_release(file);
-    return copied;
+    return memory_renew(memory, run) && memory_fill(memory, run.start, bytes, range_size(run));
 }
 
 /* Each copy splits a mapping. Where there are many, it takes the pages after it along. */

@@ -65,6 +65,7 @@ struct memory {
     GArray *mapped;          /* a set of ranges */
     GArray *files;           /* see mapped_files.h; every shared page is in one */
     GHashTable *shared_code; /* a shared page of code -> a copy of it */
+    GArray *unforked;        /* a set of ranges that a child should not get */
     bool watches_files;
     bool files_may_have_changed;
     uint64_t mapped_bytes;
@@ -95,7 +96,6 @@ struct memory *memory_copy(const struct memory *original);
 bool memory_suspend(struct memory *memory, unsigned processes);
 bool memory_resume(struct memory *memory, bool at_own_addresses);
 bool memory_unseal(struct memory *memory);
-bool memory_relocate(struct memory *memory, bool to_own_addresses);
 
 /* The lowest place in `area` where `size` bytes are free, or 0. The size is below 2^40. */
 guest_addr memory_first_gap(struct memory *memory, struct range area, uint64_t size);
@@ -105,6 +105,8 @@ bool memory_map(struct memory *memory, struct range range, unsigned permissions)
 /* With PAGE_BORROWED among the permissions, shared pages become so for good. */
 bool memory_protect(struct memory *memory, struct range range, unsigned permissions);
 void memory_unmap(struct memory *memory, struct range range);
+/* Makes alike pages blank and private. They stay a part of their mapping. */
+bool memory_renew(struct memory *memory, struct range range);
 /* Puts a host file behind a mapped range. Sets errno on failure. */
 bool memory_share_file(struct memory *memory, struct range range, int file, uint64_t offset);
 /* The same for the file that is shared at `host`, from there on. */

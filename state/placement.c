@@ -205,8 +205,3 @@ bool memory_resume(struct memory *memory, bool at_own_addresses)
 {
     return relocate(memory, at_own_addresses) && (!memory->sealed || memory_unseal(memory));
 }
-
-bool memory_relocate(struct memory *memory, bool to_own_addresses)
-{
-    return to_own_addresses ? memory_resume(memory, true) : memory_suspend(memory, 2);
-}

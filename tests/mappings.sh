@@ -67,3 +67,18 @@ limit_is_the_same() {
 check "a guest that maps until it is refused goes on, with speculation or without" limit_is_the_same
 
 check "256 processes with 400 mappings each" run_plain 0 ./crowded 200 255
+
+# with_a_partner ROLE PARTNER'S-ROLE: the partner runs natively.
+with_a_partner() {
+    for engine in unicorn native; do
+        head -c 4096 /dev/zero >page
+        timeout 60 ./partner page "$2" &
+        run_as guest --engine $engine ./partner page "$1"
+        expect guest '.run.exit_status == 0'
+        wait $! || fail "the partner of $engine failed"
+    done
+}
+check "atomic instructions are atomic to a process outside" with_a_partner count count
+check "a futex and code are shared with a process outside" with_a_partner alone alone
+check "the same from a thread, while another waits" with_a_partner joining alone
+check "the same from a thread, while another computes" with_a_partner spinning alone

@@ -83,6 +83,8 @@ call_handler sys_alarm, sys_itimer, sys_timer_create, sys_timer_time, sys_timer_
 guest_addr process_find_room(const struct process *process, uint64_t size, bool from_file);
 void process_place_heap(struct process *process, guest_addr program_end);
 bool process_grow_stack(struct process *process, uint64_t size, unsigned permissions);
+/* For a new child: what MADV_DONTFORK keeps from it. */
+void process_drop_unforked(struct process *child, const struct process *parent);
 call_handler sys_brk, sys_mmap, sys_munmap, sys_mprotect, sys_mremap, sys_madvise, sys_msync,
     sys_mincore;
 

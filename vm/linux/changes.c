@@ -1,6 +1,7 @@
 #include "vm/linux/changes.h"
 
 #include "vm/linux/dates.h"
+#include "vm/linux/private_files.h"
 #include "vm/linux/recorder.h"
 
 #include <fcntl.h>
@@ -80,6 +81,8 @@ static struct file_id file_at(int directory, const char *path, bool follows)
 int64_t change_begin(const struct call *call, struct file_change *change)
 {
     const struct path *path = change->path;
+    if (is_real(call, change) && call->number == SYS_truncate)
+        private_files_follow(call->kernel, file_at(path->directory, path->text, true), false);
     if (!is_real(call, change) || !is_about_name(change))
         return 0;
     if (change->kind != CHANGE_CREATES)

@@ -21,6 +21,7 @@ static struct process *make_child(struct process *parent, uint64_t flags)
     else
         recorder_note_space(parent->kernel->recorder, space, parent->space);
     struct process *child = process_create(parent->kernel, space);
+    process_drop_unforked(child, parent);
     child->parent = parent;
     child->group = parent->group;
     child->session = parent->session;

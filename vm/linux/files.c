@@ -1,5 +1,6 @@
 /* vm/linux/files.c - calls that name files. The guest sees the host's, except in /proc and /sys. */
 #include "vm/linux/changes.h"
+#include "vm/linux/private_files.h"
 #include "vm/linux/synthetic.h"
 
 #include <fcntl.h>
@@ -151,6 +152,8 @@ int64_t sys_open(struct call *call)
     opened->path = name_of(&path, names != NULL);
     if (names)
         descriptor_fix_listing(opened, names);
+    if (opened->is_regular && (flags & (O_ACCMODE | O_TRUNC)) && !(flags & O_PATH))
+        private_files_follow(call->kernel, opened->file, flags & O_TRUNC);
     opened->output_stream = path.through ? path.through->output_stream : 0;
     return number;
 }

@@ -143,6 +143,7 @@ struct kernel {
     uint64_t signal_at;
     int last_outside_signal;
     bool outside_is_idle;
+    bool awaits_outside_futex; /* or has done so */
 
     uint64_t slept_nanoseconds;
     uint64_t host_uptime_at_start;

@@ -5,7 +5,7 @@
  */
 #include "loader/stack.h"
 #include "state/ranges.h"
-#include "vm/linux/descriptors.h"
+#include "vm/linux/private_files.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -20,6 +20,12 @@
 #define MAPPING_BASE (GIB(64) + 0x5aa3000)
 
 #define LARGEST_LOW_FILE MIB(256)
+
+/* MAP_SYNC, which promises durability without `msync`, is not among them. */
+#define KNOWN_MAP_FLAGS                                                                            \
+    (MAP_TYPE | MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_ANONYMOUS | MAP_32BIT | MAP_GROWSDOWN |      \
+     MAP_DENYWRITE | MAP_EXECUTABLE | MAP_LOCKED | MAP_NORESERVE | MAP_POPULATE | MAP_NONBLOCK |   \
+     MAP_STACK)
 
 static const struct range low_files = {LIBRARY_BASE, GIB(2) - MIB(1)};
 static const struct range anywhere = {MAPPING_BASE, STACK_FLOOR};
@@ -92,23 +98,6 @@ int64_t sys_brk(struct call *call)
     return within_limit(process, wish);
 }
 
-/* A private mapping is a copy, made now, so that nothing outside can change it. */
-static int64_t copy_file(struct call *call, const struct descriptor *file, struct range range,
-                         uint64_t offset)
-{
-    uint8_t buffer[KIB(64)];
-    for (guest_addr at = range.start; at < range.end;) {
-        int64_t size = HOST(call->kernel, pread64, WORD(file->host), WORD(buffer),
-                            MIN(sizeof buffer, range.end - at), offset + (at - range.start));
-        if (size <= 0)
-            return size;
-        if (!memory_fill(call->process->memory, at, buffer, (size_t)size))
-            return -ENOMEM;
-        at += (uint64_t)size;
-    }
-    return 0;
-}
-
 /* 1 for a file to map, 0 for /dev/zero, or minus an errno. */
 static int64_t check_mappable(struct call *call, const struct descriptor *file,
                               bool shared_and_writable)
@@ -157,6 +146,8 @@ static int64_t share_blank_pages(struct memory *memory, struct range range)
     bool shared = file >= 0 && ftruncate(file, (off_t)(range.end - range.start)) == 0 &&
                   memory_share_file(memory, range, file, 0);
     close(file);
+    if (shared)
+        file_mappings_find(memory->files, range)->file->is_anonymous = true;
     return shared ? 0 : -ENOMEM;
 }
 
@@ -169,10 +160,13 @@ static int64_t fill_mapping(struct call *call, const struct descriptor *file, st
         return share_blank_pages(process->memory, range);
     if (call->argument[3] & MAP_SHARED)
         return host_share_file(&call->kernel->host, process->memory, range, file->host, offset);
-    int64_t result = copy_file(call, file, range, offset);
+    int64_t result = private_file_map(call, file, range, offset);
     if (!file->path || (call->argument[3] & MAP_FIXED))
         return result;
-    memory_peek(process->memory, range.start, magic, sizeof magic);
+    if (!(memory_page_flags(process->memory, range.start) & PAGE_SHARED))
+        memory_peek(process->memory, range.start, magic, sizeof magic);
+    else if (pread(file->host, magic, sizeof magic, (off_t)offset) < 0)
+        return -errno;
     if (memcmp(magic, ELFMAG, SELFMAG) == 0)
         symbols_add_mapping(process->space->symbols, file->path, range, offset);
     return result;
@@ -190,6 +184,9 @@ int64_t sys_mmap(struct call *call)
 
     if (call->argument[1] == 0 || offset % PAGE_BYTES != 0 || !(flags & (MAP_SHARED | MAP_PRIVATE)))
         return -EINVAL;
+    if ((flags & MAP_TYPE) == MAP_SHARED_VALIDATE && (flags & ~(uint64_t)KNOWN_MAP_FLAGS) &&
+        !call->kernel->options.released)
+        return -EOPNOTSUPP;
     int64_t from_file = flags & MAP_ANONYMOUS
                             ? 0
                             : check_mappable(call, file, shared && (permissions & PAGE_WRITE));
@@ -244,6 +241,52 @@ int64_t sys_mprotect(struct call *call)
                : -errno;
 }
 
+static bool is_truly_shared(unsigned flags)
+{
+    return (flags & PAGE_SHARED) && !page_is_borrowed(flags);
+}
+
+static bool is_one_mapping(const struct memory *memory, struct range range)
+{
+    const bool is_shared = is_truly_shared(memory_page_flags(memory, range.start));
+    for (struct range rest = range; rest.start < rest.end;
+         rest.start = memory_run_end(memory, rest, PAGE_SHARED | PAGE_BORROWED))
+        if (is_truly_shared(memory_page_flags(memory, rest.start)) != is_shared)
+            return false;
+    return memory_run_end(memory, range, PAGE_PERMISSIONS) >= range.end;
+}
+
+/* A private mapping of a file may have copied and borrowed pages. */
+static bool move_private_pages(struct memory *memory, struct range from, guest_addr to)
+{
+    for (struct range rest = from, run = rest; rest.start < rest.end; rest.start = run.end) {
+        const struct file_mapping *mapping = file_mappings_find(memory->files, rest);
+        const bool in_file = mapping && mapping->range.start <= rest.start;
+        const guest_addr limit = !mapping  ? rest.end
+                                 : in_file ? MIN(mapping->range.end, rest.end)
+                                           : mapping->range.start;
+        run = (struct range){rest.start, limit};
+        run.end = memory_run_end(memory, run, PAGE_SHARED);
+        const struct range target = {to + (run.start - from.start), to + (run.end - from.start)};
+        if (in_file)
+            file_mappings_add(memory->files, target, mapping->file,
+                              file_mapping_offset(mapping, run.start));
+        if (memory_page_flags(memory, run.start) & PAGE_SHARED
+                ? !memory_share_again(memory, target, memory_host(memory, run.start))
+                : !memory_move(memory, run, target.start))
+            return false;
+    }
+    return true;
+}
+
+static int64_t fill_growth(struct call *call, struct range more, struct range old)
+{
+    const int64_t result = more.start < more.end ? private_file_extend(call, more, old.end) : 0;
+    if (result < 0)
+        memory_unmap(call->process->memory, more);
+    return result;
+}
+
 static int64_t move_mapping(struct call *call, struct range old, uint64_t size,
                             unsigned permissions)
 {
@@ -258,13 +301,20 @@ static int64_t move_mapping(struct call *call, struct range old, uint64_t size,
                ranges_overlap(old, (struct range){start, start + size})) {
         return -EINVAL;
     }
+    const bool is_shared = is_truly_shared(memory_page_flags(memory, old.start));
+    const uint64_t kept = is_shared ? size : MIN(range_size(old), size);
     if (start < GUEST_FLOOR || !make_range(start, size, &target) ||
-        !memory_map(memory, target, permissions) ||
-        !(memory_page_flags(memory, old.start) & PAGE_SHARED
-              ? memory_share_again(memory, target, memory_host(memory, old.start))
-              : memory_move(memory, (struct range){old.start, MIN(old.end, old.start + size)},
-                            start)))
+        !memory_map(memory, target, permissions))
         return -ENOMEM;
+    if (fill_growth(call, (struct range){start + kept, target.end}, old) < 0 ||
+        !(is_shared
+              ? memory_share_again(memory, target, memory_host(memory, old.start))
+              : move_private_pages(memory, (struct range){old.start, old.start + kept}, start))) {
+        memory_unmap(memory, target);
+        return -ENOMEM;
+    }
+    if (ranges_intersect(ranges_items(memory->unforked), memory->unforked->len, old))
+        ranges_add(memory->unforked, target);
     memory_unmap(memory, old);
     return within_limit(call->process, start);
 }
@@ -280,7 +330,7 @@ int64_t sys_mremap(struct call *call)
     if (result == -EINVAL || call->argument[1] == 0 || call->argument[2] == 0 ||
         flags > (MREMAP_MAYMOVE | MREMAP_FIXED) || flags == MREMAP_FIXED)
         return -EINVAL;
-    if (result < 0 || memory_run_end(memory, old, PAGE_PERMISSIONS | PAGE_SHARED) < old.end)
+    if (result < 0 || !is_one_mapping(memory, old))
         return -EFAULT;
     if (call->argument[2] >= GUEST_LIMIT)
         return -ENOMEM;
@@ -293,8 +343,9 @@ int64_t sys_mremap(struct call *call)
     }
     if (more.start < more.end && !process_may_map(call->process, more.end - more.start))
         return -ENOMEM;
-    if (!(flags & MREMAP_FIXED) && !(page_flags & PAGE_SHARED) && fits && is_free(memory, more))
-        return memory_map(memory, more, page_flags & PAGE_PERMISSIONS)
+    if (!(flags & MREMAP_FIXED) && !is_truly_shared(page_flags) && fits && is_free(memory, more))
+        return memory_map(memory, more, page_flags & PAGE_PERMISSIONS) &&
+                       fill_growth(call, more, old) == 0
                    ? within_limit(call->process, old.start)
                    : -ENOMEM;
     return flags & MREMAP_MAYMOVE
@@ -302,30 +353,66 @@ int64_t sys_mremap(struct call *call)
                : -ENOMEM;
 }
 
-/* Advice that would change what a program sees, if it were followed, is refused. */
-static bool is_only_a_hint(int advice)
+/* Any other would change what a program sees, if it were followed, and is refused. */
+static bool is_known_advice(int advice)
 {
-    return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) || advice == MADV_FREE ||
+    return (advice >= MADV_NORMAL && advice <= MADV_DONTNEED) || advice == MADV_FREE ||
            (advice >= MADV_DONTFORK && advice <= MADV_DODUMP) ||
            (advice >= MADV_KEEPONFORK && advice <= MADV_POPULATE_WRITE);
+}
+
+static int64_t discard(struct call *call, struct range range)
+{
+    struct memory *memory = call->process->memory;
+    const unsigned of_a_file = PAGE_FILLED | PAGE_SHARED;
+    for (struct range rest = range; rest.start < rest.end;) {
+        struct range run = {rest.start, memory_run_end(memory, rest, of_a_file)};
+        if (!(memory_page_flags(memory, run.start) & of_a_file))
+            memory_zero(memory, run);
+        rest.start = run.end;
+    }
+    return private_file_revert(call, range);
+}
+
+/* Pages come when they are touched, so all that is left to do is to tell whether they would. */
+static int64_t populate(const struct memory *memory, struct range range, unsigned access)
+{
+    const guest_addr end =
+        range.start + memory_span(memory, range.start, range_size(range), access);
+    return end == range.end ? 0 : memory_page_flags(memory, end) & access ? -EFAULT : -EINVAL;
 }
 
 int64_t sys_madvise(struct call *call)
 {
     struct memory *memory = call->process->memory;
     const int advice = (int)call->argument[2];
-    const unsigned of_a_file = PAGE_FILLED | PAGE_SHARED;
-    struct range rest;
-    int64_t result =
-        advice == MADV_DONTNEED || is_only_a_hint(advice) ? named_range(call, &rest) : -EINVAL;
-    while (result == 0 && advice == MADV_DONTNEED && rest.start < rest.end) {
-        /* Pages of a file would come back from the file, so they are left as they are. */
-        struct range run = {rest.start, memory_run_end(memory, rest, of_a_file)};
-        if (!(memory_page_flags(memory, run.start) & of_a_file))
-            memory_zero(memory, run);
-        rest.start = run.end;
+    struct range range;
+    const int64_t result = is_known_advice(advice) ? named_range(call, &range) : -EINVAL;
+    if (result < 0 || range.start == range.end ||
+        (call->kernel->options.released && advice != MADV_DONTNEED))
+        return result;
+    switch (advice) {
+    case MADV_DONTNEED:
+        return discard(call, range);
+    case MADV_FREE:
+        return file_mappings_find(memory->files, range) ? -EINVAL : 0;
+    case MADV_POPULATE_READ:
+    case MADV_POPULATE_WRITE:
+        return populate(memory, range, advice == MADV_POPULATE_READ ? PAGE_READ : PAGE_WRITE);
+    case MADV_DONTFORK:
+    case MADV_DOFORK:
+        (advice == MADV_DONTFORK ? ranges_add : ranges_remove)(memory->unforked, range);
+        return 0;
+    default:
+        return 0;
     }
-    return result;
+}
+
+void process_drop_unforked(struct process *child, const struct process *parent)
+{
+    const GArray *unforked = parent->memory->unforked;
+    for (guint i = 0; child->memory != parent->memory && i < unforked->len; i++)
+        memory_unmap(child->memory, ranges_items(unforked)[i]);
 }
 
 int64_t sys_msync(struct call *call)

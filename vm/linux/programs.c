@@ -203,7 +203,10 @@ static bool load_program(struct task *task, const struct program *program, char 
     struct elf_image interpreter = {0};
     registers_reset(registers);
     describe_program(task, program, environment);
-    if (!load_file(process, &program->main, PROGRAM_BASE, &main, error) ||
+    const guest_addr base = process->kernel->options.released
+                                ? PROGRAM_BASE
+                                : elf_aligned_base(program->main.contents, PROGRAM_BASE);
+    if (!load_file(process, &program->main, base, &main, error) ||
         (program->interpreter.path &&
          !load_file(process, &program->interpreter,
                     process_find_room(process, INTERPRETER_ROOM, true), &interpreter, error)))

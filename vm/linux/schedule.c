@@ -167,6 +167,13 @@ void kernel_take_outside_signal(struct kernel *kernel)
             signal_send(kernel->processes->pdata[i], NULL, &info);
 }
 
+/* True if another task may want the processor when this turn ends. */
+static bool has_rivals(const struct kernel *kernel)
+{
+    return kernel->runnable.length > 0 || kernel->outside_is_idle ||
+           (kernel->awaits_outside_futex && kernel->blocked[WAIT_OUTSIDE].length > 0);
+}
+
 /* A signal from outside waits a little, for a stop that a replay can make just the same. */
 void kernel_attend(struct kernel *kernel)
 {
@@ -179,8 +186,7 @@ void kernel_attend(struct kernel *kernel)
         kernel->signal_at = kernel->instructions + (uint64_t)2 * EXACT_MARGIN;
     if (kernel->instructions >= kernel->alarm_at)
         kernel_ring(kernel);
-    if (kernel->current && kernel->instructions >= kernel->turn_ends_at &&
-        (kernel->runnable.length > 0 || kernel->outside_is_idle)) {
+    if (kernel->current && kernel->instructions >= kernel->turn_ends_at && has_rivals(kernel)) {
         kernel_wake(kernel, WAIT_OUTSIDE);
         task_yield(kernel->current);
     }
@@ -217,7 +223,7 @@ struct space *schedule_next(struct kernel *kernel)
 uint64_t schedule_horizon(const struct kernel *kernel)
 {
     uint64_t due = MIN(MIN(kernel->alarm_at, kernel->signal_at), host_signal_due(&kernel->host));
-    if (kernel->runnable.length > 0 || kernel->outside_is_idle)
+    if (has_rivals(kernel))
         due = MIN(due, kernel->turn_ends_at);
     return due == NEVER ? NEVER : due - kernel->instructions;
 }

@@ -132,6 +132,12 @@ static void raise_floor(struct dates *dates, uint64_t date)
     dates->floor = MAX(dates->floor, (date + LEAST_STEP - 1) / LEAST_STEP * LEAST_STEP);
 }
 
+/* Everybody changes a directory such as /tmp all the time. Only the guest's own changes show. */
+static bool is_public(const struct stat *status)
+{
+    return S_ISDIR(status->st_mode) && (status->st_mode & S_ISVTX) && (status->st_mode & S_IWOTH);
+}
+
 static void use_real_time(struct dates *dates)
 {
     dates->kernel->depends_on_timing = true;
@@ -150,7 +156,7 @@ void dates_foresee(struct dates *dates, const struct stat *status, bool whole)
     const struct file_id id = file_id_of(status);
     const struct changed_file *changed = g_hash_table_lookup(dates->files, &id);
     const uint64_t modified = nanoseconds_of(status->st_mtim);
-    if (changed && changed->is_new)
+    if (is_public(status) ? !whole : changed && changed->is_new)
         return;
     if (changed ? !S_ISDIR(status->st_mode) || whole : S_ISDIR(status->st_mode) && whole)
         use_real_time(dates);
@@ -180,7 +186,9 @@ static struct changed_file *find_changes(struct dates *dates, const struct stat 
     const uint64_t modified = nanoseconds_of(host->st_mtim);
     const uint64_t changed = nanoseconds_of(host->st_ctim);
     struct changed_file *file = g_hash_table_lookup(dates->files, &id);
-    if (!file && host->st_nlink == 0) {
+    if (is_public(host) && !(file && file->is_stream)) {
+        file = note(dates, id, DATED_STREAM);
+    } else if (!file && host->st_nlink == 0) {
         dates_advance(dates);
         file = note(dates, id, DATED_CREATION);
     } else if (file ? !file->is_stream && file->host_changed != 0 && file->host_changed != changed

@@ -26,7 +26,7 @@ enum dated_change {
     DATED_STATUS, /* mode, owner or links: only ctime moves */
     DATED_CONTENTS,
     DATED_CREATION,
-    DATED_STREAM, /* the run was given it to write to, and others may write to it as well */
+    DATED_STREAM, /* the run was given it to write to, and others may as well */
 };
 
 /* Starts a change, which may touch several files. */

@@ -8,7 +8,7 @@ enum replay_outcome { REPLAY_REFUSED, REPLAY_DONE, REPLAY_LEAVES_STORES };
 
 /* Fills `results`, one for each step, under the state's MXCSR. Refuses a replay that loads from
  * unreadable memory, raises an exception outside `quiet_exceptions`, or meets two different NaNs,
- * of which the engines keep different ones. */
+ * of which version 1 recordings keep another than the processor does. */
 enum replay_outcome replay_run(const struct replay_step *steps, size_t count,
                                const struct state *state, uint64_t quiet_exceptions,
                                uint64_t *results);

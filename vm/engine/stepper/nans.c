@@ -1,8 +1,7 @@
 /* vm/engine/stepper/nans.c - Unicorn's choice between two NaN operands.
  *
  * SSE arithmetic keeps the first. Unicorn keeps a quiet NaN over a signalling one, then the larger
- * payload, then the positive sign. Which instructions are stepped depends on speculation, so under
- * that engine the stepper has to choose the same way.
+ * payload, then the positive sign. Version 1 recordings of the default engine were made that way.
  */
 #include "vm/engine/stepper/stepper.h"
 

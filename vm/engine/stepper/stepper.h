@@ -1,4 +1,4 @@
-/* vm/engine/stepper/stepper.h - runs one instruction at a time, precisely, tracked or not.
+/* vm/engine/stepper/stepper.h - runs instructions singly or in batches, precisely, tracked or not.
  *
  * Both engines hand it whatever they cannot do themselves, so faults, rare instructions and first
  * touches of a page mean the same in both.
@@ -20,7 +20,7 @@ struct stepper {
     struct thunks *thunks;
     enum cpu_model model;
     struct paging paging; /* used while the registers say WITH_PAGING */
-    /* See `unicorn_quirks`: SSE then works as in Unicorn, whichever of the two runs it. */
+    /* See `unicorn_quirks`: SSE then works as it does in Unicorn. */
     bool like_unicorn;
 
     /* Set when a step fails. */

@@ -305,9 +305,11 @@ bool memory_share_again(struct memory *memory, struct range range, const uint8_t
 struct memory *memory_copy(const struct memory *original)
 {
     struct memory *memory = memory_create(false, NULL);
-    bool copied = memory != NULL;
-    if (copied)
-        seal_memory(memory);
+    if (!memory)
+        return NULL;
+    bool copied = true;
+    memory->trusts_files = original->trusts_files;
+    seal_memory(memory);
     for (struct range run = {0, 0}; copied && next_run(original, &run, GUEST_DIFFERENCES);) {
         unsigned flags = memory_page_flags(original, run.start);
         copied = memory_map(memory, run, flags & PAGE_PERMISSIONS) &&
@@ -327,7 +329,7 @@ struct memory *memory_copy(const struct memory *original)
                                      data.end - (guest_addr)from, 0) > 0;
     if (copied) /* shared pages came with their access */
         seal_memory(memory);
-    else if (memory)
+    else
         memory_destroy(memory);
     return copied ? memory : NULL;
 }

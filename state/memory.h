@@ -66,6 +66,7 @@ struct memory {
     GArray *files;           /* see mapped_files.h; every shared page is in one */
     GHashTable *shared_code; /* a shared page of code -> a copy of it */
     GArray *unforked;        /* a set of ranges that a child should not get */
+    bool trusts_files;       /* for version 1 recordings: they never end, and their code stays */
     bool watches_files;
     bool files_may_have_changed;
     uint64_t mapped_bytes;

@@ -32,7 +32,7 @@ bool memory_catch_probe(ucontext_t *context)
 
 bool is_present(const struct memory *memory, guest_addr address)
 {
-    return probe(memory_host(memory, address));
+    return memory->trusts_files || probe(memory_host(memory, address));
 }
 
 guest_addr memory_present_end(struct memory *memory, struct range range)

@@ -142,7 +142,7 @@ void memory_mark_code(struct memory *memory, guest_addr address)
     unsigned flags = memory_page_flags(memory, address);
     if (flags & PAGE_CODE)
         return;
-    if (flags & PAGE_SHARED) {
+    if ((flags & PAGE_SHARED) && !memory->trusts_files) {
         mark_shared_code(memory, page_floor(address));
         return;
     }
@@ -158,7 +158,7 @@ static void thaw_all(struct memory *memory, struct range rest, bool more_may_fol
     while (rest.start < rest.end) {
         struct range run = {rest.start, memory_run_end(memory, rest, PAGE_FROZEN | PAGE_SHARED)};
         const unsigned flags = memory_page_flags(memory, run.start);
-        if ((flags & PAGE_FROZEN) && (flags & PAGE_SHARED))
+        if ((flags & PAGE_FROZEN) && (flags & PAGE_SHARED) && !memory->trusts_files)
             release_shared_code(memory, run);
         else if (flags & PAGE_FROZEN)
             thaw_around(memory, run, more_may_follow);

@@ -30,6 +30,8 @@ static bool handle(struct engine *engine, int signal, const siginfo_t *info, uco
     if (!engine->tracker && signal == SIGSEGV &&
         memory_thaw_on_fault(engine->state->memory, address))
         return true;
+    if (signal == SIGBUS && engine->state->memory->trusts_files && !engine->tracker)
+        return absorb_bus_error(engine, address);
     engine->trap_code = info->si_code;
     return thunks_catch(engine->stepper.thunks, signal, context) ||
            (engine->backend->catch_signal &&

@@ -156,6 +156,7 @@ static int64_t fill_mapping(struct call *call, const struct descriptor *file, st
     struct process *process = call->process;
     const uint64_t offset = call->argument[5];
     char magic[SELFMAG] = {0};
+    process->memory->trusts_files = call->kernel->options.released;
     if (!file)
         return share_blank_pages(process->memory, range);
     if (call->argument[3] & MAP_SHARED)
@@ -259,7 +260,7 @@ static bool is_one_mapping(const struct memory *memory, struct range range)
 /* A private mapping of a file may have copied and borrowed pages. */
 static bool move_private_pages(struct memory *memory, struct range from, guest_addr to)
 {
-    for (struct range rest = from, run = rest; rest.start < rest.end; rest.start = run.end) {
+    for (struct range rest = from, run; rest.start < rest.end; rest.start = run.end) {
         const struct file_mapping *mapping = file_mappings_find(memory->files, rest);
         const bool in_file = mapping && mapping->range.start <= rest.start;
         const guest_addr limit = !mapping  ? rest.end

@@ -23,13 +23,15 @@ leads_to_its_hash() {
 }
 
 model_predicts() {
-    replays "$1" --model "$1.model" --workers 1 --lockstep
+    replays "$1" --model "$1.model" --workers 1 --lockstep || exit 1
     expect replayed '.speculation.loops[0].model.hits > 0'
 }
 
-cache_is_recalled() {
+# Entries serve only the build that computed them, so this build adds its own.
+cache_opens_whole() {
     gunzip <"$1.cache.gz" >stored.cache && chmod 600 stored.cache
-    replays "$1" --cache stored.cache --workers 1 --lockstep
+    "$ascvm" cache info stored.cache | grep -E '^(programs|entries|loops)' | diff "$1.info" - || exit 1
+    for _ in cold warm; do replays "$1" --cache stored.cache --workers 1 --lockstep || exit 1; done
     expect replayed '.cache.instructions_recalled > .run.instructions / 2'
 }
 
@@ -44,5 +46,5 @@ for set in "$root"/tests/released/*/; do
     check "$name: a recording replays in the other engine" replays_in_the_other_engine "${set}loop"
     check "$name: a recording can be copied" can_be_copied "${set}tour-native"
     check "$name: the model predicts" model_predicts "${set}loop"
-    check "$name: the cache is recalled" cache_is_recalled "${set}loop"
+    check "$name: the cache opens whole" cache_opens_whole "${set}loop"
 done

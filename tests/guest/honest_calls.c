@@ -30,8 +30,9 @@ static void stop_and_continue(void)
     siginfo_t info;
     int status = 0;
     const pid_t child = fork();
-    while (child == 0)
-        pause();
+    if (child == 0)
+        for (;;)
+            pause();
     REQUIRE(kill(child, SIGSTOP) == 0 && waitpid(child, &status, WUNTRACED) == child);
     REQUIRE(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP);
     REQUIRE(kill(child, SIGCONT) == 0 && waitpid(child, &status, WCONTINUED) == child);

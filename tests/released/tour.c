@@ -115,7 +115,7 @@ static void mappings(void)
 {
     const long file = CALL(open, AT("input"), O_RDWR);
     char *private = (char *)CALL(mmap, 0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
-    const char *shared = (char *)CALL(mmap, 0, 4096, PROT_READ, MAP_SHARED, file, 0);
+    const uint8_t *shared = (uint8_t *)CALL(mmap, 0, 4096, PROT_READ, MAP_SHARED, file, 0);
     private[0] = 'x';
     CALL(madvise, AT(private), 4096, MADV_DONTNEED);
     private = (char *)CALL(mremap, AT(private), 4096, 8192, MREMAP_MAYMOVE);

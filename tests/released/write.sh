@@ -35,5 +35,6 @@ env -i PATH=/bin "$ascvm" --engine native --trace "$stored/loop.trace" ./tour lo
 for trace in "$stored"/*.trace; do
     "$ascvm" trace info --json "$trace" | jq -r .state_hash >"${trace%.trace}.hash"
 done
+"$ascvm" cache info "$stored/loop.cache" | grep -E '^(programs|entries|loops)' >"$stored/loop.info"
 gzip -9n "$stored/loop.cache"
 chmod 644 "$stored"/*

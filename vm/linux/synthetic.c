@@ -19,7 +19,7 @@ static void list_mappings(const struct process *process, GString *text)
         g_string_append_printf(text, "%08" PRIx64 "-%08" PRIx64 " %c%c%c%c 00000000 00:00 0 %s\n",
                                run.start, run.end, flags & PAGE_READ ? 'r' : '-',
                                flags & PAGE_WRITE ? 'w' : '-', flags & PAGE_EXECUTE ? 'x' : '-',
-                               flags & PAGE_SHARED ? 's' : 'p',
+                               (flags & PAGE_SHARED) && !page_is_borrowed(flags) ? 's' : 'p',
                                range_holds(process->space->stack, run.start)  ? "[stack]"
                                : range_holds(process->space->heap, run.start) ? "[heap]"
                                                                               : "");

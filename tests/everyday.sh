@@ -105,7 +105,8 @@ same "redirections" 'exec 5>five 6<lines; echo a >&5; head -n1 <&6; exec 5>&-; c
 here
 END'
 same "descriptors by other names" 'ln -s /dev/fd fds; ln -s fds/7 seven; exec 7<header; cat fds/7 seven /dev/fd/../fd/7
-    for n in 3 4 5 6 8; do cat fds/$n; done; rm fds seven'
+    for n in 3 4 5 6 8; do cat fds/$n; ln -sf fds/$n link; stat -L link; chmod 0 link; done
+    stat -Lc %s seven; rm fds seven link; cd /dev/fd; read word <7; echo $word'
 same "pipes and a FIFO" 'sort -n lines >src/fifo & uniq -c <src/fifo | tee copy | tail -n2; wait; touch src/fifo'
 same "sort -o and split" 'sort -o lines lines; split -l 700 lines part'
 same "xargs and a script" 'ls src | xargs -n2 ./script'

@@ -164,6 +164,14 @@ void dates_foresee(struct dates *dates, const struct stat *status, bool whole)
         raise_floor(dates, modified);
 }
 
+/* What an earlier run left there, such as bytecode, may be about an earlier file of the same name.
+ */
+void dates_note_listing(struct dates *dates, const struct stat *directory)
+{
+    if (dates && is_public(directory))
+        use_real_time(dates);
+}
+
 /* Two looks in a row, with no change between, are how a program compares two files. */
 static void check_order(struct dates *dates, const struct changed_file *file, uint64_t modified)
 {

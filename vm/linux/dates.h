@@ -46,6 +46,8 @@ void dates_note_set(struct dates *dates, struct file_id file, struct timespec da
 bool dates_are_open(const struct dates *dates, struct file_id file, int *maker);
 /* Counts an unchanged file as seen. With `whole`, a directory stands for all that may be in it. */
 void dates_foresee(struct dates *dates, const struct stat *status, bool whole);
+/* The guest has read the directory's entries. */
+void dates_note_listing(struct dates *dates, const struct stat *directory);
 
 /* Puts the guest's dates in the place of the host's. True if the file has changed in this run. */
 bool dates_show(struct dates *dates, struct stat *status, bool by_name);

@@ -73,7 +73,9 @@ int64_t path_argument(const struct call *call, size_t index, struct path *path);
 int64_t path_argument_unfollowed(const struct call *call, size_t index, struct path *path);
 /* If the path leads by links to a name such as /dev/stdout, puts the guest's meaning of that in its
  * place. */
-int64_t path_follow_link(const struct task *task, struct path *path);
+int64_t path_follow_links(const struct task *task, struct path *path);
+/* Sets `path` to what the host should see for this absolute one. */
+int64_t path_redirect(const struct task *task, const char *absolute, struct path *path);
 /* Returns the directory part, and sets the last component. The caller frees both. */
 char *path_split(const char *path, char **name);
 /* Where `exe` in /proc leads. NULL for any other path. */

@@ -1,6 +1,7 @@
 /* vm/linux/files.c - calls that name files. The guest sees the host's, except in /proc and /sys. */
 #include "vm/linux/changes.h"
 #include "vm/linux/private_files.h"
+#include "vm/linux/released.h"
 #include "vm/linux/synthetic.h"
 
 #include <fcntl.h>
@@ -12,8 +13,13 @@
 
 static int64_t file_operand(const struct call *call, size_t index, struct path *path)
 {
-    if (call->kinds[index] == 'p')
-        return path_argument_unfollowed(call, index, path);
+    if (call->kinds[index] == 'p') {
+        const enum change_kind kind = change_kind_of(call, 0);
+        const int64_t result = path_argument_unfollowed(call, index, path);
+        return result == 0 && (kind == CHANGE_CONTENTS || kind == CHANGE_STATUS)
+                   ? path_follow_links(call->task, path)
+                   : result;
+    }
     const struct descriptor *descriptor = descriptor_at(call->process, call->argument[index]);
     path->directory = descriptor ? descriptor->host : -1;
     path->text[0] = '\0';
@@ -131,7 +137,8 @@ int64_t sys_open(struct call *call)
     struct path path;
     int64_t host = path_argument(call, index, &path);
     if (host == 0 && !(flags & (O_NOFOLLOW | O_EXCL)))
-        host = path_follow_link(call->task, &path);
+        host = (call->kernel->options.released ? released_follow_link
+                                               : path_follow_links)(call->task, &path);
     if (host < 0 || (host = open_stream(call, &path, flags)) != NOT_A_STREAM)
         return host;
 

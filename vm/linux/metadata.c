@@ -129,9 +129,12 @@ static int64_t named_file(const struct call *call, size_t index, uint64_t flags,
 {
     const struct descriptor *descriptor = descriptor_at(call->process, call->argument[0]);
     *path = (struct path){.directory = descriptor ? descriptor->host : -1};
-    return call->kinds[index] == 'f'     ? 0
-           : flags & AT_SYMLINK_NOFOLLOW ? path_argument_unfollowed(call, index, path)
-                                         : path_argument(call, index, path);
+    if (call->kinds[index] == 'f')
+        return 0;
+    if (flags & AT_SYMLINK_NOFOLLOW)
+        return path_argument_unfollowed(call, index, path);
+    const int64_t result = path_argument(call, index, path);
+    return result == 0 && path->text[0] ? path_follow_links(call->task, path) : result;
 }
 
 int64_t status_look_up(struct call *call, size_t index, uint64_t flags, struct stat *status)
@@ -261,6 +264,7 @@ static int64_t read_listing(struct kernel *kernel, struct descriptor *directory)
     if (size < 0 || !S_ISDIR(status.st_mode))
         return -ENOTDIR;
 
+    dates_note_listing(kernel->dates, &status);
     HOST(kernel, lseek, WORD(directory->host), 0, SEEK_SET);
     while ((size = HOST(kernel, getdents64, WORD(directory->host), WORD(buffer), sizeof buffer)) >
            0) {

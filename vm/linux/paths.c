@@ -83,7 +83,7 @@ static char *tidy(const char *path)
     return g_string_free(text, false);
 }
 
-static int64_t redirect(const struct task *task, const char *absolute, struct path *path)
+int64_t path_redirect(const struct task *task, const char *absolute, struct path *path)
 {
     static const char *const streams[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
     g_autofree char *tidied = tidy(absolute);
@@ -105,29 +105,6 @@ static int64_t redirect(const struct task *task, const char *absolute, struct pa
     return set_text(path, g_str_has_prefix(tidied, "/proc/") ? tidied : absolute, "");
 }
 
-int64_t path_argument_unfollowed(const struct call *call, size_t index, struct path *path)
-{
-    int64_t length = copy_in_string(call, call->argument[index], path->text, sizeof path->text);
-    path->directory = AT_FDCWD;
-    path->through = NULL;
-    path->about = NULL;
-    if (length < 0)
-        return length;
-    if (path->text[0] == '/')
-        return redirect(call->task, path->text, path);
-    if (index == 0 || call->kinds[index - 1] != 'd' || (int)call->argument[index - 1] == AT_FDCWD)
-        return 0;
-    const struct descriptor *directory = descriptor_at(call->process, call->argument[index - 1]);
-    if (!directory)
-        return -EBADF;
-    if (directory->is_synthetic && length > 0) {
-        g_autofree char *joined = g_strconcat(directory->path, "/", path->text, NULL);
-        return redirect(call->task, joined, path);
-    }
-    path->directory = directory->host;
-    return 0;
-}
-
 char *path_split(const char *path, char **name)
 {
     g_autofree char *trimmed = g_strdup(path);
@@ -137,64 +114,95 @@ char *path_split(const char *path, char **name)
     return g_path_get_dirname(trimmed);
 }
 
-/* The link's own path, with no link before its last component, and with /proc/self for ascvm's
- * directory there. NULL if the host cannot tell. */
-static char *locate_link(int directory, const char *link)
+/* The same file's path with no link before its last component, and with /proc/self for ascvm's
+ * directory there. NULL if its directory does not exist. */
+static char *locate(int directory, const char *path)
 {
-    const int file = openat(directory, link, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    g_autofree char *own = host_descriptor_path(file, "");
-    char *place = g_file_read_link(own, NULL);
+    g_autofree char *name = NULL;
+    g_autofree char *parent = path_split(path, &name);
+    const int opened = openat(directory, parent, O_PATH | O_CLOEXEC);
+    g_autofree char *link = host_descriptor_path(opened, "");
+    g_autofree char *place = g_file_read_link(link, NULL);
     const char *rest = place;
     int number = 0;
-    close(file);
+    close(opened);
     if (!place || !take_number(&rest, "/proc/", &number) || number != getpid())
-        return place;
+        return place ? g_build_filename(place, name, NULL) : NULL;
     take_number(&rest, "/task/", &number);
-    char *for_guest = g_strconcat("/proc/self", rest, NULL);
-    g_free(place);
-    return for_guest;
+    return g_strconcat("/proc/self", rest, "/", name, NULL);
 }
 
 /* By whatever way a path comes to ascvm's descriptors, their numbers mean the guest's. */
-static int64_t follow_links(const struct task *task, struct path *path)
+static int64_t redirect_descriptor(const struct task *task, struct path *path)
 {
-    const int most_links = 40;
-    g_autofree char *place = locate_link(path->directory, path->text);
-    for (int links = 0; place && links < most_links; links++) {
-        if (g_str_has_prefix(place, OWN_DIRECTORY "fd/")) {
-            path->directory = AT_FDCWD;
-            return redirect(task, place, path);
-        }
-        g_autofree char *target = g_file_read_link(place, NULL);
-        g_autofree char *parent = g_path_get_dirname(place);
-        g_autofree char *next =
-            !target ? NULL : g_build_filename(*target == '/' ? "/" : parent, target, NULL);
-        struct path followed = {.directory = AT_FDCWD};
-        const int64_t result = next ? redirect(task, next, &followed) : 0;
-        if (followed.through)
-            *path = followed;
-        if (!next || result < 0 || followed.through)
-            return result;
-        g_free(place);
-        place = locate_link(AT_FDCWD, next);
+    const char *slash = strrchr(path->text, '/');
+    const char *name = slash ? slash + 1 : path->text;
+    int number = 0;
+    if (path->through || task->process->kernel->options.released ||
+        !take_number(&name, "", &number))
+        return 0;
+    g_autofree char *place = locate(path->directory, path->text);
+    if (!place || !g_str_has_prefix(place, OWN_DIRECTORY "fd/"))
+        return 0;
+    *path = (struct path){.directory = AT_FDCWD};
+    return go_through(task->process, number, "", path);
+}
+
+static int64_t take_path(const struct call *call, size_t index, struct path *path)
+{
+    int64_t length = copy_in_string(call, call->argument[index], path->text, sizeof path->text);
+    path->directory = AT_FDCWD;
+    path->through = NULL;
+    path->about = NULL;
+    if (length < 0)
+        return length;
+    if (path->text[0] == '/')
+        return path_redirect(call->task, path->text, path);
+    if (index == 0 || call->kinds[index - 1] != 'd' || (int)call->argument[index - 1] == AT_FDCWD)
+        return 0;
+    const struct descriptor *directory = descriptor_at(call->process, call->argument[index - 1]);
+    if (!directory)
+        return -EBADF;
+    if (directory->is_synthetic && length > 0) {
+        g_autofree char *joined = g_strconcat(directory->path, "/", path->text, NULL);
+        return path_redirect(call->task, joined, path);
     }
+    path->directory = directory->host;
     return 0;
 }
 
-int64_t path_follow_link(const struct task *task, struct path *path)
+int64_t path_argument_unfollowed(const struct call *call, size_t index, struct path *path)
 {
-    struct kernel *kernel = task->process->kernel;
-    char target[PATH_MAX] = "";
-    if (path->through || (path->about && (kernel->options.released || !strstr(path->text, ".."))) ||
-        HOST(kernel, readlinkat, WORD(path->directory), WORD(path->text), WORD(target),
-             sizeof target - 1) <= 0)
+    const int64_t result = take_path(call, index, path);
+    return result < 0 ? result : redirect_descriptor(call->task, path);
+}
+
+int64_t path_follow_links(const struct task *task, struct path *path)
+{
+    const int most_links = 40;
+    char target[PATH_MAX];
+    if (path->through || path->about || task->process->kernel->options.released)
         return 0;
-    if (!kernel->options.released)
-        return follow_links(task, path);
-    struct path followed = {.directory = AT_FDCWD};
-    const int64_t result = *target == '/' ? redirect(task, target, &followed) : 0;
-    if (followed.through)
-        *path = followed;
+    const struct path *link = path;
+    struct path followed;
+    int64_t result = 0;
+    for (int links = 0; result == 0 && links < most_links; links++, link = &followed) {
+        const ssize_t length = readlinkat(link->directory, link->text, target, sizeof target - 1);
+        g_autofree char *place =
+            length > 0 && link->text[0] ? locate(link->directory, link->text) : NULL;
+        if (!place)
+            break;
+        target[length] = '\0';
+        g_autofree char *parent = g_path_get_dirname(place);
+        g_autofree char *next = g_build_filename(*target == '/' ? "/" : parent, target, NULL);
+        followed = (struct path){.directory = AT_FDCWD};
+        if ((result = path_redirect(task, next, &followed)) == 0)
+            result = redirect_descriptor(task, &followed);
+        if (followed.through) {
+            *path = followed;
+            break;
+        }
+    }
     return result;
 }
 

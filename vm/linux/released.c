@@ -53,6 +53,21 @@ struct stat released_status(struct kernel *kernel, const struct stat *host, bool
     return status;
 }
 
+int64_t released_follow_link(const struct task *task, struct path *path)
+{
+    char target[PATH_MAX] = "";
+    if (path->through || path->about ||
+        HOST(task->process->kernel, readlinkat, WORD(path->directory), WORD(path->text),
+             WORD(target), sizeof target - 1) <= 0 ||
+        *target != '/')
+        return 0;
+    struct path followed = {.directory = AT_FDCWD};
+    const int64_t result = path_redirect(task, target, &followed);
+    if (followed.through)
+        *path = followed;
+    return result;
+}
+
 bool released_lends_descriptor(struct kernel *kernel, int number)
 {
     return number > STDERR_FILENO && HOST(kernel, fcntl, WORD(number), F_GETFD) == 0;

@@ -16,6 +16,8 @@ void released_begin(struct kernel *kernel);
 call_handler *released_handler(uint64_t number);
 
 struct stat released_status(struct kernel *kernel, const struct stat *host, bool output_stream);
+/* `path_follow_links` for one link, and only when opening. */
+int64_t released_follow_link(const struct task *task, struct path *path);
 /* True if a path could name this descriptor of ascvm's, which the guest did not have. */
 bool released_lends_descriptor(struct kernel *kernel, int number);
 

@@ -48,7 +48,7 @@ static void list_arguments(const struct space *space, GString *text)
 
 static char state_letter(const struct task *task)
 {
-    return task->process->is_stopped ? 'T' : task->is_blocked ? 'S' : 'R';
+    return (char)(task->process->is_stopped ? 'T' : task->is_blocked ? 'S' : 'R');
 }
 
 static void write_status(const struct task *task, int parent, GString *text)

@@ -27,7 +27,6 @@ settings=(HOME=/nonexistent "GIT_CONFIG_GLOBAL=$scratch/gitconfig" 'GIT_AUTHOR_D
 # A date is either kept exactly, or of this test. Indexes and bytecode hold dates.
 describe_tree() {
     local kept=(-name .git -prune -o -name __pycache__ -prune -o)
-    sync -f .
     find . "${kept[@]}" -printf '%p %y %m %U:%G %n %l ' \( -type f -printf '%s %b ' -o -true \) \
         \( -newermm "$scratch/began" ! -newermt tomorrow -printf 'new\n' -o -printf '%T+\n' \) | sort
     find . "${kept[@]}" -type f ! -name sparse -exec cksum {} + | sort
@@ -84,6 +83,7 @@ same "a new file against a recent one" 'echo new >f; cp -uv f zeros' 'echo >a; l
 same "ls -t" 'echo >src/deep/a; ls -t src/deep' 'cd src/deep; rm a' 'cd src/deep; echo >a; ls -t'
 same "find by owner and size" 'find . -user 1000 -o -size +100k | sort'
 same "find -xdev" 'run find /dev -xdev -maxdepth 2 -path "/dev/pts/*"'
+same "mountpoint" 'mountpoint /dev/shm; mountpoint src; stat -f -c %T /dev/shm'
 same "test -nt" 'for i in 1 2 3; do echo >a; sleep 0.02; echo >b; [ b -nt a ] && echo later; sleep 0.02; done'
 same "tar" 'tar --sort=name -cf a.tar src; tar --full-time --numeric-owner -tvf a.tar' 'run tar -xpf a.tar -C empty'
 same "tar of a sparse file" 'tar -cS sparse | tar -x -C empty'
@@ -164,25 +164,23 @@ runs_do_not_share_a_scratch_file() {
     wait $! && ((refused == 0)) && [[ $(<first.out) == mine ]] && "$ascvm" sh -c 'echo later >scratch.$$'
 }
 
-is_writing() { [[ $(cut -d' ' -f1,4 "/proc/$1/syscall") == '1 0x1000000' ]]; }
-
 one_signal_ends_a_large_write() {
     mkfifo unread && exec 3<>unread
     timeout --foreground -s KILL 20 "$ascvm" dd if=/dev/zero bs=16M >unread 3>&- &
-    eventually pgrep -P $! >pid && eventually is_writing "$(<pid)"
-    kill -TERM "$(<pid)"
+    timeout 60 head -c1 <&3 >/dev/null
+    kill -TERM "$(pgrep -P $!)"
     wait $!
     [[ $? == 143 ]]
 }
 
 a_lock_shows_its_process() {
     local ask='import fcntl, struct; print(struct.unpack("hhqqi4x", fcntl.fcntl(open("locked"), fcntl.F_GETLK, struct.pack("hhqqi4x", 1, 0, 0, 0, 0)))[4])'
-    mkfifo done
-    "$ascvm" --engine native /usr/bin/python3 -Sc 'import fcntl; f = open("locked", "w"); fcntl.lockf(f, fcntl.LOCK_EX); print(1, file=f, flush=True); open("done").read()' &
+    mkfifo asked
+    "$ascvm" --engine native /usr/bin/python3 -Sc 'import fcntl; f = open("locked", "w"); fcntl.lockf(f, fcntl.LOCK_EX); print(1, file=f, flush=True); open("asked").read()' &
     eventually is_there locked
     local owner
     owner=$(/usr/bin/python3 -Sc "$ask")
-    echo >done
+    echo >asked
     wait $! && [[ $owner == "$!" ]] || fail "the lock is of process $owner"
 }
 

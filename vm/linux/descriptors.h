@@ -63,7 +63,8 @@ int64_t descriptor_adopt_own(struct process *process, int64_t host, bool close_o
 struct path {
     int directory;                    /* a host descriptor, or AT_FDCWD */
     const struct descriptor *through; /* if it is a name for an open descriptor; else NULL */
-    const struct task *about; /* whose entry in /proc the text's /proc/self means; or NULL */
+    const struct task *about;  /* whose entry in /proc the text's /proc/self means; or NULL */
+    bool is_working_directory; /* of a process, named by the host's descriptor for that */
     char text[PATH_MAX];
 };
 
@@ -104,6 +105,7 @@ int64_t await_input(struct call *call, uint64_t number, bool may_block);
 
 /* metadata.c */
 uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode);
+dev_t device_number(struct kernel *kernel, dev_t device);
 /* Of the descriptor in the first argument, or of the path in argument `index`. */
 int64_t status_look_up(struct call *call, size_t index, uint64_t flags, struct stat *status);
 struct stat status_without_dates(struct kernel *kernel, const struct stat *host);

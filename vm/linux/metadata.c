@@ -26,7 +26,7 @@ uint64_t inode_number(struct kernel *kernel, uint64_t device, uint64_t inode)
     return number;
 }
 
-static dev_t device_number(struct kernel *kernel, dev_t device)
+dev_t device_number(struct kernel *kernel, dev_t device)
 {
     guint number = GPOINTER_TO_UINT(g_hash_table_lookup(kernel->devices, GSIZE_TO_POINTER(device)));
     if (number == 0) {

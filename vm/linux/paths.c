@@ -62,6 +62,7 @@ static int64_t enter_task(const struct task *task, const char *rest, struct path
         return go_through(task->process, number, rest, path);
     if (task->process->directory >= 0 && take_name(&rest, "/cwd")) {
         g_autofree char *link = host_descriptor_path(task->process->directory, rest);
+        path->is_working_directory = true;
         return set_text(path, link, "");
     }
     path->about = task;
@@ -138,7 +139,7 @@ static int64_t redirect_descriptor(const struct task *task, struct path *path)
     const char *slash = strrchr(path->text, '/');
     const char *name = slash ? slash + 1 : path->text;
     int number = 0;
-    if (path->through || task->process->kernel->options.released ||
+    if (path->through || path->is_working_directory || task->process->kernel->options.released ||
         !take_number(&name, "", &number))
         return 0;
     g_autofree char *place = locate(path->directory, path->text);
@@ -154,6 +155,7 @@ static int64_t take_path(const struct call *call, size_t index, struct path *pat
     path->directory = AT_FDCWD;
     path->through = NULL;
     path->about = NULL;
+    path->is_working_directory = false;
     if (length < 0)
         return length;
     if (path->text[0] == '/')

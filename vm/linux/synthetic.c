@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 /* One id, as the real, effective, saved and file system one. */
 static void list_ids(const char *label, uint32_t id, GString *text)
@@ -46,6 +47,32 @@ static void list_arguments(const struct space *space, GString *text)
     g_string_truncate(text, text->str[size - 1] == '\0' ? size : strlen(text->str) + 1);
 }
 
+/* The host's, without its numbers, sources and options, which differ from boot to boot. */
+static void list_mounts(struct kernel *kernel, GString *text)
+{
+    enum { DEVICE = 2, POINT = 4, OPTIONS = 5, FIELDS = 7 };
+    g_autofree char *table = NULL;
+    if (kernel->options.released ||
+        !g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL)) {
+        g_string_assign(text, "1 1 0:1 / / rw - ext4 root rw\n");
+        return;
+    }
+    g_auto(GStrv) lines = g_strsplit(table, "\n", 0);
+    for (guint i = 0; lines[i]; i++) {
+        g_auto(GStrv) fields = g_strsplit(lines[i], " ", FIELDS);
+        const char *type = strstr(lines[i], " - ");
+        char *colon = NULL;
+        if (!type || g_strv_length(fields) < FIELDS)
+            continue;
+        type += strlen(" - ");
+        const unsigned kind = (unsigned)g_ascii_strtoull(fields[DEVICE], &colon, 10);
+        const dev_t device = makedev(kind, (unsigned)g_ascii_strtoull(colon + 1, NULL, 10));
+        g_string_append_printf(text, "%u 1 0:%u / %s %.2s - %.*s none rw\n", i + 2,
+                               minor(device_number(kernel, device)), fields[POINT], fields[OPTIONS],
+                               (int)strcspn(type, " "), type);
+    }
+}
+
 static char state_letter(const struct task *task)
 {
     return (char)(task->process->is_stopped ? 'T' : task->is_blocked ? 'S' : 'R');
@@ -83,7 +110,7 @@ static bool write_process_file(const struct task *task, const char *name, GStrin
     else if (strcmp(name, "comm") == 0)
         g_string_printf(text, "%s\n", task->name);
     else if (strcmp(name, "mountinfo") == 0)
-        g_string_assign(text, "1 1 0:1 / / rw - ext4 root rw\n");
+        list_mounts(process->kernel, text);
     else if (strcmp(name, "statm") == 0)
         g_string_printf(text, "%" PRIu64 " %" PRIu64 " 0 0 0 0 0\n", pages, pages);
     else if (strcmp(name, "stat") == 0)

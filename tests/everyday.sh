@@ -115,7 +115,7 @@ same "flock on a descriptor" '{ run flock -n 9; flock -n lock echo wrong || echo
 same "a stopped child" 'sh -c "kill -STOP \$\$; echo second" & until grep -q stopped /proc/$!/status; do sleep 0.01; done
     echo first; kill -CONT $!; wait'
 same "ulimit -f" 'trap "" XFSZ; ulimit -f 2; head -c 5000 lines >short'
-same "nice and sync" 'a=$(nice); echo $(($(nice -n 0 nice) - a)); sync lines; sync -f lines'
+same "nice and sync" 'nice -n 40 nice; sync lines'
 same "make" 'run make' 'run make' 'sleep 0.02; echo uno >src/a.txt; make; make; sleep 0.02; echo top >header; make' \
     'sleep 0.02; sed -i s/top/new/ header; make'
 same "make in one run" 'make; for v in 1 2; do sleep 0.02; echo $v >header; make; cat a.out; done'

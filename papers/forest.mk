@@ -1,7 +1,6 @@
 # `make forest` measures the labels again, and retrains the forest that is built into ascvm.
 GENERATED_PROGRAMS := $(addprefix generated-,$(shell seq 60))
 FOREST_LABELS := papers/forest/labels.tsv
-FIRST_HIT_OBJECTS := $(call objects,$(LIBRARY_SOURCES) $(wildcard tools/options/*.c) papers/forest/first_hit.c)
 
 .PHONY: forest
 forest:
@@ -21,15 +20,4 @@ $(addprefix $(BUILD)/programs/,$(GENERATED_PROGRAMS)): $(BUILD)/programs/generat
 $(BUILD)/train-forest: $(call objects,$(addprefix learners/,forest.c trees.c bits.c) papers/forest/train.c)
 	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
-$(BUILD)/first-hit: $(FIRST_HIT_OBJECTS)
-	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
-
-# The same with a recognizer that tries easy loops first. It depends on the usual object for the
-# sake of its headers.
-$(BUILD)/objects/easy-first.o: vm/speculate/recognize/recognizer.c $(call objects,vm/speculate/recognize/recognizer.c)
-	@$(COMPILE) -DTRIES_EASY_LOOPS_FIRST=true -c -o $@ $<
-
-$(BUILD)/first-hit-forest: $(filter-out %/recognizer.o,$(FIRST_HIT_OBJECTS)) $(BUILD)/objects/easy-first.o
-	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
-
-bench-programs: $(addprefix $(BUILD)/,train-forest first-hit first-hit-forest)
+bench-programs: $(BUILD)/train-forest

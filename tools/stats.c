@@ -61,13 +61,16 @@ static json_t *options_object(const struct vm_options *options, const struct vm 
         g_autofree char *text = json_dumps(model, JSON_COMPACT);
         hash_to_text(XXH3_128bits(text, strlen(text)), hash);
     }
-    return json_pack("{sb sb sb sb sb sb sI so? sI so ss?}", "plain", options->plain, "tracked",
-                     options->tracked, "verify", speculation->verify, "lockstep",
+    json_t *tuning = json_object();
+    for (size_t i = 0; i < TUNING_COUNT; i++)
+        json_object_set_new(tuning, tuning_table[i].name, json_real(speculation->tuning.values[i]));
+    return json_pack("{sb sb sb sb sb sb sI so? sI so ss? ss so}", "plain", options->plain,
+                     "tracked", options->tracked, "verify", speculation->verify, "lockstep",
                      speculation->lockstep, "masks", !speculation->unmasked, "stitching",
                      !speculation->unstitched, "cache_limit", (json_int_t)speculation->cache_bytes,
                      "at", options->at ? text_to_json(options->at) : NULL, "period",
                      (json_int_t)speculation->period, "learners", learners, "model_hash",
-                     *hash ? hash : NULL);
+                     *hash ? hash : NULL, "policy", speculation->policy->name, "tuning", tuning);
 }
 
 /* The environment may hold secrets, so only its hash is given. */
@@ -105,9 +108,10 @@ static json_t *simulation_object(const struct speculation_options *options,
     json_t *spent = json_object();
     uint64_t waiting = clock->virtual_now;
     for (size_t i = 0; i < COST_COUNT; i++) {
-        json_object_set_new(costs, cost_names[i], json_real(options->costs.of[i]));
+        json_object_set_new(costs, cost_table[i].name, json_real(options->costs.of[i]));
         if (clock->charged[i] > 0)
-            json_object_set_new(spent, cost_names[i], json_real((double)clock->charged[i] / 1e9));
+            json_object_set_new(spent, cost_table[i].name,
+                                json_real((double)clock->charged[i] / 1e9));
         waiting -= clock->charged[i];
     }
     json_object_set_new(spent, "waiting", json_real((double)waiting / 1e9));
@@ -125,7 +129,7 @@ static json_t *host_object(const struct tally *tally, const struct clock *clock,
     getrusage(RUSAGE_SELF, &usage);
     for (size_t i = 0; i < COST_COUNT; i++)
         if (clock->units[i] > 0)
-            json_object_set_new(costs, cost_names[i],
+            json_object_set_new(costs, cost_table[i].name,
                                 json_real((double)clock->nanoseconds[i] / (double)clock->units[i]));
     return json_pack("{sf sf sI so}", "wall_seconds", wall_seconds, "worker_efficiency",
                      tally_worker_efficiency(tally), "peak_rss_bytes",

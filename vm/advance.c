@@ -2,6 +2,8 @@
 #include "state/failure.h"
 #include "vm/vm.h"
 
+#include <stdio.h>
+
 enum { CLOSE_CALL_GAP = 2048, CLOSE_CALLS_IN_A_ROW = 16 };
 
 static struct stop run_speculating(struct vm *vm, struct runner *runner, uint64_t horizon)
@@ -9,17 +11,9 @@ static struct stop run_speculating(struct vm *vm, struct runner *runner, uint64_
     struct space *space = runner->space;
     if (!runner->speculator)
         runner->speculator = speculator_create(&runner->options, &space->state, runner->engine);
-    struct run_limits limits =
-        speculator_before_run(runner->speculator, space->instructions - runner->program_start);
-    limits.exact = horizon;
-    const struct stop stop = engine_run(runner->engine, limits);
+    const struct stop stop =
+        speculator_run(runner->speculator, space->instructions - runner->program_start, horizon);
     kernel_count(vm->kernel, space, stop.instructions);
-    /* Only a state that is free to run on may be fast-forwarded. */
-    const uint64_t left = stop.reason < STOP_INTERRUPT ? horizon - stop.instructions : 0;
-    kernel_count(vm->kernel, space,
-                 speculator_after_run(runner->speculator, &stop,
-                                      space->instructions - runner->program_start,
-                                      left - MIN(left, EXACT_MARGIN)));
     return stop;
 }
 
@@ -61,7 +55,12 @@ struct stop vm_advance(struct vm *vm, struct runner *runner, uint64_t horizon, b
 
 bool vm_check_speculation(struct vm *vm, struct runner *runner, GError **error)
 {
-    (void)vm;
-    const GError *failure = runner->speculator ? speculator_failure(runner->speculator) : NULL;
+    if (!runner->speculator)
+        return true;
+    const GError *failure = speculator_main_run(runner->speculator)->failure;
+    const char *trouble = vm->has_reported_workers ? NULL : speculator_trouble(runner->speculator);
+    if (trouble)
+        (void)fprintf(stderr, "ascvm: running without workers: %s\n", trouble);
+    vm->has_reported_workers |= trouble != NULL;
     return !failure || fail(error, failure->code, "%s", failure->message);
 }

@@ -48,14 +48,14 @@ static json_t *loop_object(const struct speculation_options *options, struct nam
             : NULL;
     return json_pack(
         "{so so sI sI sI sI sI sI so si si si so sI so* so*}", "address", address_of(loop->head),
-        "symbol", text_of(names_describe(names, loop->head)), "period", (json_int_t)loop->period,
-        "bits_changed", (json_int_t)summary.bits_changed, "bits_predicted",
-        (json_int_t)summary.bits_predicted, "hits", (json_int_t)loop->hits, "misses",
-        (json_int_t)loop->misses, "instructions_skipped", (json_int_t)loop->instructions_skipped,
-        "learners", learners, "words_folded", (int)summary.words_folded, "words_replayed",
-        (int)summary.words_replayed, "words_guarded", (int)summary.words_guarded, "mispredicted",
-        culprits, "arrivals_before_first_job", (json_int_t)loop->arrivals_before_job, "model",
-        preset, "simulated_speedup", speedup);
+        "symbol", text_of(names_describe(names, loop->head)), "period",
+        (json_int_t)loop->record.period, "bits_changed", (json_int_t)summary.bits_changed,
+        "bits_predicted", (json_int_t)summary.bits_predicted, "hits", (json_int_t)loop->hits,
+        "misses", (json_int_t)loop->misses, "instructions_skipped",
+        (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
+        (int)summary.words_folded, "words_replayed", (int)summary.words_replayed, "words_guarded",
+        (int)summary.words_guarded, "mispredicted", culprits, "arrivals_before_first_job",
+        (json_int_t)loop->arrivals_before_job, "model", preset, "simulated_speedup", speedup);
 }
 
 static bool is_more_useful(const struct loop *loop, const json_t *listed)
@@ -87,10 +87,11 @@ static void add_counts(uint64_t *sums, const uint64_t *counts, size_t count)
 void findings_add(struct findings *findings, const struct speculator *speculator,
                   const struct speculation_options *options, struct symbols *symbols)
 {
-    const struct clock *clock = speculator_clock(speculator);
+    const struct clock *clock = &speculator_main_run(speculator)->clock;
     const struct learner_scores *scores = speculator_scores(speculator);
     const GPtrArray *loops = speculator_loops(speculator);
-    add_counts((uint64_t *)&findings->tally, (const uint64_t *)speculator_tally(speculator),
+    add_counts((uint64_t *)&findings->tally,
+               (const uint64_t *)&speculator_main_run(speculator)->tally,
                sizeof(struct tally) / sizeof(uint64_t));
     add_counts(findings->scores.predictions, scores->predictions, LEARNER_COUNT);
     add_counts(findings->scores.right, scores->right, LEARNER_COUNT);

@@ -33,18 +33,6 @@ middle() { sort -n "$1" | sed -n "$((($(wc -l <"$1") + 1) / 2))p"; }
 table_forest() {
     printf '\n### The forest\n\n'
     "$build/train-forest" <"$root/papers/forest/labels.tsv"
-    heading "Time to first hit, native engine" Program "Usual order ms" "Easy loops first ms" "Easy first / usual"
-    for run in "${kernels[@]%:*}" primes:7000000 n-body:2100 blur:1250 neighbours:15500 alignments:210; do
-        rm -f first-hit*.times
-        for ((round = 0; round < 3 * rounds; round++)); do
-            for way in first-hit first-hit-forest; do
-                "$build/$way" --engine native "$programs/${run%:*}" "${run#*:}" | tail -1 >>$way.times
-            done
-        done
-        counted_row "${run/:/ }" "$(middle first-hit.times)" "$(middle first-hit-forest.times)" \
-            "$(calculate "$(middle first-hit-forest.times) / $(middle first-hit.times)")"
-    done
-    means 2
 }
 
 # A relaxed run's output may differ from the others', but never from its own last.

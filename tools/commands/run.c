@@ -82,7 +82,6 @@ static struct vm *start(struct options *options, struct container **recording, v
     bool known = options->command == COMMAND_REPLAY
                      ? *recording && options_take_recording(options, *recording, error)
                      : options_find_program(options, error);
-    options_settle_costs(options);
     return known ? create_extended(options, objects, error) : NULL;
 }
 
@@ -147,6 +146,8 @@ static int print_information(const struct options *options)
     end_on_closed_pipe();
     if (options->command == COMMAND_HELP) {
         option_print_help();
+    } else if (options->command == COMMAND_TUNING) {
+        option_print_tuning();
     } else if (options->command == COMMAND_VERSION) {
         printf("ascvm %s\n", ASCVM_VERSION);
     } else {

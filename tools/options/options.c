@@ -125,7 +125,17 @@ static bool apply_value(struct options *options, enum option_id id, struct given
     case OPTION_COSTS:
         g_string_append_printf(options->costs, "%s%s", options->costs->len > 0 ? "," : "",
                                given.value);
-        return costs_parse(given.value, &speculation->costs, given.error);
+        return settings_parse(given.name, cost_table, given.value, speculation->costs.of,
+                              given.error);
+    case OPTION_TUNE:
+        if (g_ascii_strcasecmp(given.value, "help") != 0)
+            return settings_parse(given.name, tuning_table, given.value, speculation->tuning.values,
+                                  given.error);
+        options->command = COMMAND_TUNING;
+        return true;
+    case OPTION_POLICY:
+        speculation->policy = policy_find(given.value, given.error);
+        return speculation->policy != NULL;
     case OPTION_ABLATE:
         choice = parse_choice(given, (const char *const[]){"masks", "stitching", NULL});
         *(choice == 0 ? &speculation->unmasked : &speculation->unstitched) = true;
@@ -222,13 +232,24 @@ static bool take_default_engine(struct options *options, GError **error)
     return is_given || !options->engine_is_chosen || apply_value(options, OPTION_ENGINE, given);
 }
 
+/* The defaults are the engine's, so this waits until that is certain. */
+static void settle_costs(struct options *options)
+{
+    struct speculation_options *speculation = &options->vm.speculation;
+    speculation->costs = speculation->engine.kind == ENGINE_NATIVE ? native_costs : unicorn_costs;
+    settings_parse("", cost_table, options->costs->str, speculation->costs.of, NULL);
+}
+
 bool options_parse(struct options *options, int argc, char **argv, GError **error)
 {
+    const unsigned cores = usable_cores();
     *options = (struct options){
         .vm = {.kernel = {.memory_limit = UNLIMITED, .stack_bytes = USUAL_STACK_BYTES},
-               .speculation = {.workers = MIN(usable_cores() - 1, MAX_WORKERS),
+               .speculation = {.workers = MIN(cores - 1, MAX_WORKERS),
                                .cache_bytes = DEFAULT_CACHE_BYTES,
-                               .learners = learner_set_default()},
+                               .learners = learner_set_default(),
+                               .policy = &adaptive_policy,
+                               .tuning = default_tuning},
                .max_instructions = UNLIMITED},
         .settings = g_ptr_array_new(),
         .costs = g_string_new(NULL),
@@ -303,6 +324,7 @@ bool options_find_program(struct options *options, GError **error)
                                          : NULL;
     if (options->vm.path)
         yield_engine_to_image(options);
+    settle_costs(options);
     if (!options->vm.path && g_file_test(name, G_FILE_TEST_IS_REGULAR))
         return fail(error, STATUS_NOT_FOUND,
                     "%s was not found on PATH; write ./%s for the file here", name, name);
@@ -326,12 +348,6 @@ bool options_take_recording(struct options *options, const struct container *rec
     if (options->given & BIT(OPTION_ENGINE))
         options->vm.speculation.engine.kind = engine;
     options->vm.max_instructions = MIN(options->vm.max_instructions, limit);
+    settle_costs(options);
     return true;
-}
-
-void options_settle_costs(struct options *options)
-{
-    struct speculation_options *speculation = &options->vm.speculation;
-    speculation->costs = costs_default(speculation->engine.kind);
-    costs_parse(options->costs->str, &speculation->costs, NULL);
 }

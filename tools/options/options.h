@@ -7,7 +7,14 @@
 #define ENGINE_VARIABLE "ASCVM_ENGINE"
 
 struct options {
-    enum { COMMAND_RUN, COMMAND_REPLAY, COMMAND_HELP, COMMAND_VERSION, COMMAND_SYSCALLS } command;
+    enum {
+        COMMAND_RUN,
+        COMMAND_REPLAY,
+        COMMAND_HELP,
+        COMMAND_VERSION,
+        COMMAND_SYSCALLS,
+        COMMAND_TUNING
+    } command;
     struct vm_options vm; /* owns what is run */
     const char *stats_path;
     /* For extensions. Each text may be NULL. */
@@ -35,8 +42,5 @@ bool options_check(const struct options *options, GError **error);
 bool options_find_program(struct options *options, GError **error);
 bool options_take_recording(struct options *options, const struct container *recording,
                             GError **error);
-
-/* Once the engine is known. */
-void options_settle_costs(struct options *options);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "learners/predictor.h"
 #include "state/failure.h"
+#include "vm/speculate/policy/tuning.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -35,6 +36,8 @@ const struct option_row option_rows[OPTION_COUNT] = {
     [OPTION_LEARNER] = {"--learner", "LIST", "use only these learners, separated by commas"},
     [OPTION_LOCKSTEP] = {"--lockstep", NULL,
                          "wait for short, fixed segments: slow, but repeatable hits"},
+    [OPTION_POLICY] = {"--policy", "NAME", "how jobs are scheduled: adaptive (default) or newage"},
+    [OPTION_TUNE] = {"--tune", "NAME=N,...", "change the scheduler's numbers; `help` lists them"},
     [OPTION_SIMULATE] = {"--simulate", "N", "N cores in virtual time, deterministically"},
     [OPTION_COSTS] = {"--costs", "NAME=NS,...", "change the simulation's costs"},
     [OPTION_ABLATE] = {"--ablate", "masks|stitching",
@@ -132,4 +135,13 @@ void option_print_help(void)
            "Exit status: the program's; 128+N if signal N killed it; 124 if a limit was reached;\n"
            "125 if ascvm failed; 126 if PROG cannot be loaded; 127 if PROG was not found.\n",
            learners);
+}
+
+void option_print_tuning(void)
+{
+    puts(
+        "Numbers for --tune, with their defaults. Times are nanoseconds. None can change a run.\n");
+    for (size_t i = 0; i < TUNING_COUNT; i++)
+        printf("  %-24s %-11.10g %s\n", tuning_table[i].name, default_tuning.values[i],
+               tuning_table[i].reason);
 }

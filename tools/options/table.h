@@ -27,6 +27,8 @@ enum option_id {
     OPTION_PERIOD,
     OPTION_LEARNER,
     OPTION_LOCKSTEP,
+    OPTION_POLICY,
+    OPTION_TUNE,
     OPTION_SIMULATE,
     OPTION_COSTS,
     OPTION_ABLATE,
@@ -71,5 +73,6 @@ bool option_take(struct option_row row, char ***next, const char **value, GError
 
 void option_print_row(struct option_row row);
 void option_print_help(void);
+void option_print_tuning(void);
 
 #endif

@@ -12,8 +12,11 @@ void moment_see_words(struct moment *moment, const struct state *state)
 
 void moment_see_guesses(struct moment *moment, const struct job *job)
 {
+    g_autofree struct guess *guess = g_new(struct guess, 1);
+    origin_guess(&job->segment.origin, job->segment.origin.unit, guess);
     for (struct seen_word *word = moment->words; word < moment->words + moment->word_count; word++)
-        if (word->about.role == ROLE_PREDICTED && job_guess(job, word->about.address, &word->guess))
+        if (word->about.role == ROLE_PREDICTED &&
+            guess_word(guess, word->about.address, &word->guess))
             word->guessed = word->about.mask;
 }
 

@@ -9,10 +9,11 @@
 #define LONGEST_STRETCH MILLISECONDS(100)
 
 /* A job, as far as the story follows it. */
-struct errand {
+struct told_job {
     uint64_t position, iterations;
-    uint64_t given_at, duration;
-    bool is_out, is_done, is_open_ended;
+    uint64_t start, duration; /* it is taken to start when it is posted, until it is done */
+    unsigned worker;
+    bool is_done, is_open_ended;
 };
 
 /* What is known about one runner's program. */
@@ -22,8 +23,7 @@ struct program {
     bool is_introduced;
     uint64_t first_position, main_position, observations;
     struct learner_scores scores;
-    unsigned first_out, last_out; /* jobs go out in the order of workers, and of positions */
-    struct errand errands[];
+    GQueue jobs; /* those that are out, in the order of their positions */
 };
 
 struct story {
@@ -52,6 +52,7 @@ struct story {
 static void free_program(gpointer program)
 {
     g_hash_table_unref(((struct program *)program)->subjects);
+    g_queue_clear_full(&((struct program *)program)->jobs, g_free);
     g_free(program);
 }
 
@@ -115,36 +116,23 @@ static void extend_stretch(struct story *story, const struct event *event)
         end_stretch(story);
 }
 
-static void end_job(struct story *story, unsigned worker, enum fate fate)
+/* A stitched entry takes in several jobs. */
+static void end_jobs_before(struct story *story, uint64_t position, enum fate fate)
 {
     struct program *program = story->program;
-    struct errand *errand = &program->errands[worker];
-    if (!errand->is_out)
-        return;
-    errand->is_out = false;
-    const uint64_t elapsed = story->totals.time - errand->given_at;
-    tell(story,
-         &(struct moment){.kind = MOMENT_JOB_ENDS,
-                          .subject = program->subject,
-                          .worker = worker,
-                          .fate = fate,
-                          .position = errand->position,
-                          .iterations = errand->iterations,
-                          .is_open_ended = errand->is_open_ended,
-                          .start = errand->given_at,
-                          .duration = errand->is_done ? MIN(errand->duration, elapsed) : elapsed});
-}
-
-/* A stitched entry takes in several jobs. Those not yet done are dropped by events of their own. */
-static void end_jobs_before(struct story *story, uint64_t position)
-{
-    struct program *program = story->program;
-    for (; program->first_out <= program->last_out; program->first_out++) {
-        const struct errand *errand = &program->errands[program->first_out];
-        if (errand->is_out && errand->position >= position)
-            break;
-        if (errand->is_done)
-            end_job(story, program->first_out, FATE_HIT);
+    while (program->jobs.head &&
+           ((struct told_job *)program->jobs.head->data)->position < position) {
+        g_autofree struct told_job *job = g_queue_pop_head(&program->jobs);
+        const uint64_t elapsed = story->totals.time - job->start;
+        tell(story, &(struct moment){.kind = MOMENT_JOB_ENDS,
+                                     .subject = program->subject,
+                                     .worker = job->worker,
+                                     .fate = fate,
+                                     .position = job->position,
+                                     .iterations = job->iterations,
+                                     .is_open_ended = job->is_open_ended,
+                                     .start = job->start,
+                                     .duration = job->is_done ? MIN(job->duration, elapsed) : 0});
     }
 }
 
@@ -165,8 +153,8 @@ static bool introduce(struct story *story, const struct loop *loop)
     }
     tell(story, &(struct moment){.kind = MOMENT_ADOPTED,
                                  .subject = program->subject,
-                                 .instructions = loop->gap,
-                                 .iterations = loop->period});
+                                 .instructions = (uint64_t)record_gap(&loop->record),
+                                 .iterations = loop->record.period});
     return true;
 }
 
@@ -221,51 +209,56 @@ static void check(struct story *story, struct moment *moment, const struct event
     if (moment->subject && event->entry &&
         entry_differing_cells(event->entry, event->state, &cell, 1) > 0)
         moment->culprit = subject_place_word(moment->subject, cell - cell % sizeof(uint64_t));
-    struct errand *errand = &story->program->errands[event->worker];
+    struct told_job *job = g_queue_peek_head(&story->program->jobs);
     moment_see_words(moment, event->state);
     if (event->entry) {
         moment_see_conditions(moment, event->entry);
         count_checked_bits(&story->totals, moment);
-        errand->iterations = event->entry->header.arrivals;
-        errand->is_open_ended = false;
+        job->iterations = event->entry->header.arrivals;
+        job->is_open_ended = false;
     }
-    moment->iterations = errand->iterations;
-    moment->is_open_ended = errand->is_open_ended;
+    moment->iterations = job->iterations;
+    moment->is_open_ended = job->is_open_ended;
     story->check = *moment;
 }
 
 static void give_out(struct story *story, struct moment *moment, const struct event *event)
 {
-    struct program *program = story->program;
-    moment->iterations = event->job->arrivals;
-    moment->is_open_ended = event->job->deadline != 0;
+    moment->iterations = event->job->segment.extent.arrivals;
+    moment->is_open_ended = event->is_open_ended;
     moment_see_words(moment, event->state);
-    if (event->job->run_in == 0)
+    if (event->job->segment.lead_up.run_in == 0)
         moment_see_guesses(moment, event->job);
-    end_job(story, event->worker, FATE_DROPPED);
-    program->errands[event->worker] = (struct errand){.position = moment->position,
-                                                      .iterations = moment->iterations,
-                                                      .given_at = story->totals.time,
-                                                      .is_out = true,
-                                                      .is_open_ended = moment->is_open_ended};
-    program->first_out = MIN(program->first_out, event->worker);
-    program->last_out = event->worker;
+    const struct told_job job = {.position = moment->position,
+                                 .iterations = moment->iterations,
+                                 .start = story->totals.time,
+                                 .worker = event->worker,
+                                 .is_open_ended = moment->is_open_ended};
+    GList *before = story->program->jobs.tail;
+    while (before && ((struct told_job *)before->data)->position > job.position)
+        before = before->prev;
+    g_queue_insert_after(&story->program->jobs, before, g_memdup2(&job, sizeof job));
     story->totals.jobs++;
     story->totals.workers = MAX(story->totals.workers, event->worker + 1);
 }
 
-/* False if it was no loop's job, or has been given up already. */
+/* False if it was no loop's job. */
 static bool take_back(struct story *story, struct moment *moment, const struct event *event)
 {
-    struct errand *errand = &story->program->errands[event->worker];
-    story->has_recorded_call = !errand->is_out || errand->is_done;
+    const GList *link = story->program->jobs.head;
+    story->has_recorded_call = event->position == UINT64_MAX;
     if (story->has_recorded_call)
         return false;
-    errand->is_done = true;
-    errand->duration = event->nanoseconds;
-    moment->position = errand->position;
-    moment->iterations = errand->iterations;
-    moment->is_open_ended = errand->is_open_ended;
+    while (((struct told_job *)link->data)->position != moment->position)
+        link = link->next;
+    struct told_job *job = link->data;
+    job->is_done = true;
+    job->worker = event->worker;
+    job->start = CLAMP(event->started_at - story->origin, job->start, story->totals.time);
+    job->duration = event->nanoseconds;
+    story->totals.workers = MAX(story->totals.workers, event->worker + 1);
+    moment->iterations = job->iterations;
+    moment->is_open_ended = job->is_open_ended;
     return true;
 }
 
@@ -298,10 +291,9 @@ static void conclude(struct story *story, struct moment *moment, const struct ev
     if (moment->subject && !hit)
         subject_update(moment->subject, event->loop->model, event->state);
     end_stretch(story);
-    if (!hit)
-        end_job(story, event->worker, FATE_MISS);
-    else if (event->entry)
-        end_jobs_before(story, moment->position + moment->iterations);
+    if (story->is_checking)
+        end_jobs_before(story, moment->position + (hit ? MAX(moment->iterations, 1) : 1),
+                        hit ? FATE_HIT : FATE_MISS);
 }
 
 /* False if the event makes no moment of its own. */
@@ -335,7 +327,7 @@ static bool interpret(struct story *story, struct moment *moment, const struct e
         conclude(story, moment, event);
         return true;
     case EVENT_DROPPED:
-        end_job(story, event->worker, FATE_DROPPED);
+        end_jobs_before(story, moment->position + 1, FATE_DROPPED);
         return false;
     case EVENT_RELEASED:
         moment->kind = MOMENT_RELEASED;
@@ -379,15 +371,13 @@ static void turn_to(struct story *story, struct runner *runner)
     story->runner = runner;
     story->program = g_hash_table_lookup(story->programs, runner);
     if (!story->program) {
-        story->program =
-            g_malloc0(sizeof(struct program) +
-                      MAX(runner->options.workers, MAX_WORKERS) * sizeof(struct errand));
+        story->program = g_new0(struct program, 1);
         story->program->subjects = g_hash_table_new(NULL, NULL);
         g_hash_table_insert(story->programs, runner, story->program);
     }
     if (runner->options.simulates)
         story->origin =
-            (runner->speculator ? speculator_clock(runner->speculator)->virtual_now : 0) -
+            (runner->speculator ? speculator_main_run(runner->speculator)->clock.virtual_now : 0) -
             story->totals.time;
 }
 
@@ -426,8 +416,7 @@ static void end_program(void *context, struct vm *vm, struct runner *runner)
     if (story->driver.program_ends)
         story->driver.program_ends(story->driver.context, vm, runner);
     turn_to(story, runner);
-    for (unsigned worker = 0; worker < story->totals.workers; worker++)
-        end_job(story, worker, FATE_DROPPED);
+    end_jobs_before(story, UINT64_MAX, FATE_DROPPED);
     g_hash_table_foreach(story->program->subjects, let_go, NULL);
     g_hash_table_remove(story->programs, runner);
     story->program = NULL;

@@ -23,7 +23,7 @@ struct subject *subject_create(unsigned index, const struct loop *loop, const st
     struct subject *subject = g_new0(struct subject, 1);
     subject->index = index;
     subject->head = loop->head;
-    subject->last_branch = loop->last_branch;
+    subject->last_branch = loop->shape.last_branch;
     subject->symbols = space->symbols;
     subject->executable = is_replay ? NULL : g_strdup(space->executable);
     subject->sources = sources;

@@ -60,7 +60,7 @@ void debugger_remove_breakpoint(struct debugger *debugger, struct breakpoint bre
 struct tally debugger_tally(const struct debugger *debugger)
 {
     const struct runner *runner = debugger->vm->kernel->first_space->runner;
-    return runner->speculator ? *speculator_tally(runner->speculator) : (struct tally){0};
+    return runner->speculator ? speculator_main_run(runner->speculator)->tally : (struct tally){0};
 }
 
 /* At a program's start it follows the arguments and the environment on the stack. */

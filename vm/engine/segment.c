@@ -18,8 +18,7 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
 {
     struct tracker *tracker = engine->tracker;
     struct registers *registers = &engine->state->registers;
-    bool plan_changed = memcmp(&engine->plan, start->plan, sizeof engine->plan) != 0 ||
-                        tracker->entry != start->entry;
+    bool plan_changed = memcmp(&engine->plan, start->plan, sizeof engine->plan) != 0;
 
     engine->segment = (struct entry_header){
         .start_rip = registers->rip,

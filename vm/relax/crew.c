@@ -4,7 +4,6 @@
 #include "vm/relax/rounds.h"
 #include "vm/speculate/clock.h"
 #include "vm/speculate/workers/sandbox.h"
-#include "vm/speculate/workers/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -32,8 +31,8 @@ static _Noreturn void lane_main(struct crew *crew, unsigned index, pid_t parent)
         _exit(EXIT_FAILURE);
     if (index > 0)
         lane_follow(&lane);
-    for (;; mailbox_post(&crew->finished, crew->started)) {
-        lane_await(&crew->started, crew->finished, false);
+    for (;; doorbell_ring(&crew->finished, LANES)) {
+        lane_await(&crew->started, crew->finished.rings, false);
         relaxed_rounds_run(&lane);
     }
 }
@@ -103,8 +102,8 @@ bool crew_run(struct crew *crew, const struct relaxed_plan *plan, const struct s
     crew->epoch = memory_epoch(crew->memory);
     crew->plan = *plan;
     crew->stretch = *stretch;
-    mailbox_post(&crew->started, crew->started + 1);
-    while (!mailbox_wait(&crew->finished, crew->started - 1, 0, HEALTH_INTERVAL))
+    doorbell_ring(&crew->started, LANES);
+    while (!doorbell_wait(&crew->finished, crew->started.rings - 1, NULL, HEALTH_INTERVAL))
         if (has_lost_lane(crew))
             return fail(error, STATUS_FAILED,
                         "a process of --relax was killed, or ran out of memory; the run cannot go "

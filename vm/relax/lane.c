@@ -1,7 +1,6 @@
 #include "vm/relax/lane.h"
 
 #include "vm/speculate/clock.h"
-#include "vm/speculate/workers/worker.h"
 
 #define LONGEST_SPIN MILLISECONDS(2)
 
@@ -69,17 +68,17 @@ void lane_perform(struct lane *lane)
     }
 }
 
-void lane_await(_Atomic uint32_t *word, uint32_t old, bool spins)
+void lane_await(struct doorbell *bell, uint32_t old, bool spins)
 {
-    while (!mailbox_wait(word, old, spins ? LONGEST_SPIN : 0, SECONDS(3600)))
+    while (!doorbell_wait(bell, old, &(struct spinner){spins ? LONGEST_SPIN : 0, 0}, SECONDS(3600)))
         continue;
 }
 
 _Noreturn void lane_follow(struct lane *lane)
 {
     struct desk *desk = lane->desk;
-    for (bool resting = true;; mailbox_post(&desk->answered, desk->asked)) {
-        lane_await(&desk->asked, desk->answered, lane->crew->spins && !resting);
+    for (bool resting = true;; doorbell_ring(&desk->answered, LANES)) {
+        lane_await(&desk->asked, desk->answered.rings, lane->crew->spins && !resting);
         lane_perform(lane);
         resting = desk->verb == REST;
     }

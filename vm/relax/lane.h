@@ -4,6 +4,7 @@
 #define ASCVM_VM_RELAX_LANE_H
 
 #include "vm/relax/crew.h"
+#include "vm/speculate/workers/doorbell.h"
 
 #include <sys/types.h>
 
@@ -19,8 +20,7 @@ enum verb {
 
 /* What a lane is to do next, and what came of that. */
 struct desk {
-    _Alignas(LINE_BYTES) _Atomic uint32_t asked;
-    _Alignas(LINE_BYTES) _Atomic uint32_t answered;
+    struct doorbell asked, answered;
     enum verb verb;
     bool flag; /* BEGIN_STRETCH: reset the pages. END_ROUND: take them over */
     enum page_source source;
@@ -37,7 +37,7 @@ struct desk {
 /* Shared by the main run and the lanes. */
 struct crew {
     struct desk desks[LANES];
-    _Atomic uint32_t started, finished; /* stretches */
+    struct doorbell started, finished; /* stretches */
     struct relaxed_plan plan;
     struct stretch stretch;
     struct stretch_result result;
@@ -67,6 +67,6 @@ void lane_perform(struct lane *lane);
 _Noreturn void lane_follow(struct lane *lane);
 
 /* Waits until `*word` is no longer `old`, however long that takes. */
-void lane_await(_Atomic uint32_t *word, uint32_t old, bool spins);
+void lane_await(struct doorbell *bell, uint32_t old, bool spins);
 
 #endif

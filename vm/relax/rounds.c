@@ -1,7 +1,5 @@
 #include "vm/relax/rounds.h"
 
-#include "vm/speculate/workers/worker.h"
-
 #include <sched.h>
 
 enum {
@@ -18,13 +16,13 @@ static void ask_second(struct lane *lead, enum verb verb)
 {
     struct desk *desk = &lead->crew->desks[1];
     desk->verb = verb;
-    mailbox_post(&desk->asked, desk->asked + 1);
+    doorbell_ring(&desk->asked, LANES);
 }
 
 static void await_second(struct lane *lead)
 {
     struct desk *desk = &lead->crew->desks[1];
-    lane_await(&desk->answered, desk->asked - 1, lead->crew->spins);
+    lane_await(&desk->answered, desk->asked.rings - 1, lead->crew->spins);
 }
 
 static void do_first(struct lane *lead, enum verb verb)

@@ -6,7 +6,7 @@
 
 enum event_kind {
     EVENT_MAIN_RAN, /* the main run executed `instructions` in `nanoseconds` */
-    EVENT_JOB_DONE, /* a worker did */
+    EVENT_JOB_DONE, /* `worker` did, from `started_at` on; for `position` if it was a loop's job */
     EVENT_HIT,      /* the main run skipped `instructions` */
     EVENT_MISS,     /* a job came to nothing */
     EVENT_DROPPED,  /* a job was never reached, or was too late */
@@ -14,8 +14,8 @@ enum event_kind {
     EVENT_SURVEY,   /* the recognizer starts to look at the loops that run */
     EVENT_ADOPTED,  /* the scheduler follows `loop` */
     EVENT_OBSERVED, /* its model has seen the state at `position` */
-    EVENT_JOB_OUT,  /* `worker` was given `job`, which starts at `position` */
-    EVENT_REACHED,  /* the main run is at the start of that worker's job; a hit or a miss follows */
+    EVENT_JOB_OUT,  /* `job` was posted, which starts at `position` */
+    EVENT_REACHED,  /* the main run is at the start of a job; a hit or a miss follows */
     EVENT_RELEASED, /* `count` is 1 if the loop failed */
 };
 
@@ -35,9 +35,11 @@ struct event {
     uint64_t instructions;
     uint64_t nanoseconds;
     uint64_t count; /* of joins */
+    uint64_t started_at;
+    bool is_open_ended;
     enum miss_cause cause;
-    unsigned worker;
-    uint64_t position; /* in arrivals */
+    unsigned worker;   /* for a job that is not done, its place in its wave */
+    uint64_t position; /* in arrivals; UINT64_MAX for a job outside any loop */
     /* All are borrowed for the length of the call, and may be NULL. */
     const struct job *job;
     const struct entry *entry;

@@ -4,8 +4,9 @@
 
 #include "learners/predictor.h"
 #include "learners/preset.h"
-#include "vm/speculate/clock.h"
+#include "vm/engine/engine.h"
 #include "vm/speculate/events.h"
+#include "vm/speculate/policy/policy.h"
 
 enum { MAX_WORKERS = 256, MAX_SIMULATED_CORES = 1 << 16 };
 
@@ -18,13 +19,22 @@ struct speculation_options {
     uint64_t period;             /* 0 leaves it to the scheduler */
     const struct preset *preset; /* may be NULL */
     bool simulates;              /* the workers are cores in virtual time */
+    const struct policy *policy;
+    struct tuning tuning;
     struct costs costs;
     bool unmasked, unstitched;      /* ablations */
     struct event_listener listener; /* `hear` may be NULL */
     struct store *store;            /* the cache that outlives the run, or NULL */
     bool verify;
-    /* Short segments of a fixed length, always waited for, so that hits do not depend on timing. */
+    /* Jobs are waited for, and time is virtual, so that hits do not depend on timing. */
     bool lockstep;
 };
+
+/* True if the user wants hits, whatever time they take. */
+static inline bool speculation_is_patient(const struct speculation_options *options)
+{
+    return options->lockstep || options->verify || options->at ||
+           options->learners.members != learner_set_default().members;
+}
 
 #endif

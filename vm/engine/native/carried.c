@@ -117,9 +117,11 @@ void lower_deferred(struct translator *translator)
     if (instruction->packed && instruction->reads_memory && instruction->needs_alignment)
         emit_memory(hot, OP_LOAD_ALIGNED, instruction->target.number, memory, 0);
 
-    uint32_t start = (uint32_t)(uintptr_t)tracker_log_start(translator->engine->tracker);
     for (unsigned word = 0; word < words; word++) {
-        emit_memory(hot, OP_LEA & ~WIDE, value, at_register(end, (int32_t)-start), 0);
+        emit_memory(hot, OP_LOAD, value,
+                    at_host(&translator->translations->context->minus_replay_log), 0);
+        emit_memory(hot, OP_LEA & ~WIDE, value,
+                    (struct memory_operand){.base = (uint8_t)end, .index = (uint8_t)value}, 0);
         emit_memory(hot, OP_LEA, end, at_register(end, sizeof(struct replay_step)), 0);
         emit_handle_to_target(translator, word, value, memory);
     }

@@ -34,9 +34,10 @@ struct context {
     guest_addr guest_fs;
     guest_addr floor, minus_floor;
     struct logged_read *read_log; /* its end; each record is a `struct logged_read` */
-    uint8_t *replay_log;
-    uint32_t *poll_log;          /* its end; each record is the index of a poll */
-    struct registers *registers; /* vectors and MXCSR go straight there */
+    uint8_t *replay_log;          /* its end */
+    uintptr_t minus_replay_log;   /* of its start */
+    uint32_t *poll_log;           /* its end; each record is the index of a poll */
+    struct registers *registers;  /* vectors and MXCSR go straight there */
     const uint8_t *resume_at;
     uint64_t host_fs, shadow_fs;
     void *host_stack;

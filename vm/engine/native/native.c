@@ -21,7 +21,6 @@ struct native {
     struct first_runs first_runs;
     bool hopeful;
     bool folds_counters;
-    const struct entry *entry;
     uint64_t arrivals_not_loaded;
     uint64_t segment_instructions; /* those that ran as translated code */
     volatile sig_atomic_t running;
@@ -79,6 +78,7 @@ static struct place load_state(struct native *native)
         place.flow = engine_intern_flow(engine, &engine->tracker->flow);
         context->read_log = native->read_log;
         context->replay_log = tracker_log_start(engine->tracker) + engine->tracker->log_bytes;
+        context->minus_replay_log = -(uintptr_t)tracker_log_start(engine->tracker);
     } else {
         set_gs(registers->fs_base);
     }
@@ -368,11 +368,9 @@ static void begin_segment(void *self, bool plan_changed, bool forget_habits)
     native->segment_instructions = 0;
     /* Versions are found by their tags, so only these parts of a plan are built into the code. */
     if (forget_habits || changes_way || native->hopeful != tracker->hopeful ||
-        (plan_changed && (native->folds_counters != tracker->plan.fold_counters ||
-                          native->entry != tracker->entry)))
+        (plan_changed && native->folds_counters != tracker->plan.fold_counters))
         clear(native);
     native->folds_counters = tracker->plan.fold_counters;
-    native->entry = tracker->entry;
     native->hopeful = tracker->hopeful;
     first_runs_begin_segment(&native->first_runs);
 }

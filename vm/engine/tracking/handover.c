@@ -34,13 +34,3 @@ void handover_clear_probes(struct engine *engine)
 {
     g_hash_table_remove_all(engine->probes);
 }
-
-/* A system instruction or a precise fault is met again by itself. */
-void handover_repeat_stop(struct engine *engine, const struct stop *stop)
-{
-    const bool bus_error = stop->reason == STOP_FAULT && stop->signal == SIGBUS;
-    if (bus_error)
-        engine->bus_error = stop->fault_address;
-    if (bus_error || stop->reason == STOP_INTERRUPT)
-        engine_interrupt(engine);
-}

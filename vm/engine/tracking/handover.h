@@ -18,7 +18,4 @@ void handover_export(const struct engine *engine, struct stop_points *points);
 void handover_import(struct engine *engine, const struct stop_points *points);
 void handover_clear_probes(struct engine *engine);
 
-/* Makes the next run end with this stop again, for a caller that cannot act on it. */
-void handover_repeat_stop(struct engine *engine, const struct stop *stop);
-
 #endif

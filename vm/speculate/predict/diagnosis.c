@@ -1,5 +1,5 @@
 /* vm/speculate/predict/diagnosis.c - what a model learns from the entries made with it. */
-#include "vm/speculate/predict/words.h"
+#include "vm/speculate/predict/model_internal.h"
 
 /* More wrong cells than this mean that iterations depend on each other through an array. */
 enum { MAX_WRONG_CELLS = 48, MAX_FLOWS_EXAMINED = 64, MAX_GUARD_MISSES = 3 };

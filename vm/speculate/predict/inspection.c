@@ -1,6 +1,6 @@
 #include "vm/speculate/predict/inspection.h"
 
-#include "vm/speculate/predict/words.h"
+#include "vm/speculate/predict/model_internal.h"
 
 static enum role role_of(const struct model *model, const struct watched *word)
 {
@@ -47,9 +47,8 @@ enum role model_role_of_dropped(const struct model *model, guest_addr address)
     return model->settled ? ROLE_SCRATCH : ROLE_NEW;
 }
 
-bool job_guess(const struct job *job, guest_addr address, uint64_t *value)
+bool guess_word(const struct guess *guess, guest_addr address, uint64_t *value)
 {
-    const struct guess *guess = &job->start;
     if (!is_register_address(address))
         return sparse_get((struct sparse){guess->lines, guess->line_count}, address, sizeof *value,
                           value) == UINT8_MAX;

@@ -40,7 +40,7 @@ size_t model_inspect(const struct model *model, struct inspected_word words[ROW_
 /* For a word that it watches no more. */
 enum role model_role_of_dropped(const struct model *model, guest_addr address);
 
-/* What the job takes the word at `address` to be. False if it takes it from the main run. */
-bool job_guess(const struct job *job, guest_addr address, uint64_t *value);
+/* The word at `address`. False if the guess takes it from the main run. */
+bool guess_word(const struct guess *guess, guest_addr address, uint64_t *value);
 
 #endif

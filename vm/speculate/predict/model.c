@@ -1,4 +1,4 @@
-#include "vm/speculate/predict/words.h"
+#include "vm/speculate/predict/model_internal.h"
 
 #include <string.h>
 
@@ -109,6 +109,7 @@ static uint64_t feed(struct model *model, uint64_t unit, const struct snapshot *
         if (address != 0 && !snapshot_word(snapshot, address, &row.words[i]))
             row.words[i] = state_value(state, address, sizeof(uint64_t));
     }
+    model->latest_row = row;
     if (!model->restarting)
         return predictor_observe(model->predictor, unit, &row);
     predictor_restart(model->predictor, unit, &row);
@@ -119,7 +120,7 @@ static uint64_t feed(struct model *model, uint64_t unit, const struct snapshot *
 static bool moves_predictably(const struct model *model, unsigned index)
 {
     const struct learner *champion = predictor_champion(model->predictor, index);
-    return champion && champion != &last_learner && champion != &mean_learner;
+    return champion && champion->kind != LEARNER_CONSTANT;
 }
 
 bool model_uses_slice(const struct model *model)
@@ -261,7 +262,7 @@ static bool may_escalate(const struct model *model, const struct watched *word)
                                             : word->treatment == TREAT_PREDICT_AGAIN;
 }
 
-enum readiness model_readiness(struct model *model, bool units_are_short)
+static enum readiness readiness_of(struct model *model, bool units_are_short)
 {
     bool learning = model->first_count < FIRST_SNAPSHOTS;
     unsigned stuck = 0;
@@ -303,7 +304,7 @@ static bool is_treated(const struct model *model, const struct watched *word,
     return word->treatment == treatment && model_untrusted_cells(model, word) != 0;
 }
 
-unsigned model_run_in_units(const struct model *model)
+static unsigned run_in_units(const struct model *model)
 {
     for (size_t i = 0; i < ROW_WORDS && !model_uses_slice(model); i++)
         if (model->always_runs_in || is_treated(model, &model->words[i], TREAT_RUN_IN))
@@ -323,9 +324,11 @@ bool model_has_doubts(const struct model *model)
     return false;
 }
 
-bool model_is_stepwise(const struct model *model)
+struct demands model_demands(struct model *model, bool units_are_short)
 {
-    return predictor_is_stepwise(model->predictor);
+    const enum readiness readiness = readiness_of(model, units_are_short);
+    return (struct demands){readiness, run_in_units(model), predictor_is_stepwise(model->predictor),
+                            model_uses_slice(model), model->preset};
 }
 
 static void carry(struct carry_plan *plan, guest_addr address, unsigned halves, bool deferred)
@@ -366,71 +369,55 @@ static void fill_plan(const struct model *model, struct carry_plan *plan)
     }
 }
 
-static void set_lines(struct guess *guess, const GArray *lines)
+/* The latest state, from which a worker predicts the one at `unit`. */
+static void fill_origin(const struct model *model, uint64_t unit, struct origin *origin)
 {
-    G_STATIC_ASSERT(SNAPSHOT_LINES + MAX_RESTLESS_LINES + MAX_SLICE_LINES + ROW_WORDS <=
+    G_STATIC_ASSERT(SNAPSHOT_LINES + MAX_RESTLESS_LINES + MAX_SLICE_LINES + 2 * ROW_WORDS <=
                     MAX_GUESS_LINES);
-    guess->line_count = lines->len;
-    if (lines->len > 0)
-        memcpy(guess->lines, lines->data, lines->len * sizeof(struct line));
-}
-
-static void fill_guess(const struct model *model, uint64_t unit, struct guess *guess)
-{
     const struct snapshot *latest = &model->latest;
     g_autoptr(GArray) lines = sparse_overlay((struct sparse){latest->lines, latest->line_count},
                                              sparse_of(model->kept_lines));
-    struct row row;
-
-    guess->registers = latest->registers;
-    predictor_predict(model->predictor, unit, &row);
     for (size_t i = 0; i < ROW_WORDS; i++) {
-        guest_addr address = model->words[i].address;
-        if (is_register_address(address))
-            memcpy((uint8_t *)&guess->registers + (address - REGISTER_PAGE), &row.words[i],
-                   sizeof(uint64_t));
-        else if (address != 0)
-            sparse_set(lines, address, sizeof(uint64_t), row.words[i]);
+        const guest_addr address = origin->words[i] = model->words[i].address;
+        if (address != 0 && !is_register_address(address) && model_uses_slice(model))
+            sparse_set(lines, address, sizeof(uint64_t), model->latest_row.words[i]);
     }
-    /* Whatever was predicted, these must be values that a processor can hold. */
-    guess->registers.rip = latest->registers.rip;
-    guess->registers.mxcsr &= UINT16_MAX;
-    guess->registers.mode_bits = latest->registers.mode_bits;
-    guess->registers.privilege = latest->registers.privilege;
-    registers_set_rflags(&guess->registers, registers_rflags(&guess->registers));
-    set_lines(guess, lines);
+    origin->known.line_count = lines->len;
+    if (lines->len > 0)
+        memcpy(origin->known.lines, lines->data, lines->len * sizeof(struct line));
+    origin->unit = unit;
+    origin->is_predicted = true;
+    predictor_forecast(model->predictor, unit, &origin->forecast);
 }
 
 /* A record, say, which a run-in would break with the stale values that it starts from. */
-static void list_resting(const struct model *model, struct job *job)
+static void list_resting(const struct model *model, struct lead_up *lead_up)
 {
     size_t count = 0;
-    memset(job->resting, 0, sizeof job->resting);
-    for (unsigned i = 0; i < ROW_WORDS && count < G_N_ELEMENTS(job->resting); i++)
+    for (unsigned i = 0; i < ROW_WORDS && count < G_N_ELEMENTS(lead_up->resting); i++)
         if (model->words[i].spoilt_by_run_in && model_word_is_at_rest(model, &model->words[i]))
-            job->resting[count++] = model->words[i].address;
+            lead_up->resting[count++] = model->words[i].address;
 }
 
-void model_fill_job(struct model *model, uint64_t unit, uint64_t period, struct job *job)
+void model_fill_job(const struct model *model, uint64_t unit, uint64_t period, struct job *job)
 {
-    const uint64_t run_in = model_run_in_units(model);
-    job->kind = JOB_SEGMENT;
-    job->run_in = run_in * period;
-    list_resting(model, job);
-    job->slice_arrivals = model_uses_slice(model) ? (unit - model->latest_unit) * period : 0;
-    fill_guess(model, unit - run_in, &job->start);
-    fill_plan(model, &job->plan);
-    if (job->slice_arrivals > 0) {
-        fill_guess(model, model->latest_unit, &job->known);
-        memcpy(&job->slice, model->slice, offsetof(struct slice, code) + model->slice->code_size);
+    struct segment_job *segment = job_begin(job, &model->latest.registers);
+    const uint64_t run_in = run_in_units(model);
+    segment->lead_up.run_in = run_in * period;
+    list_resting(model, &segment->lead_up);
+    fill_origin(model, unit - run_in, &segment->origin);
+    fill_plan(model, &segment->plan);
+    if (model_uses_slice(model)) {
+        segment->lead_up.slice_arrivals = (unit - model->latest_unit) * period;
+        memcpy(&segment->slice, model->slice,
+               offsetof(struct slice, code) + model->slice->code_size);
     }
 }
 
 void model_fill_study(const struct model *model, struct job *job)
 {
+    fill_origin(model, model->latest_unit, &job_begin(job, &model->latest.registers)->origin);
     job->kind = JOB_STUDY;
-    fill_guess(model, model->latest_unit, &job->start);
-    memset(&job->plan, 0, sizeof job->plan);
 }
 
 /* Words that it computes are settled. The others start over, now that the plan has room. */

@@ -10,6 +10,7 @@
 
 #include "learners/predictor.h"
 #include "learners/preset.h"
+#include "vm/speculate/policy/record.h"
 #include "vm/speculate/predict/snapshot.h"
 #include "vm/speculate/workers/job.h"
 
@@ -38,27 +39,16 @@ void model_restart(struct model *model);
 void model_move_frame(struct model *model, uint64_t distance);
 void model_note_hit(struct model *model);
 
-enum readiness {
-    MODEL_LEARNING, /* it needs more units in a row */
-    MODEL_STUCK,    /* some word has defeated everything so far, though more units may help */
-    MODEL_NEEDS_STUDY,
-    MODEL_HOPELESS,
-    MODEL_READY,
-};
-
-enum readiness model_readiness(struct model *model, bool units_are_short);
-/* 0 if its jobs need no run-in. */
-unsigned model_run_in_units(const struct model *model);
+/* Also moves words that have defeated their treatment on to the next. */
+struct demands model_demands(struct model *model, bool units_are_short);
 /* True if some word that matters has no trusted learner, and more units in a row may find one. */
 bool model_has_doubts(const struct model *model);
-/* True if it has to see every unit, and can look only a short way ahead. */
-bool model_is_stepwise(const struct model *model);
 
 /* True if each job runs a slice, all the way from the latest unit. */
 bool model_uses_slice(const struct model *model);
 
-/* Tells the job how to start at `unit`, which has `period` arrivals. */
-void model_fill_job(struct model *model, uint64_t unit, uint64_t period, struct job *job);
+/* Begins a job that starts at `unit`, which has `period` arrivals. */
+void model_fill_job(const struct model *model, uint64_t unit, uint64_t period, struct job *job);
 void model_fill_study(const struct model *model, struct job *job);
 /* NULL if there will be none. */
 void model_adopt_slice(struct model *model, const struct slice *slice);

@@ -1,7 +1,7 @@
 #include "vm/speculate/recall/loop_notes.h"
 
 #include "cache/store/store.h"
-#include "vm/speculate/predict/words.h"
+#include "vm/speculate/predict/model_internal.h"
 
 /* A loop that skipped a smaller part of the run is found again as quickly as it is restored. */
 enum { LEAST_SHARE = 16 };
@@ -14,9 +14,9 @@ struct word_note {
 /* The learners' coefficients are left out. They depend on the arguments, and are fitted again from
  * a few units. */
 struct loop_note {
-    guest_addr head, last_branch, fall_through, exit;
+    guest_addr head;
     uint64_t gap, period;
-    uint16_t settled, fold_counters, always_runs_in, width;
+    uint16_t settled, fold_counters, always_runs_in, unused;
     struct word_note words[ROW_WORDS];
 };
 
@@ -28,9 +28,8 @@ static bool is_sound(const struct loop_note *note)
             word->treatment > TREAT_NOTHING_LEFT ||
             (word->folded | word->needed | word->troublesome) > BOTH_CELLS)
             return false;
-    return note->head >= GUEST_FLOOR &&
-           (note->head | note->exit | note->fall_through) < GUEST_LIMIT &&
-           note->gap - 1 < BIT(40) && note->period - 1 < UINT32_MAX;
+    return note->head >= GUEST_FLOOR && note->head < GUEST_LIMIT && note->gap - 1 < BIT(40) &&
+           note->period - 1 < UINT32_MAX;
 }
 
 static void restore_model(struct model *model, const struct loop_note *note)
@@ -51,30 +50,19 @@ static void restore_model(struct model *model, const struct loop_note *note)
     }
 }
 
-void loop_notes_restore(struct scheduler *scheduler, struct recognizer *recognizer)
+void loop_notes_restore(struct store *store,
+                        struct loop *(*expect)(void *context, guest_addr head, uint64_t gap,
+                                               uint64_t period),
+                        void *context)
 {
-    const struct speculation_options *options = &scheduler->options;
-    const GPtrArray *notes = store_notes(options->store);
-    if (options->at || options->period || options->preset)
-        return;
+    const GPtrArray *notes = store_notes(store);
     for (guint i = 0; i < notes->len; i++) {
         struct loop_note note;
         if (!unseal_into(notes->pdata[i], NULL, &note, sizeof note) || !is_sound(&note))
             continue;
-        struct loop *loop = recognizer_loop(recognizer, note.head);
-        if (loop->model)
-            continue;
-        loop->last_branch = note.last_branch;
-        loop->fall_through = note.fall_through;
-        loop->exit = note.exit;
-        loop->gap = note.gap;
-        loop->period = note.period;
-        loop->width = note.width;
-        loop->proven = true;
-        loop->model = model_create(options->learners, EFFORT_ALGEBRA, &scheduler->scores);
-        if (note.settled)
+        struct loop *loop = expect(context, note.head, note.gap, note.period);
+        if (loop && note.settled)
             restore_model(loop->model, &note);
-        recognizer_survey_one(recognizer, loop, 0, NULL);
     }
 }
 
@@ -82,16 +70,12 @@ static struct loop_note note_of(const struct loop *loop)
 {
     const struct model *model = loop->model;
     struct loop_note note = {.head = loop->head,
-                             .last_branch = loop->last_branch,
-                             .fall_through = loop->fall_through,
-                             .exit = loop->exit,
-                             .gap = loop->gap,
-                             .period = loop->period,
+                             .gap = (uint64_t)record_gap(&loop->record),
+                             .period = loop->record.period,
                              /* A slice is host code, which is never taken from a store. */
                              .settled = model->settled && !model_uses_slice(model),
                              .fold_counters = model->fold_counters,
-                             .always_runs_in = model->always_runs_in,
-                             .width = (uint16_t)MIN(loop->width, MAX_WORKERS)};
+                             .always_runs_in = model->always_runs_in};
     for (size_t i = 0; i < ROW_WORDS; i++) {
         const struct watched *word = &model->words[i];
         note.words[i] = (struct word_note){word->address, (uint16_t)word->treatment, word->folded,
@@ -100,15 +84,14 @@ static struct loop_note note_of(const struct loop *loop)
     return note;
 }
 
-void loop_notes_save(const struct scheduler *scheduler, const struct recognizer *recognizer)
+void loop_notes_save(const struct main_run *run, const GPtrArray *loops)
 {
-    const GPtrArray *loops = recognizer_loops(recognizer);
     for (guint i = 0; i < loops->len; i++) {
         const struct loop *loop = loops->pdata[i];
-        if (!loop->model || loop->recursive || scheduler->options.period != 0 ||
-            loop->instructions_skipped <= scheduler->tally.main_instructions / LEAST_SHARE)
+        if (!loop->model || loop->record.recursive || run->options->period != 0 ||
+            loop->instructions_skipped <= run->tally.main_instructions / LEAST_SHARE)
             continue;
         const struct loop_note note = note_of(loop);
-        store_put_note(scheduler->options.store, loop->head, &note, sizeof note);
+        store_put_note(run->options->store, loop->head, &note, sizeof note);
     }
 }

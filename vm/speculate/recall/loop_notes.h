@@ -1,12 +1,15 @@
-/* vm/speculate/recall/loop_notes.h - the loops that paid and their models, from one run to the
- * next. */
+/* vm/speculate/recall/loop_notes.h - keeps in the store which loops paid, and how their words were
+ * treated, so that a later run follows them from their first arrival. */
 #ifndef ASCVM_VM_SPECULATE_RECALL_LOOP_NOTES_H
 #define ASCVM_VM_SPECULATE_RECALL_LOOP_NOTES_H
 
-#include "vm/speculate/schedule/scheduler.h"
+#include "vm/speculate/commit/main_run.h"
 
-/* A restored loop counts as proven, so it is adopted at its first arrival. */
-void loop_notes_restore(struct scheduler *scheduler, struct recognizer *recognizer);
-void loop_notes_save(const struct scheduler *scheduler, const struct recognizer *recognizer);
+/* `expect` returns the loop with a new model, or NULL if it has one already. */
+void loop_notes_restore(struct store *store,
+                        struct loop *(*expect)(void *context, guest_addr head, uint64_t gap,
+                                               uint64_t period),
+                        void *context);
+void loop_notes_save(const struct main_run *run, const GPtrArray *loops);
 
 #endif

@@ -2,248 +2,219 @@
 
 enum {
     SHORTEST_STORED = 1024, /* instructions; a later run steps through fewer as quickly */
-    MAX_APPOINTMENTS = 8,
+    MAX_EXPECTED = 8,
     MAX_TRIES = 4, /* at one state */
     MAX_REFUSALS = 2,
-    LEAST_SEEK = 64, /* arrivals */
-    MOST_SEEK = 1 << 16,
-    LEAST_SEEK_SPAN = 1 << 22, /* instructions */
-    MOST_SEEK_SPAN = 1 << 28,
+    LEAST_SEARCH = 64, /* arrivals */
+    MOST_SEARCH = 1 << 16,
+    LEAST_SEARCH_SPAN = 1 << 22, /* instructions */
+    MOST_SEARCH_SPAN = 1 << 28,
     GUESS_SPAN = 1 << 26,
-    SEEK_SHARE = 32, /* speculation waits for one part in this of what a find is worth */
-    INSTRUCTIONS_PER_SEEK = 1 << 15, /* of those that the store holds */
-    UNSTABLE_PAGES = 256,            /* hashing more for each entry costs more than freezing */
-    TOLERATED_WASTE = 16,            /* one part in this of the run's time */
+    SEARCH_SHARE = 32, /* speculation waits for one part in this of what a find is worth */
+    INSTRUCTIONS_PER_SEARCH = 1 << 15, /* of those that the store holds */
+    UNSTABLE_PAGES = 256,              /* hashing more for each entry costs more than freezing */
+    PAGE_HASHING_NANOSECONDS = 2000,   /* with its share of what else an unfrozen page costs */
 };
 
-#define FIRST_WASTE MILLISECONDS(50)
-
 /* At one head. */
-struct seek {
+struct search {
     uint64_t worth; /* the instructions of the entries that start there */
     uint64_t stops;
     uint64_t until;
 };
 
-struct appointment {
+struct expectation {
     uint64_t at;
     struct listing *listing;
     bool is_guess; /* the entry before it was not taken */
 };
 
-static struct appointment *appointment_at(const struct keeper *keeper, guint index)
+static struct expectation *expectation_at(const struct recall *recall, guint index)
 {
-    return &g_array_index(keeper->appointments, struct appointment, index);
+    return &g_array_index(recall->expected, struct expectation, index);
 }
 
 /* Expects the entries that followed `name`, which ends at `end`. */
-static void expect_successors(struct keeper *keeper, XXH128_hash_t name, uint64_t end,
+static void expect_successors(struct recall *recall, XXH128_hash_t name, uint64_t end,
                               bool is_guess)
 {
-    const GPtrArray *next = catalog_after(store_catalog(keeper->store), name);
-    for (guint i = next ? next->len : 0; i-- > 0 && keeper->appointments->len < MAX_APPOINTMENTS;) {
+    const GPtrArray *next = catalog_after(store_catalog(recall->store), name);
+    for (guint i = next ? next->len : 0; i-- > 0 && recall->expected->len < MAX_EXPECTED;) {
         struct listing *listing = next->pdata[i];
-        const struct appointment appointment = {end + listing->card.gap, listing, is_guess};
-        g_array_append_val(keeper->appointments, appointment);
-        store_prefetch(keeper->store, listing);
+        const struct expectation expectation = {end + listing->card.gap, listing, is_guess};
+        g_array_append_val(recall->expected, expectation);
+        store_prefetch(recall->store, listing);
     }
 }
 
 /* NULL if there is none from now on. */
-static const struct appointment *next_appointment(const struct keeper *keeper)
+static const struct expectation *next_expectation(const struct recall *recall)
 {
-    const struct appointment *next = NULL;
-    for (guint i = 0; i < keeper->appointments->len; i++) {
-        const struct appointment *other = appointment_at(keeper, i);
-        if (other->at >= keeper->now && (!next || other->at < next->at))
+    const struct expectation *next = NULL;
+    for (guint i = 0; i < recall->expected->len; i++) {
+        const struct expectation *other = expectation_at(recall, i);
+        if (other->at >= recall->run->now && (!next || other->at < next->at))
             next = other;
     }
     return next;
 }
 
-static void probe_heads(struct keeper *keeper)
+static void probe_heads(struct recall *recall)
 {
     GHashTableIter iterator;
     gpointer head = NULL;
-    for (g_hash_table_iter_init(&iterator, keeper->seeks);
+    for (g_hash_table_iter_init(&iterator, recall->searches);
          g_hash_table_iter_next(&iterator, &head, NULL);)
-        engine_probe(keeper->scheduler->committer.engine, GPOINTER_TO_SIZE(head));
+        engine_probe(recall->run->engine, GPOINTER_TO_SIZE(head));
 }
 
-static void start_seeking(struct keeper *keeper)
+static void start_searching(struct recall *recall)
 {
-    const GPtrArray *listings = catalog_all(store_catalog(keeper->store));
+    const GPtrArray *listings = catalog_all(store_catalog(recall->store));
     for (guint i = 0; i < listings->len; i++) {
         const struct card *card = &((const struct listing *)listings->pdata[i])->card;
         gpointer head = GSIZE_TO_POINTER(card->rip);
         if (!card->at_head)
             continue;
-        if (!g_hash_table_contains(keeper->seeks, head))
-            g_hash_table_insert(keeper->seeks, head, g_new0(struct seek, 1));
-        ((struct seek *)g_hash_table_lookup(keeper->seeks, head))->worth += card->instructions;
+        if (!g_hash_table_contains(recall->searches, head))
+            g_hash_table_insert(recall->searches, head, g_new0(struct search, 1));
+        ((struct search *)g_hash_table_lookup(recall->searches, head))->worth += card->instructions;
     }
-    probe_heads(keeper);
+    probe_heads(recall);
 }
 
-struct keeper *keeper_create(struct scheduler *scheduler)
+struct recall *recall_create(struct main_run *run)
 {
-    struct keeper *keeper = g_new(struct keeper, 1);
-    *keeper = (struct keeper){.scheduler = scheduler,
-                              .store = scheduler->options.store,
-                              .hashes = page_hashes_create(scheduler->state->memory),
+    struct recall *recall = g_new(struct recall, 1);
+    *recall = (struct recall){.run = run,
+                              .ledger = {run->options->tuning.most_credit},
+                              .skipped_before_gap = UNLIMITED,
+                              .store = run->options->store,
+                              .hashes = page_hashes_create(run->state->memory),
                               .looked_at = UNLIMITED,
-                              .appointments = g_array_new(false, false, sizeof(struct appointment)),
-                              .seeks = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
-    stand_in_open(keeper);
-    expect_successors(keeper, keeper->last_name, 0, false);
-    start_seeking(keeper);
-    return keeper;
+                              .expected = g_array_new(false, false, sizeof(struct expectation)),
+                              .searches = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+    expect_successors(recall, recall->last_name, 0, false);
+    start_searching(recall);
+    return recall;
 }
 
-void keeper_destroy(struct keeper *keeper)
+void recall_destroy(struct recall *recall)
 {
-    page_hashes_destroy(keeper->hashes);
-    g_array_unref(keeper->appointments);
-    g_hash_table_unref(keeper->seeks);
-    g_free(keeper);
+    page_hashes_destroy(recall->hashes);
+    g_array_unref(recall->expected);
+    g_hash_table_unref(recall->searches);
+    g_free(recall);
 }
 
-/* For an entry that starts now. */
-static void place_on_trail(const struct keeper *keeper, struct card *card)
+void recall_link(const struct recall *recall, struct card *card)
 {
-    card->after = keeper->last_name;
-    card->gap = keeper->now - keeper->last_end;
+    card->after = recall->last_name;
+    card->gap = recall->run->now - recall->last_end;
     card->gap_is_barren =
-        keeper->skipped_before_rest != UNLIMITED &&
-        keeper->scheduler->tally.instructions_skipped - keeper->skipped_before_rest < card->gap / 4;
+        recall->skipped_before_gap != UNLIMITED &&
+        recall->run->tally.instructions_skipped - recall->skipped_before_gap < card->gap / 4;
 }
 
-struct entry *keeper_prepare(struct keeper *keeper, const struct entry *entry, struct card *card)
+void recall_extend_chain(struct recall *recall, XXH128_hash_t name)
 {
-    const struct scheduler *scheduler = keeper->scheduler;
-    /* Memoized calls are short and many, and the memoizer finds them again by itself. */
-    const bool at_head = keeper->anchor && keeper->anchor->head == entry->header.start_rip;
-    if (entry->header.instructions < SHORTEST_STORED ||
-        !stand_in_is_worth_recalling(keeper, entry) || !store_is_writable(keeper->store) ||
-        (keeper->now < keeper->rest_until && entry->header.instructions < UNIT_INSTRUCTIONS))
-        return NULL;
-    struct entry *portable = portable_create(entry, scheduler->state, keeper->hashes, card);
-    card->at_head = at_head;
-    place_on_trail(keeper, card);
-    return portable;
+    recall->last_name = name;
+    recall->last_end = recall->run->now;
+    recall->skipped_before_gap = UNLIMITED;
 }
 
-static void extend_trail(struct keeper *keeper, XXH128_hash_t name)
+void recall_freeze_if_due(struct recall *recall)
 {
-    keeper->last_name = name;
-    keeper->last_end = keeper->now;
-    keeper->skipped_before_rest = UNLIMITED;
-}
-
-void keeper_note_commit(struct keeper *keeper, const struct entry *entry, struct card *card,
-                        struct entry *portable)
-{
-    keeper->now += entry->header.instructions;
-    stand_in_note_hit(keeper, entry);
-    if (!portable)
-        return;
-    extend_trail(keeper, card->name);
-    store_put(keeper->store, card, portable);
-}
-
-void keeper_freeze_if_due(struct keeper *keeper)
-{
-    if (page_hashes_take_unstable_count(keeper->hashes) > UNSTABLE_PAGES) {
-        memory_freeze(keeper->scheduler->state->memory);
-        keeper->scheduler->habits++;
-    }
+    const uint64_t pages = page_hashes_take_unstable_count(recall->hashes);
+    if (pages > UNSTABLE_PAGES)
+        main_run_note_waste(recall->run, pages * PAGE_HASHING_NANOSECONDS);
 }
 
 /* A run that came to a stored entry by another way files a second card for it. Otherwise its own
- * trail would be a dead end for later runs. Takes the entry. */
-static void join_trails(struct keeper *keeper, const struct card *stored, struct entry *portable)
+ * chain would be a dead end for later runs. Takes the entry. */
+static void join_chains(struct recall *recall, const struct card *stored, struct card *own,
+                        struct entry *portable)
 {
-    struct card card = *stored;
-    place_on_trail(keeper, &card);
-    if (XXH128_isEqual(card.after, stored->after) && card.gap == stored->gap) {
+    if (XXH128_isEqual(own->after, stored->after) && own->gap == stored->gap) {
         g_free(portable);
         return;
     }
     portable->header.epoch = 0; /* as it was when it got its name */
-    store_put(keeper->store, &card, portable);
+    store_put(recall->store, own, portable);
 }
 
-static bool try_listing(struct keeper *keeper, struct listing *listing, uint64_t horizon)
+static bool try_listing(struct recall *recall, struct listing *listing)
 {
-    struct scheduler *scheduler = keeper->scheduler;
-    const uint64_t start = host_nanoseconds();
-    g_autofree struct entry *entry =
-        store_take(keeper->store, listing, scheduler->options.lockstep);
+    struct main_run *run = recall->run;
+    g_autofree struct entry *entry = store_take(recall->store, listing, run->options->lockstep);
     if (!entry)
         return false;
-    const bool holds = portable_admit(entry, scheduler->state, keeper->hashes, horizon) &&
-                       commit(&scheduler->committer, entry);
-    keeper_freeze_if_due(keeper);
+    const uint64_t instructions = entry->header.instructions;
+    struct card card = listing->card;
+    recall_link(recall, &card);
+    recall->is_recalling = true;
+    const bool holds = portable_admit(entry, run->state, recall->hashes, main_run_room(run)) &&
+                       main_run_commit(run, entry);
+    recall->is_recalling = false;
+    recall_freeze_if_due(recall);
+    if (run->clock.is_virtual)
+        clock_charge(&run->clock, COST_RECALLED_LINE, entry_weight(entry), 0);
+    run->unbooked.saved +=
+        holds ? (double)cost_of(run->clock.costs, COST_INSTRUCTION, instructions) : 0;
+    main_run_book(run, &recall->ledger);
     if (!holds) {
         listing->refusals++;
-        keeper->wasted_nanoseconds += clock_steering(
-            &scheduler->clock, COST_TRACKED_LINE, entry_weight(entry), host_nanoseconds() - start);
         return false;
     }
-    const uint64_t instructions = entry->header.instructions;
-    store_count_recall(keeper->store, entry);
-    join_trails(keeper, &listing->card, g_steal_pointer(&entry));
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT, .instructions = instructions});
-    keeper->now += instructions;
-    extend_trail(keeper, listing->card.name);
+    store_count_recall(recall->store, entry);
+    join_chains(recall, &listing->card, &card, g_steal_pointer(&entry));
+    main_run_tell(run, (struct event){.kind = EVENT_HIT, .instructions = instructions});
+    recall_extend_chain(recall, listing->card.name);
     return true;
 }
 
-static bool can_afford_refusal(const struct keeper *keeper)
+/* Entries that do not hold may take a share of the run. */
+static bool can_afford_refusal(const struct recall *recall)
 {
-    const struct tally *tally = &keeper->scheduler->tally;
-    return (double)keeper->wasted_nanoseconds <
-           (double)FIRST_WASTE +
-               scheduler_time_for(keeper->scheduler,
-                                  tally->main_instructions + tally->instructions_skipped) /
-                   TOLERATED_WASTE;
+    const struct main_run *run = recall->run;
+    return recall->ledger.balance + run->account.executed * run->options->tuning.overdraft > 0;
 }
 
-/* After `taken` was recalled. A later run may have filled part of a gap with it, so the appointment
+/* After `taken` was recalled. A later run may have filled part of a gap with it, so the expectation
  * at the gap's far side stands. */
-static void renew_appointments(struct keeper *keeper, const struct card *taken)
+static void renew_expectations(struct recall *recall, const struct card *taken)
 {
-    for (guint i = keeper->appointments->len; i-- > 0;) {
-        struct appointment *appointment = appointment_at(keeper, i);
-        if (XXH128_isEqual(appointment->listing->card.after, taken->after))
-            appointment->is_guess = false;
-        if (appointment->is_guess || appointment->at < keeper->now)
-            g_array_remove_index(keeper->appointments, i);
+    for (guint i = recall->expected->len; i-- > 0;) {
+        struct expectation *expectation = expectation_at(recall, i);
+        if (XXH128_isEqual(expectation->listing->card.after, taken->after))
+            expectation->is_guess = false;
+        if (expectation->is_guess || expectation->at < recall->run->now)
+            g_array_remove_index(recall->expected, i);
     }
-    g_array_set_size(keeper->appointments, MIN(keeper->appointments->len, MAX_APPOINTMENTS / 2));
-    expect_successors(keeper, keeper->last_name, keeper->now, false);
-    const struct appointment *next = next_appointment(keeper);
-    keeper->quiet_until = next && next->listing->card.gap_is_barren ? next->at : 0;
-    keeper->guess_until = keeper->now + GUESS_SPAN;
-    keeper->is_on_trail = true;
+    g_array_set_size(recall->expected, MIN(recall->expected->len, MAX_EXPECTED / 2));
+    expect_successors(recall, recall->last_name, recall->run->now, false);
+    const struct expectation *next = next_expectation(recall);
+    recall->quiet_until = next && next->listing->card.gap_is_barren ? next->at : 0;
+    recall->guess_until = recall->run->now + GUESS_SPAN;
+    recall->is_on_chain = true;
 }
 
 /* Lists the entries to try at this state, and returns their number. Those that are due come first:
  * where a program keeps its state in memory, many cards look alike. */
-static unsigned list_candidates(struct keeper *keeper, struct listing *candidates[MAX_TRIES])
+static unsigned list_candidates(struct recall *recall, struct listing *candidates[MAX_TRIES])
 {
-    const struct state *state = keeper->scheduler->state;
+    const struct state *state = recall->run->state;
     unsigned count = 0;
-    for (guint i = 0; i < keeper->appointments->len && count < MAX_TRIES; i++) {
-        const struct appointment *appointment = appointment_at(keeper, i);
-        if (appointment->at == keeper->now && card_matches(&appointment->listing->card, state))
-            candidates[count++] = appointment->listing;
+    for (guint i = 0; i < recall->expected->len && count < MAX_TRIES; i++) {
+        const struct expectation *expectation = expectation_at(recall, i);
+        if (expectation->at == recall->run->now && card_matches(&expectation->listing->card, state))
+            candidates[count++] = expectation->listing;
     }
-    const uint64_t room = keeper_room(keeper);
-    if (keeper->is_on_trail && room != 0 && room != UNLIMITED)
+    const uint64_t room = recall_room(recall);
+    if (recall->is_on_chain && room != 0 && room != UNLIMITED)
         return count;
     const unsigned due = count;
-    const GPtrArray *matches = catalog_matches(store_catalog(keeper->store), state);
+    const GPtrArray *matches = catalog_matches(store_catalog(recall->store), state);
     for (guint i = matches->len; i-- > 0 && count < MAX_TRIES;) {
         struct listing *listing = matches->pdata[i];
         bool is_wanted = listing->refusals < MAX_REFUSALS;
@@ -255,80 +226,84 @@ static unsigned list_candidates(struct keeper *keeper, struct listing *candidate
     return count;
 }
 
-/* The entry that was due here, if the trail was lost only lately. With other arguments a few
+/* The entry that was due here, if the chain was lost only lately. With other arguments a few
  * entries may name a loop's bound, and those after them hold again. */
-static const struct listing *missed_listing(const struct keeper *keeper)
+static const struct listing *missed_listing(const struct recall *recall)
 {
-    const struct appointment *next = next_appointment(keeper);
-    return next && next->at == keeper->now && keeper->now < keeper->guess_until ? next->listing
-                                                                                : NULL;
+    const struct expectation *next = next_expectation(recall);
+    return next && next->at == recall->run->now && recall->run->now < recall->guess_until
+               ? next->listing
+               : NULL;
 }
 
 /* Takes a stored entry that starts at this state. One that cannot be had still shows where the
- * trail goes on. */
-static void recall_one(struct keeper *keeper, uint64_t horizon)
+ * chain goes on. */
+static void recall_one(struct recall *recall)
 {
     struct listing *candidates[MAX_TRIES];
-    const unsigned count = can_afford_refusal(keeper) ? list_candidates(keeper, candidates) : 0;
+    const unsigned count = can_afford_refusal(recall) ? list_candidates(recall, candidates) : 0;
     for (unsigned i = 0; i < count; i++) {
-        if (candidates[i]->card.instructions <= horizon &&
-            try_listing(keeper, candidates[i], horizon)) {
-            renew_appointments(keeper, &candidates[i]->card);
+        if (candidates[i]->card.instructions <= main_run_room(recall->run) &&
+            try_listing(recall, candidates[i])) {
+            renew_expectations(recall, &candidates[i]->card);
             return;
         }
     }
-    const struct listing *passed = count > 0 ? candidates[0] : missed_listing(keeper);
+    const struct listing *passed = count > 0 ? candidates[0] : missed_listing(recall);
     if (passed)
-        expect_successors(keeper, passed->card.name, keeper->now + passed->card.instructions, true);
+        expect_successors(recall, passed->card.name, recall->run->now + passed->card.instructions,
+                          true);
 }
 
-static void keep_seeking(struct keeper *keeper, guest_addr head)
+static void keep_searching(struct recall *recall, guest_addr head)
 {
-    struct seek *seek = g_hash_table_lookup(keeper->seeks, GSIZE_TO_POINTER(head));
-    /* Once on the trail, a run keeps to it by appointments. */
-    if (!seek || keeper->is_on_trail)
+    struct search *search = g_hash_table_lookup(recall->searches, GSIZE_TO_POINTER(head));
+    /* Once on the chain, a run keeps to it by expectations. */
+    if (!search || recall->is_on_chain)
         return;
-    if (seek->stops++ == 0)
-        seek->until = keeper->now + LEAST_SEEK_SPAN + MIN(seek->worth / SEEK_SHARE, MOST_SEEK_SPAN);
-    if (keeper->now >= seek->until ||
-        seek->stops > CLAMP(seek->worth / INSTRUCTIONS_PER_SEEK, LEAST_SEEK, MOST_SEEK)) {
-        g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(head));
+    if (search->stops++ == 0)
+        search->until = recall->run->now + LEAST_SEARCH_SPAN +
+                        MIN(search->worth / SEARCH_SHARE, MOST_SEARCH_SPAN);
+    if (recall->run->now >= search->until ||
+        search->stops > CLAMP(search->worth / INSTRUCTIONS_PER_SEARCH, LEAST_SEARCH, MOST_SEARCH)) {
+        g_hash_table_remove(recall->searches, GSIZE_TO_POINTER(head));
         return;
     }
-    keeper->quiet_until = MAX(keeper->quiet_until, MIN(seek->until, keeper->now + LEAST_SEEK_SPAN));
-    engine_probe(keeper->scheduler->committer.engine, head);
+    recall->quiet_until =
+        MAX(recall->quiet_until, MIN(search->until, recall->run->now + LEAST_SEARCH_SPAN));
+    engine_probe(recall->run->engine, head);
 }
 
-uint64_t keeper_recall(struct keeper *keeper, const struct stop *stop, uint64_t horizon)
+bool recall_entries(struct recall *recall, const struct stop *stop)
 {
-    const struct committer *committer = &keeper->scheduler->committer;
-    const uint64_t start = keeper->now;
+    const struct main_run *run = recall->run;
+    const uint64_t start = recall->run->now;
     if (stop->reason == STOP_PROBE)
-        keep_seeking(keeper, stop->address);
-    while (keeper->looked_at != keeper->now && !engine_is_interrupted(committer->engine) &&
-           !committer->failure) {
-        keeper->looked_at = keeper->now;
-        recall_one(keeper, horizon - (keeper->now - start));
+        keep_searching(recall, stop->address);
+    while (recall->looked_at != recall->run->now && !engine_is_interrupted(run->engine) &&
+           !run->failure) {
+        recall->looked_at = recall->run->now;
+        recall_one(recall);
     }
-    /* The trail has ended within a loop, and seeking there would only slow the rest of it. */
-    if (keeper->now != start)
-        g_hash_table_remove(keeper->seeks, GSIZE_TO_POINTER(committer->state->registers.rip));
-    bool trail_goes_on = false;
-    for (guint i = keeper->appointments->len; i-- > 0;) {
-        if (appointment_at(keeper, i)->at <= keeper->now)
-            g_array_remove_index(keeper->appointments, i);
+    /* The chain has ended within a loop, and searching there would only slow the rest of it. */
+    if (recall->run->now != start)
+        g_hash_table_remove(recall->searches, GSIZE_TO_POINTER(run->state->registers.rip));
+    bool chain_goes_on = false;
+    for (guint i = recall->expected->len; i-- > 0;) {
+        if (expectation_at(recall, i)->at <= recall->run->now)
+            g_array_remove_index(recall->expected, i);
         else
-            trail_goes_on |= !appointment_at(keeper, i)->is_guess;
+            chain_goes_on |= !expectation_at(recall, i)->is_guess;
     }
-    if (keeper->is_on_trail && !trail_goes_on) {
-        keeper->is_on_trail = false;
-        probe_heads(keeper);
+    if (recall->is_on_chain && !chain_goes_on) {
+        recall->is_on_chain = false;
+        probe_heads(recall);
     }
-    return keeper->now - start;
+    return recall->run->now != start;
 }
 
-uint64_t keeper_room(const struct keeper *keeper)
+uint64_t recall_room(const struct recall *recall)
 {
-    const struct appointment *next = next_appointment(keeper);
-    return next ? next->at - keeper->now : UNLIMITED;
+    const struct expectation *next = next_expectation(recall);
+    return next ? next->at - recall->run->now : UNLIMITED;
 }

@@ -1,253 +1,240 @@
-/* vm/speculate/recall/storing.c - has the extra worker execute the main run's own segments,
- * tracked. */
-#include "vm/speculate/recall/recall.h"
+#include "vm/speculate/recall/storing.h"
 
 enum {
-    FIRST_TRACKED = 1 << 18, /* instructions; a shorter program pays nothing */
+    SHORTEST_STORED = 1024, /* instructions; a later run steps through fewer as quickly */
     FIRST_LENGTH = 1 << 17,
-    SHORTEST_REST = 1 << 16,
-    TRIAL_SHARE = 32, /* after a rest, tracking may lose one part in this of it */
+    SHORTEST_PAUSE = 1 << 16,
+    TRIAL_SHARE = 32, /* after a pause, tracking may lose one part in this of it */
     NEAR_THE_HORIZON = 4 * EXACT_MARGIN,
 };
 
-/* A run with another bound has to repeat the last segment, and a signal has to wait for one. */
-#define SEGMENT_TIME MILLISECONDS(24)
 #define WORKER_PATIENCE SECONDS(2)
+#define LOCKSTEP_PATIENCE SECONDS(20)
 
-/* What tracking costs, counted in instructions that take the engine as long. Going by the clock
- * would leave gaps in the trail whenever the machine is busy. */
-struct prices {
-    int64_t segment;                     /* the trip to the worker and back */
-    int64_t tracked_byte, recalled_byte; /* of the entry */
-    int64_t first_credit, most_credit;
-    uint64_t longest_rest;
+struct storing {
+    struct main_run *run;
+    struct recall *recall;
+    struct proxy *proxy;
+    struct ledger ledger;
+    struct loop *anchor;
+    struct bounds bounds;
+    uint64_t length; /* of the next segment, at most */
+    uint64_t paused_until, pause_length;
+
+    /* Of the entry that is being committed. */
+    struct entry *portable;
+    struct card card;
 };
 
-static const struct prices *prices_of(const struct keeper *keeper)
+/* By the prices, since going by the clock would leave gaps whenever the machine is busy. It earns
+ * the time of its instructions, so tracking goes on while it at most doubles that. */
+static double gain_from(const struct storing *storing, const struct entry *entry, enum cost line)
 {
-    static const struct prices of_engine[] = {
-        [ENGINE_UNICORN] = {.segment = 1 << 13,
-                            .tracked_byte = 4,
-                            .recalled_byte = 1,
-                            .first_credit = 1 << 22,
-                            .most_credit = 1 << 25,
-                            .longest_rest = 1 << 26},
-        [ENGINE_NATIVE] = {.segment = 1 << 16,
-                           .tracked_byte = 32,
-                           .recalled_byte = 4,
-                           .first_credit = 1 << 24,
-                           .most_credit = 1 << 28,
-                           .longest_rest = 1 << 29},
-    };
-    return &of_engine[keeper->scheduler->options.engine.kind];
+    const struct costs *costs = storing->run->clock.costs;
+    return costs->of[COST_INSTRUCTION] * (double)entry->header.instructions -
+           costs->of[COST_PROXY] -
+           (costs->of[line] + costs->of[COST_COMMIT_LINE]) * (double)entry_size(entry) /
+               sizeof(struct line);
 }
 
-void stand_in_open(struct keeper *keeper)
+static bool is_worth_storing(const struct storing *storing, const struct entry *entry)
 {
-    keeper->length = FIRST_LENGTH;
-    keeper->rest_until = FIRST_TRACKED;
-    keeper->rest_length = SHORTEST_REST;
-    keeper->credit = prices_of(keeper)->first_credit;
-    keeper->skipped_before_rest = UNLIMITED;
-}
-
-bool stand_in_is_worth_recalling(const struct keeper *keeper, const struct entry *entry)
-{
-    return entry_size(entry) <=
-           PAGE_BYTES + entry->header.instructions / (uint64_t)prices_of(keeper)->recalled_byte;
-}
-
-bool stand_in_is_active(const struct keeper *keeper)
-{
-    /* Tracking would cost the main run a fifth of its speed, so in a loop that remote workers help
-     * with it only fills the gaps in an earlier run's trail. */
-    const struct trial *trial = &keeper->scheduler->trial;
-    const bool has_distant_workers = trial->loop && trial->pace.travel_stint != 0;
-    return keeper->now >= MAX(keeper->rest_until, keeper->quiet_until) &&
-           store_is_writable(keeper->store) &&
-           (!has_distant_workers || keeper_room(keeper) != UNLIMITED);
-}
-
-bool stand_in_wants_turn(struct keeper *keeper)
-{
-    const bool wants = !keeper->main_is_due;
-    keeper->main_is_due = false;
-    return wants;
-}
-
-void stand_in_offer_anchor(struct keeper *keeper, const struct loop *loop, bool insists)
-{
-    if (loop == keeper->anchor ||
-        (!insists && keeper->anchor && !loop_outranks(loop, keeper->anchor)))
-        return;
-    keeper->anchor = loop;
-    keeper->bounds = (struct bounds){0};
-    keeper->length = FIRST_LENGTH;
-    /* What the worker has open from before the loop would be a condition of every entry. */
-    keeper->habits = UNLIMITED;
-}
-
-static void rest(struct keeper *keeper, uint64_t at_least)
-{
-    keeper->rest_until = keeper->now + MAX(keeper->rest_length, at_least);
-    keeper->length = FIRST_LENGTH;
-    keeper->credit = (int64_t)keeper->rest_length / TRIAL_SHARE;
-    keeper->rest_length = MIN(2 * keeper->rest_length, prices_of(keeper)->longest_rest);
-    keeper->skipped_before_rest =
-        MIN(keeper->skipped_before_rest, keeper->scheduler->tally.instructions_skipped);
-}
-
-static void fill_job(struct keeper *keeper, struct job *job, struct run_limits limits,
-                     uint64_t budget)
-{
-    const struct scheduler *scheduler = keeper->scheduler;
-    struct standing_in *own = &job->standing_in;
-    job->kind = JOB_STAND_IN;
-    job->start.registers = scheduler->state->registers;
-    job->plan = (struct carry_plan){0};
-    bounds_extend_plan(&keeper->bounds, &job->plan, true);
-    job->arrivals = limits.arrivals;
-    job->budget = MIN(budget, keeper->length);
-    job->forget_habits = keeper->habits != scheduler->habits;
-    keeper->habits = scheduler->habits;
-    handover_export(scheduler->committer.engine, &own->points);
-    own->exact = limits.exact;
-    own->absence = limits.budget;
-    own->landing = 0;
-    if (keeper->anchor && job->budget < budget) {
-        own->landing = MIN(2 * keeper->anchor->gap + FIRST_LENGTH, 8 * keeper->length);
-    }
-    if (own->points.watch == 0 && keeper->anchor)
-        own->points.watch = keeper->anchor->head;
-}
-
-/* True if it froze memory, which makes later entries smaller. */
-static bool learn_from(struct keeper *keeper, const struct job_result *result,
-                       const struct entry *entry)
-{
-    struct scheduler *scheduler = keeper->scheduler;
+    const struct costs *costs = storing->run->clock.costs;
     const uint64_t instructions = entry->header.instructions;
-    const uint64_t time = scheduler_job_time(scheduler, result);
-    if (instructions >= keeper->length)
-        keeper->length = time < SEGMENT_TIME / 2 ? 2 * keeper->length
-                         : time > SEGMENT_TIME   ? MAX(keeper->length * 3 / 4, FIRST_LENGTH)
-                                                 : keeper->length;
-    /* A word on trial may be compared in a tight loop, which is slow. */
-    if (bounds_learn(&keeper->bounds, entry, scheduler->state->registers.gpr[RSP]))
-        keeper->length = FIRST_LENGTH;
-    if (keeper->anchor && !scheduler->trial.loop && entry->header.arrivals == 0 &&
-        instructions > absence_that_ends(keeper->anchor->gap))
-        stand_in_offer_anchor(keeper, NULL, true);
+    const uint64_t lines =
+        (entry_size(entry) - MIN(entry_size(entry), PAGE_BYTES)) / sizeof(struct line);
+    /* Memoized calls are short and many, and the memoizer finds them again by itself. */
+    return instructions >=
+               (storing->run->now < storing->paused_until ? UNIT_INSTRUCTIONS : SHORTEST_STORED) &&
+           cost_of(costs, COST_RECALLED_LINE, lines) <=
+               cost_of(costs, COST_INSTRUCTION, instructions) &&
+           store_is_writable(storing->recall->store);
+}
 
-    if (++keeper->segments < keeper->next_freeze || !entry_wants_freeze(entry))
+static void will_commit(void *context, const struct entry *entry)
+{
+    struct storing *storing = context;
+    g_free(g_steal_pointer(&storing->portable));
+    if (storing->recall->is_recalling || !is_worth_storing(storing, entry))
+        return;
+    storing->portable =
+        portable_create(entry, storing->run->state, storing->recall->hashes, &storing->card);
+    storing->card.at_head = storing->anchor && storing->anchor->head == entry->header.start_rip;
+    recall_link(storing->recall, &storing->card);
+}
+
+static void did_commit(void *context, const struct entry *entry)
+{
+    struct storing *storing = context;
+    const struct main_run *run = storing->run;
+    /* Entries that were cheap for other workers to make end a pause early. */
+    if (run->now < storing->paused_until && !storing->recall->is_recalling) {
+        storing->ledger.balance += MAX(gain_from(storing, entry, COST_TRACKED_LINE), 0);
+        if (storing->ledger.balance >= run->options->tuning.trial_allowance / 2)
+            storing->paused_until = run->now;
+    }
+    if (!storing->portable)
+        return;
+    recall_extend_chain(storing->recall, storing->card.name);
+    store_put(storing->recall->store, &storing->card, g_steal_pointer(&storing->portable));
+}
+
+struct storing *storing_create(struct recall *recall, struct proxy *proxy)
+{
+    const struct tuning *tuning = &recall->run->options->tuning;
+    struct storing *storing = g_new(struct storing, 1);
+    *storing = (struct storing){.run = recall->run,
+                                .recall = recall,
+                                .proxy = proxy,
+                                .ledger = ledger_open(tuning, 0),
+                                .length = FIRST_LENGTH,
+                                .paused_until = (uint64_t)tuning->first_stored,
+                                .pause_length = SHORTEST_PAUSE};
+    recall->run->listener = (struct commit_listener){storing, will_commit, did_commit};
+    return storing;
+}
+
+void storing_destroy(struct storing *storing)
+{
+    g_free(storing->portable);
+    g_free(storing);
+}
+
+void storing_set_anchor(struct storing *storing, struct loop *loop)
+{
+    if (loop == storing->anchor)
+        return;
+    storing->anchor = loop;
+    storing->bounds = (struct bounds){0};
+    storing->length = FIRST_LENGTH;
+    /* What the worker has open from before the loop would be a condition of every entry. */
+    storing->proxy->resets++;
+}
+
+struct loop *storing_anchor(const struct storing *storing)
+{
+    return storing->anchor;
+}
+
+const struct bounds *storing_bounds(const struct storing *storing)
+{
+    return &storing->bounds;
+}
+
+static void pause_tracking(struct storing *storing, uint64_t at_least)
+{
+    const struct main_run *run = storing->run;
+    const double instruction_time = run->clock.costs->of[COST_INSTRUCTION];
+    storing->paused_until = run->now + MAX(storing->pause_length, at_least);
+    storing->length = FIRST_LENGTH;
+    storing->ledger.balance = instruction_time * (double)storing->pause_length / TRIAL_SHARE;
+    storing->pause_length = MIN(2 * storing->pause_length,
+                                (uint64_t)(run->options->tuning.longest_pause / instruction_time));
+    storing->recall->skipped_before_gap =
+        MIN(storing->recall->skipped_before_gap, run->tally.instructions_skipped);
+}
+
+static bool submit(struct storing *storing, struct run_limits limits, uint64_t budget)
+{
+    const struct loop *anchor = storing->anchor;
+    struct segment_job *job = proxy_begin_like_engine(storing->proxy, limits);
+    if (!job)
         return false;
-    memory_freeze(scheduler->state->memory);
-    scheduler->habits++;
-    keeper->next_freeze = keeper->segments + keeper->segments / 16 + 2;
+    bounds_extend_plan(&storing->bounds, &job->plan, true);
+    job->extent.absence = limits.budget;
+    job->extent.budget = MIN(budget, storing->length);
+    if (anchor && job->extent.budget < budget)
+        job->extent.landing = MIN(2 * anchor->record.gap + FIRST_LENGTH, 8 * storing->length);
+    if (anchor && limits.arrivals == UNLIMITED)
+        job->stops.watch = anchor->head;
+    proxy_submit(storing->proxy);
     return true;
 }
 
-static int64_t gain_from(const struct keeper *keeper, const struct entry *entry, int64_t byte_price)
+/* A run with another bound has to repeat the last segment, and a signal has to wait for one. */
+static void size_next_segment(struct storing *storing, const struct entry *entry, uint64_t time)
 {
-    return (int64_t)entry->header.instructions - prices_of(keeper)->segment -
-           byte_price * (int64_t)entry_size(entry);
+    const struct main_run *run = storing->run;
+    const double longest = run->options->tuning.longest_job;
+    if (entry->header.instructions >= storing->length)
+        storing->length = (double)time < longest / 2 ? 2 * storing->length
+                          : (double)time > longest   ? MAX(storing->length * 3 / 4, FIRST_LENGTH)
+                                                     : storing->length;
+    /* A word on trial may be compared in a tight loop, which is slow. */
+    if (bounds_learn(&storing->bounds, entry, run->state->registers.gpr[RSP]))
+        storing->length = FIRST_LENGTH;
 }
 
-/* A segment earns its instructions, so tracking goes on while it at most doubles their time. One
- * that the scheduler cut short says little about the program, and need only be worth recalling. */
-static void settle_credit(struct keeper *keeper, const struct entry *entry, bool was_cut_short)
+static void book(struct storing *storing, const struct entry *entry, bool was_cut_short)
 {
-    const struct prices *prices = prices_of(keeper);
-    keeper->credit +=
-        gain_from(keeper, entry, was_cut_short ? prices->recalled_byte : prices->tracked_byte);
-    if (keeper->credit < 0) {
-        rest(keeper, 0);
-    } else if (keeper->credit >= prices->most_credit) {
-        keeper->credit = prices->most_credit;
-        keeper->rest_length = SHORTEST_REST;
-    }
-}
-
-void stand_in_note_hit(struct keeper *keeper, const struct entry *entry)
-{
-    const struct prices *prices = prices_of(keeper);
-    const int64_t gain = gain_from(keeper, entry, prices->tracked_byte);
-    if (keeper->now >= keeper->rest_until || gain <= 0)
-        return;
-    keeper->credit += gain;
-    if (keeper->credit >= prices->first_credit)
-        keeper->rest_until = keeper->now;
+    struct main_run *run = storing->run;
+    const struct tuning *tuning = &run->options->tuning;
+    /* One that the scheduler cut short says little about the program. */
+    const double gain =
+        gain_from(storing, entry, was_cut_short ? COST_RECALLED_LINE : COST_TRACKED_LINE);
+    account_book(&run->account, tuning, &storing->ledger, (struct booking){.cost = -gain});
+    if (storing->ledger.balance < 0)
+        pause_tracking(storing, 0);
+    else if (storing->ledger.balance >= tuning->most_credit / 2)
+        storing->pause_length = SHORTEST_PAUSE;
 }
 
 /* False if the main run has to execute the segment itself. */
-static bool run_tracked(struct keeper *keeper, struct run_limits limits, uint64_t budget,
-                        uint64_t horizon, struct stop *stop)
+static bool run_tracked(struct storing *storing, struct run_limits limits, uint64_t budget,
+                        struct stop *stop, uint64_t *time)
 {
-    struct scheduler *scheduler = keeper->scheduler;
-    struct engine *engine = scheduler->committer.engine;
-    const unsigned worker = scheduler->extra_worker;
-    struct job *job = pool_claim(scheduler->pool, worker);
-    if (job) {
-        fill_job(keeper, job, limits, budget);
-        pool_submit(scheduler->pool, worker);
-    }
-    const uint64_t patience = scheduler->options.lockstep ? LOCKSTEP_PATIENCE : WORKER_PATIENCE;
-    const struct job_result *result = job ? pool_result(scheduler->pool, worker, patience) : NULL;
-    if (job && !result)
-        pool_request(scheduler->pool, worker, JOB_CANCEL);
-    if (!result) {
-        rest(keeper, 0);
+    struct main_run *run = storing->run;
+    const uint64_t start = clock_now(&run->clock);
+    const struct proxied done =
+        submit(storing, limits, budget)
+            ? proxy_finish(storing->proxy,
+                           run->options->lockstep ? LOCKSTEP_PATIENCE : WORKER_PATIENCE)
+            : (struct proxied){0};
+    if (!done.entry) {
+        storing->bounds = (struct bounds){0};
+        pause_tracking(storing, done.result ? done.result->instructions + 1 : 0);
         return false;
     }
-    /* The main engine reports a branch when it first decodes it. */
-    for (uint32_t i = 0; i < job->standing_in.branch_count; i++)
-        code_block(engine_code(engine), job->standing_in.branches[i]);
-
-    const struct entry *entry = pool_entry(scheduler->pool, worker);
-    if (result->segment.outcome != SEGMENT_COMPLETE ||
-        entry_check(entry, scheduler->state, horizon, &(guest_addr){0}) != VERDICT_VALID ||
-        !scheduler_commit(scheduler, entry)) {
-        keeper->bounds = (struct bounds){0};
-        rest(keeper, result->instructions + 1);
-        return false;
-    }
+    *stop = done.stop;
+    *time = main_run_note_executed(run, stop->instructions, start);
+    size_next_segment(storing, done.entry, *time);
+    if (limits.arrivals == UNLIMITED && storing->anchor && stop->arrivals == 0 &&
+        stop->instructions > absence_that_ends(storing->anchor->record.gap))
+        storing_set_anchor(storing, NULL);
     /* What a segment cost before a freeze says nothing about the next one. */
-    if (!learn_from(keeper, result, entry))
-        settle_credit(keeper, entry, job->standing_in.reason == STOP_ARRIVAL);
-    *stop = (struct stop){.reason = job->standing_in.reason,
-                          .address = entry->header.end_rip,
-                          .instructions = entry->header.instructions,
-                          .arrivals = scheduler->trial.loop ? entry->header.arrivals : 0};
-    if (stop->reason == STOP_PROBE)
-        engine_remove_probe(engine, stop->address);
+    if (!main_run_note_reads(run, done.entry))
+        book(storing, done.entry, stop->reason == STOP_ARRIVAL);
     return true;
 }
 
-struct stop stand_in_run(struct keeper *keeper, struct run_limits limits, uint64_t budget,
-                         uint64_t horizon)
+struct stop storing_run(struct storing *storing, struct run_limits limits, uint64_t budget,
+                        bool has_distant_workers, uint64_t *time)
 {
-    struct engine *engine = keeper->scheduler->committer.engine;
-    struct stop stop = {.reason = STOP_BUDGET, .address = keeper->scheduler->state->registers.rip};
-    keeper->main_is_due = horizon < NEAR_THE_HORIZON;
-    if (keeper->main_is_due || keeper->looked_at != keeper->now || budget == 0)
+    struct main_run *run = storing->run;
+    const struct recall *recall = storing->recall;
+    const uint64_t resumes_at = MAX(storing->paused_until, recall->quiet_until);
+    const uint64_t room = recall_room(recall);
+    struct stop stop = {.reason = STOP_BUDGET, .address = run->state->registers.rip};
+    /* The store comes first. */
+    if (recall->looked_at != run->now && main_run_room(run) > 0)
         return stop;
 
-    limits.exact = MIN(keeper_room(keeper), horizon);
+    /* An earlier run found a short gap not worth tracking. With remote workers, tracking would cost
+     * the main run a fifth of its speed, so it only fills the gaps in an earlier run's chain. */
     const bool tracks =
-        stand_in_is_active(keeper) &&
-        code_block(engine_code(engine), stop.address)->instructions[0].kind < KIND_SYSTEM &&
-        /* An earlier run found the gap before an appointment not worth tracking, if it is short. */
-        keeper_room(keeper) > FIRST_TRACKED;
-    if (tracks && run_tracked(keeper, limits, budget, horizon, &stop))
+        run->now >= resumes_at && budget > 0 && store_is_writable(recall->store) &&
+        (!has_distant_workers || room != UNLIMITED) &&
+        (double)room > run->options->tuning.first_stored &&
+        main_run_horizon(run) > NEAR_THE_HORIZON && !engine_is_interrupted(run->engine) &&
+        code_block(engine_code(run->engine), stop.address)->instructions[0].kind < KIND_SYSTEM;
+    limits.exact = MIN(room, run->horizon == UNLIMITED || !tracks ? UNLIMITED : main_run_room(run));
+    if (tracks && run_tracked(storing, limits, budget, &stop, time))
         return stop;
 
+    limits.exact = room;
     limits.budget = MIN(limits.budget, budget);
-    const uint64_t resumes_at = MAX(keeper->rest_until, keeper->quiet_until);
-    if (keeper->now < resumes_at)
-        limits.budget = MIN(limits.budget, resumes_at - keeper->now);
-    stop = engine_run(engine, limits);
-    keeper->now += stop.instructions;
-    keeper->main_is_due = stop.reason >= STOP_INTERRUPT;
-    handover_repeat_stop(engine, &stop);
-    return stop;
+    if (run->now < MAX(storing->paused_until, recall->quiet_until))
+        limits.budget =
+            MIN(limits.budget, MAX(storing->paused_until, recall->quiet_until) - run->now);
+    return main_run_execute(run, limits, time);
 }

@@ -1,25 +1,16 @@
 #include "vm/speculate/schedule/memoizer.h"
 
-#include "vm/speculate/clock.h"
-
-#include <string.h>
 #include <xxhash.h>
 
 enum {
-    COSTLY_CALL = 4096,    /* instructions */
     FIRST_PAUSE = 1 << 22, /* instructions before a function is timed again; grows fourfold */
     MAX_PAUSE_DOUBLINGS = 16,
     MAX_REMEMBERED_CALLS = 4096,
-    MAX_CALLS_WITHOUT_HIT = 256,
-    MAX_IDLE_RECORDINGS = 48, /* in a row, with no hit between */
     BUDGET_FACTOR = 16,
-    TIME_PER_LOSS = 100,
+    CALL_PAGES = 128, /* a call that uses more will hardly be repeated */
 };
 
-#define FIRST_BALANCE MILLISECONDS(4)
-#define FIRST_LOSSES MILLISECONDS(8)
-#define LARGEST_BALANCE MILLISECONDS(50)
-#define RECORDING_PATIENCE SECONDS(30)
+#define PATIENCE SECONDS(30)
 
 struct function {
     guest_addr address;
@@ -33,16 +24,15 @@ struct function {
     uint16_t arguments; /* the registers that tell calls apart: see `fingerprint` */
     GHashTable *seen;
     unsigned calls_without_hit;
-    unsigned idle_recordings;
-    int64_t balance; /* nanoseconds that it may still lose */
-    bool has_frozen;
+    unsigned idle_entries; /* made in a row, with no hit between */
+    struct ledger ledger;
 };
 
 struct memoizer {
-    struct scheduler *scheduler;
+    struct main_run *run;
+    struct proxy *proxy;
     GHashTable *functions; /* address -> function */
     GHashTable *returns;   /* address -> the function that is to return there */
-    int64_t losses;        /* nanoseconds spent on recordings, less twice what entries have saved */
 };
 
 static void free_function(gpointer pointer)
@@ -53,10 +43,11 @@ static void free_function(gpointer pointer)
     g_free(function);
 }
 
-struct memoizer *memoizer_create(struct scheduler *scheduler)
+struct memoizer *memoizer_create(struct proxy *proxy)
 {
-    struct memoizer memoizer = {scheduler, g_hash_table_new_full(NULL, NULL, NULL, free_function),
-                                g_hash_table_new(NULL, NULL), 0};
+    struct memoizer memoizer = {proxy->run, proxy,
+                                g_hash_table_new_full(NULL, NULL, NULL, free_function),
+                                g_hash_table_new(NULL, NULL)};
     return g_memdup2(&memoizer, sizeof memoizer);
 }
 
@@ -75,16 +66,16 @@ void memoizer_note_call(struct memoizer *memoizer, guest_addr address)
             g_memdup2(&(struct function){.address = address}, sizeof(struct function)));
 }
 
-void memoizer_survey(struct memoizer *memoizer, uint64_t now)
+void memoizer_survey(struct memoizer *memoizer)
 {
     GHashTableIter iterator;
     gpointer value = NULL;
     for (g_hash_table_iter_init(&iterator, memoizer->functions);
          g_hash_table_iter_next(&iterator, NULL, &value);) {
         struct function *function = value;
-        if (function->status == RESTING && function->rest_until <= now) {
+        if (function->status == RESTING && function->rest_until <= memoizer->run->now) {
             function->status = AWAITING_CALL;
-            engine_probe(memoizer->scheduler->committer.engine, function->address);
+            engine_probe(memoizer->run->engine, function->address);
         }
     }
 }
@@ -106,7 +97,7 @@ static guest_addr return_address(const struct state *state)
 
 static void start_timing(struct memoizer *memoizer, struct function *function, uint64_t now)
 {
-    gpointer address = GSIZE_TO_POINTER(return_address(memoizer->scheduler->state));
+    gpointer address = GSIZE_TO_POINTER(return_address(memoizer->run->state));
     if (g_hash_table_contains(memoizer->returns, address)) {
         rest(function, now);
         return;
@@ -114,12 +105,12 @@ static void start_timing(struct memoizer *memoizer, struct function *function, u
     function->status = AWAITING_RETURN;
     function->called_at = now;
     g_hash_table_insert(memoizer->returns, address, function);
-    engine_probe(memoizer->scheduler->committer.engine, GPOINTER_TO_SIZE(address));
+    engine_probe(memoizer->run->engine, GPOINTER_TO_SIZE(address));
 }
 
 static void finish_timing(struct memoizer *memoizer, struct function *function, uint64_t now)
 {
-    if (now - function->called_at < COSTLY_CALL) {
+    if ((double)(now - function->called_at) < memoizer->run->options->tuning.costly_call) {
         rest(function, now);
         return;
     }
@@ -128,8 +119,8 @@ static void finish_timing(struct memoizer *memoizer, struct function *function, 
                                   .rests = function->rests,
                                   .cost = now - function->called_at,
                                   .seen = g_hash_table_new(NULL, NULL),
-                                  .balance = FIRST_BALANCE};
-    engine_probe(memoizer->scheduler->committer.engine, function->address);
+                                  .ledger = ledger_open(&memoizer->run->options->tuning, 0)};
+    engine_probe(memoizer->run->engine, function->address);
 }
 
 static const guest_addr argument_words[] = {
@@ -150,21 +141,18 @@ static gpointer fingerprint(const struct function *function, const struct state 
     return GSIZE_TO_POINTER(hash);
 }
 
-static void fill_job(struct job *job, const struct function *function, const struct state *state)
+/* A recursive function may come back to its return address from deeper down. */
+static void fill_job(struct segment_job *job, const struct function *function,
+                     const struct state *state)
 {
     static const uint8_t saved_by_callee[] = {RBX, RBP, R12, R13, R14, R15};
-    job->kind = JOB_CALL;
-    job->start.registers = state->registers;
-    job->start.line_count = 0;
-    job->exit = return_address(state);
-    job->budget = function->cost * BUDGET_FACTOR;
-    job->run_in = job->slice_arrivals = job->floor = 0;
-    memset(&job->plan, 0, sizeof job->plan);
-    for (size_t i = 0; i < sizeof saved_by_callee; i++) {
-        struct carried_word *word = &job->plan.words[job->plan.word_count++];
-        word->address = REGISTER_PAGE + saved_by_callee[i] * sizeof(uint64_t);
-        word->halves = 3;
-    }
+    job->stops.watch = return_address(state);
+    job->stops.floor = state->registers.gpr[RSP] + sizeof(guest_addr);
+    job->extent = extent_of(0, function->cost * BUDGET_FACTOR);
+    job->extent.pages = CALL_PAGES;
+    for (size_t i = 0; i < sizeof saved_by_callee; i++)
+        job->plan.words[job->plan.word_count++] =
+            (struct carried_word){REGISTER_PAGE + saved_by_callee[i] * sizeof(uint64_t), 3, false};
 }
 
 static void learn_from(struct memoizer *memoizer, struct function *function,
@@ -182,100 +170,96 @@ static void learn_from(struct memoizer *memoizer, struct function *function,
             cells[count++] = argument_words[i] + cell;
     }
     struct entry *kept = entry_create(&parts);
-    cache_insert(memoizer->scheduler->cache, kept, cells, count);
+    cache_insert(memoizer->run->cache, kept, cells, count);
     entry_unref(kept);
 }
 
-/* Makes the call on the extra worker. The entry is the worker's, or NULL. */
-static const struct entry *record(struct memoizer *memoizer, struct function *function)
+/* Has the proxy make the call. Returns the entry if it was committed. */
+static const struct entry *make_entry(struct memoizer *memoizer, struct function *function)
 {
-    struct scheduler *scheduler = memoizer->scheduler;
-    const unsigned worker = scheduler->extra_worker;
-    struct job *job = pool_claim(scheduler->pool, worker);
+    struct main_run *run = memoizer->run;
+    struct segment_job *job = proxy_begin(memoizer->proxy);
     if (!job)
         return NULL;
-    fill_job(job, function, scheduler->state);
-    job->forget_habits = job->unmasked = false;
-    job->deadline = 0;
-    pool_submit(scheduler->pool, worker);
-    const struct job_result *result = pool_result(scheduler->pool, worker, RECORDING_PATIENCE);
-    function->idle_recordings++;
-    memoizer->losses += result ? (int64_t)result->nanoseconds : 0;
-    if (!result)
-        pool_request(scheduler->pool, worker, JOB_CANCEL);
-    if (!result || result->cut_short)
-        function->idle_recordings += MAX_IDLE_RECORDINGS / 2;
-    if (!result || result->segment.outcome != SEGMENT_COMPLETE)
+    fill_job(job, function, run->state);
+    proxy_submit(memoizer->proxy);
+    const struct proxied done = proxy_finish(memoizer->proxy, PATIENCE);
+    function->idle_entries++;
+    if (!done.result || done.result->is_cut_short)
+        function->idle_entries += (unsigned)run->options->tuning.most_idle_entries / 2;
+    if (!done.result)
         return NULL;
 
-    const struct entry *entry = pool_entry(scheduler->pool, worker);
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_JOB_DONE,
-                                             .instructions = result->instructions,
-                                             .nanoseconds = result->nanoseconds});
-    if (result->cut_short)
-        return entry;
-    learn_from(memoizer, function, entry);
-    if (entry_wants_freeze(entry) && !function->has_frozen) {
-        memory_freeze(scheduler->state->memory);
-        function->has_frozen = true;
+    const uint64_t price =
+        job_price(run->clock.costs, memoizer->proxy->slot->job, done.result, done.entry);
+    run->clock.virtual_now += run->clock.is_virtual ? price : 0;
+    main_run_tell(
+        run,
+        (struct event){.kind = EVENT_JOB_DONE,
+                       .position = UINT64_MAX,
+                       .instructions = done.result->instructions,
+                       .nanoseconds = run->clock.is_virtual ? price : done.result->nanoseconds});
+    if (done.entry && !done.result->is_cut_short) {
+        learn_from(memoizer, function, done.entry);
+        main_run_note_reads(run, done.entry);
     }
-    return entry;
+    return done.entry;
 }
 
-/* A function that is called again with the same arguments gets recorded. */
-static const struct entry *find_entry(struct memoizer *memoizer, struct function *function,
-                                      uint64_t horizon, bool may_record)
+/* A function that is called again with the same arguments gets an entry. */
+static const struct entry *skip_call(struct memoizer *memoizer, struct function *function)
 {
-    struct scheduler *scheduler = memoizer->scheduler;
-    const struct entry *entry = cache_lookup(scheduler->cache, scheduler->state, horizon);
-    guest_addr where = 0;
+    struct main_run *run = memoizer->run;
+    const struct tuning *tuning = &run->options->tuning;
+    const struct entry *entry = cache_lookup(run->cache, run->state, main_run_room(run));
     if (entry) {
-        function->calls_without_hit = function->idle_recordings = 0;
-        return entry;
+        function->calls_without_hit = function->idle_entries = 0;
+        return main_run_commit(run, entry) ? entry : NULL;
     }
     function->calls_without_hit++;
     if (g_hash_table_size(function->seen) == MAX_REMEMBERED_CALLS)
         g_hash_table_remove_all(function->seen);
-    bool repeats = !g_hash_table_add(function->seen, fingerprint(function, scheduler->state));
-    bool arguments_unknown =
-        function->arguments == 0 && function->calls_without_hit == MAX_CALLS_WITHOUT_HIT / 4;
-    entry = may_record && (repeats || arguments_unknown) ? record(memoizer, function) : NULL;
-    return entry && entry_check(entry, scheduler->state, horizon, &where) == VERDICT_VALID ? entry
-                                                                                           : NULL;
+    const bool repeats = !g_hash_table_add(function->seen, fingerprint(function, run->state));
+    const bool arguments_are_unknown =
+        function->arguments == 0 &&
+        function->calls_without_hit == (unsigned)tuning->most_idle_calls / 4;
+    return (repeats || arguments_are_unknown) &&
+                   (speculation_is_patient(run->options) ||
+                    account_affords(&run->account, tuning, PURPOSE_TRIAL))
+               ? make_entry(memoizer, function)
+               : NULL;
 }
 
-static uint64_t serve_call(struct memoizer *memoizer, struct function *function, uint64_t now,
-                           uint64_t horizon, bool may_record)
+static void serve_call(struct memoizer *memoizer, struct function *function)
 {
-    struct scheduler *scheduler = memoizer->scheduler;
-    uint64_t start = clock_now(&scheduler->clock);
-    const bool time_matters = !scheduler->options.lockstep && !scheduler->options.verify;
-    /* Each function has a balance of its own, but a large program has many functions. */
-    may_record &= !time_matters ||
-                  memoizer->losses < (int64_t)(FIRST_LOSSES + scheduler->main_time / TIME_PER_LOSS);
-    const struct entry *entry = find_entry(memoizer, function, horizon, may_record);
-    uint64_t skipped = entry && scheduler_commit(scheduler, entry) ? entry->header.instructions : 0;
-    double saved = scheduler_time_for(scheduler, skipped);
-
-    if (skipped > 0)
-        scheduler_tell(scheduler, (struct event){.kind = EVENT_HIT, .instructions = skipped});
-    /* A recording may cost half as much again as the call, before any of it counts as lost. */
-    function->balance += (int64_t)(saved * (function->calls_without_hit > 0 ? 1.5 : 1)) -
-                         (int64_t)(clock_now(&scheduler->clock) - start + REPORT_COST);
-    function->balance = MIN(function->balance, (int64_t)LARGEST_BALANCE);
-    memoizer->losses -= (int64_t)(2 * saved);
-    if ((function->balance < 0 && time_matters && function->idle_recordings != 1) ||
-        function->calls_without_hit > MAX_CALLS_WITHOUT_HIT ||
-        function->idle_recordings > MAX_IDLE_RECORDINGS)
-        rest(function, now);
+    struct main_run *run = memoizer->run;
+    const struct tuning *tuning = &run->options->tuning;
+    main_run_book(run, NULL);
+    const struct entry *entry = skip_call(memoizer, function);
+    if (entry) {
+        const uint64_t skipped = entry->header.instructions;
+        main_run_tell(run, (struct event){.kind = EVENT_HIT, .instructions = skipped});
+        run->unbooked.saved += main_run_instruction_time(run) * (double)skipped;
+    }
+    function->ledger.balance -= run->clock.costs->of[COST_PROBE];
+    main_run_book(run, &function->ledger);
+    /* Each function has a ledger, but a large program has many functions. */
+    const bool loses =
+        function->ledger.balance < 0 ||
+        (function->calls_without_hit > 1 && !account_affords(&run->account, tuning, PURPOSE_TRIAL));
+    /* The first entry gets its chance, whatever it cost. */
+    if ((loses && !speculation_is_patient(run->options) && function->idle_entries != 1) ||
+        function->calls_without_hit > tuning->most_idle_calls ||
+        function->idle_entries > tuning->most_idle_entries)
+        rest(function, run->now);
     else
-        engine_probe(scheduler->committer.engine, function->address);
-    return skipped;
+        engine_probe(run->engine, function->address);
 }
 
-uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horizon, bool may_record)
+void memoizer_report(struct memoizer *memoizer)
 {
-    gpointer address = GSIZE_TO_POINTER(memoizer->scheduler->state->registers.rip);
+    const uint64_t now = memoizer->run->now;
+    gpointer address = GSIZE_TO_POINTER(memoizer->run->state->registers.rip);
     gpointer returned = NULL;
     if (g_hash_table_steal_extended(memoizer->returns, address, NULL, &returned))
         finish_timing(memoizer, returned, now);
@@ -283,7 +267,6 @@ uint64_t memoizer_report(struct memoizer *memoizer, uint64_t now, uint64_t horiz
     struct function *function = g_hash_table_lookup(memoizer->functions, address);
     if (function && function->status == AWAITING_CALL)
         start_timing(memoizer, function, now);
-    return function && function->status == WATCHED
-               ? serve_call(memoizer, function, now, horizon, may_record)
-               : 0;
+    if (function && function->status == WATCHED)
+        serve_call(memoizer, function);
 }

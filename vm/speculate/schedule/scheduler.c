@@ -1,416 +1,459 @@
 #include "vm/speculate/schedule/scheduler.h"
 
-#include "vm/speculate/clock.h"
-#include "vm/speculate/recall/recall.h"
-#include "vm/speculate/workers/remote_pool.h"
+#include "vm/speculate/schedule/fast_forward.h"
 
 enum {
-    UNITS_NEAR_HORIZON = 16,
-    MAX_TINY_UNITS = 32, /* in a row */
-    ROUNDS_PER_REVIEW = 16,
-    MEAGRE_SHARE = 10,   /* one instruction in this many skipped */
-    LOOKS_PER_STINT = 8, /* for a loop that has been seen to start over */
-    MAX_FAILED_ROUNDS = 20,
-    MAX_BARREN_ROUNDS = 5,
-    TOLERATED_LOSS = 32, /* a loop may cost one part in this of its own time */
-    LEAST_LEARNING_UNITS = 10,
-    MOST_LEARNING_UNITS = 1024,
-    LEARNING_INSTRUCTIONS = 1 << 24, /* doubled with each failure */
+    LOOKS_PER_JOB = 8,   /* at a loop whose end would pass unseen */
+    MAX_TINY_UNITS = 32, /* in a row, before the period is chosen anew */
+    BUDGET_FACTOR = 4,   /* a job may take so many times the instructions that are expected */
+    TRUSTED_BUDGET_FACTOR = 64, /* once its start is likely to be right */
+    LARGE_UNIT = 1 << 18,       /* instructions; too many to track without frozen pages */
+    STUDIED_INSTRUCTIONS = 1 << 16,
+    STUDIED_ITERATIONS = 8,
+    LONGEST_STUDIED_ITERATION = 1 << 20,
 };
 
-#define FIRST_BALANCE MILLISECONDS(3)
+#define STUDY_PATIENCE SECONDS(20)
 
-void scheduler_open(struct scheduler *scheduler, const struct speculation_options *options,
-                    struct state *state, struct engine *engine)
+void scheduler_open(struct scheduler *scheduler, struct main_run *run, struct pool *pool)
 {
-    struct exchange *exchange = options->store ? store_exchange(options->store) : NULL;
-    const unsigned most_workers = exchange ? MAX_WORKERS : options->workers;
-    *scheduler = (struct scheduler){
-        .options = *options,
-        .state = state,
-        .committer = {state, engine, options->verify, g_array_new(false, false, sizeof(uint64_t)),
-                      NULL},
-        .extra_worker = most_workers,
-        .has_cluster = exchange != NULL,
-        .cache = cache_create(options->cache_bytes),
-        .round.assignments = g_new0(struct assignment, most_workers),
-        .notes = g_new0(struct worker_notes, most_workers),
-        .clock.costs = options->simulates ? &scheduler->options.costs : NULL,
-        .clock.nominal =
-            options->lockstep && !options->simulates ? &scheduler->options.costs : NULL,
-    };
-    state->memory->timeless |= options->lockstep;
-    scheduler->pool = options->simulates
-                          ? simulated_pool_create(options->workers, state->memory, options->engine,
-                                                  &scheduler->clock)
-                          : local_pool_create(options->workers, state->memory, options->engine);
-    scheduler->keeper = options->store ? keeper_create(scheduler) : NULL;
-    if (exchange)
-        scheduler->pool = cluster_create(scheduler, exchange);
+    *scheduler = (struct scheduler){.run = run, .pool = pool, .window = {run, pool}};
 }
 
-void scheduler_count_workers(struct scheduler *scheduler)
+static void end_study(struct scheduler *scheduler)
 {
-    struct trial *trial = &scheduler->trial;
-    if (!scheduler->has_cluster)
-        return;
-    const unsigned workers = cluster_workers(scheduler->pool);
-    trial->pace.travel_stint = cluster_least_stint(scheduler->pool);
-    if (workers == scheduler->options.workers)
-        return;
-    scheduler->options.workers = trial->width_limit = workers;
-    trial->width = MIN(MAX(trial->width, FIRST_WIDTH), workers);
+    if (scheduler->study)
+        POOL(scheduler->pool, release, g_steal_pointer(&scheduler->study), false);
+    scheduler->studied = NULL;
 }
 
 void scheduler_close(struct scheduler *scheduler)
 {
-    rounds_close(scheduler);
-    pool_destroy(scheduler->pool);
-    if (scheduler->keeper)
-        keeper_destroy(scheduler->keeper);
-    if (scheduler->stitch_thread)
-        g_thread_pool_free(scheduler->stitch_thread, false, true);
-    cache_destroy(scheduler->cache);
-    g_array_unref(scheduler->committer.scratch);
-    g_clear_error(&scheduler->committer.failure);
-    g_free(scheduler->round.assignments);
-    g_free(scheduler->notes);
+    window_drop(&scheduler->window, UNLIMITED);
+    end_study(scheduler);
 }
 
-void scheduler_tell(struct scheduler *scheduler, struct event event)
+struct outlook scheduler_outlook(struct scheduler *scheduler, const struct loop *loop)
 {
-    const struct event_listener *listener = &scheduler->options.listener;
-    tally_add(&scheduler->tally, event);
-    if (!listener->hear)
-        return;
-    event.at = clock_now(&scheduler->clock);
-    event.loop = scheduler->trial.loop;
-    event.state = scheduler->state;
-    event.cache_bytes = cache_size_bytes(scheduler->cache);
-    listener->hear(listener->context, &event);
-}
-
-uint64_t scheduler_note_run(struct scheduler *scheduler, uint64_t instructions, uint64_t measured)
-{
-    const uint64_t ran =
-        clock_steering(&scheduler->clock, COST_INSTRUCTION, instructions, measured);
-    scheduler->main_time += ran;
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_MAIN_RAN,
-                                             .instructions = instructions,
-                                             .nanoseconds = measured});
-    return ran;
+    const struct main_run *run = scheduler->run;
+    const struct speculation_options *options = run->options;
+    const struct pool_status status = POOL(scheduler->pool, status);
+    return (struct outlook){
+        .tuning = &options->tuning,
+        .costs = &options->costs,
+        .account = &run->account,
+        .workers = status.workers,
+        .travel_time = (double)status.travel_time,
+        .is_patient = speculation_is_patient(options),
+        .loop = &loop->record,
+        .horizon = main_run_room(run),
+        .stretch_end = UNKNOWN,
+        .jobs_out = scheduler->window.jobs.length,
+        .last = scheduler->window.last,
+    };
 }
 
 /* Costly learners are for a loop that keeps coming back, in a run long enough to repay them. */
-static enum effort effort_for(const struct loop *loop, uint64_t main_time)
+static enum effort effort_for(const struct loop *loop, double run_time)
 {
-    if (loop->failures >= 3 && main_time > SECONDS(10))
+    if (loop->record.failures >= 3 && run_time > SECONDS(10))
         return EFFORT_GRADIENTS;
-    return loop->failures >= 2 && main_time > MILLISECONDS(500) ? EFFORT_REGRESSION
-                                                                : EFFORT_ALGEBRA;
+    return loop->record.failures >= 2 && run_time > MILLISECONDS(500) ? EFFORT_REGRESSION
+                                                                      : EFFORT_ALGEBRA;
 }
 
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
 {
-    const struct tally *tally = &scheduler->tally;
-    if (loop->model && !loop->proven)
-        model_destroy(g_steal_pointer(&loop->model));
-    if (!loop->model) {
-        loop->model = model_create(scheduler->options.learners,
-                                   effort_for(loop, scheduler->main_time), &scheduler->scores);
-        if (loop->failures > 0)
-            model_be_patient(loop->model);
-        loop->period = scheduler->options.period ? scheduler->options.period
-                       : loop->recursive         ? 1
-                                                 : period_for(loop->gap);
+    const struct main_run *run = scheduler->run;
+    const struct speculation_options *options = run->options;
+    struct loop_record *record = &loop->record;
+    if (scheduler->studied == loop)
+        end_study(scheduler);
+    if (loop->model)
+        model_destroy(loop->model);
+    loop->model = model_create(options->learners, effort_for(loop, run->account.executed),
+                               &scheduler->scores);
+    if (record->failures > 0)
+        model_be_patient(loop->model);
+    record_adopt(record, &options->tuning, main_run_instruction_time(run));
+    record->period = options->period     ? options->period
+                     : record->recursive ? 1
+                                         : period_for(record->gap);
+    record->position = 0;
+    loop->frame = loop->page_misses = 0;
+    loop->is_between_visits = false;
+    /* The survey's snapshots spare a slow loop two iterations of watching. */
+    while (at_its_report && loop->survey.snapshots && !record->recursive && record->period == 1 &&
+           record->position < FIRST_SNAPSHOTS - 1) {
+        model_observe(loop->model, record->position, &loop->survey.snapshots[record->position],
+                      run->state);
+        record->position++;
     }
-    /* The recognizer's snapshots spare a slow loop two iterations of watching. */
-    for (size_t i = 0; at_its_report && loop->snapshots && !loop->recursive && loop->period == 1 &&
-                       i < FIRST_SNAPSHOTS - 1;
-         i++)
-        model_observe(loop->model, loop->next_unit++, &loop->snapshots[i], scheduler->state);
-
-    scheduler->trial = (struct trial){
-        .loop = loop,
-        .pace = pace_start(loop->gap, (double)(tally->main_instructions + 1) /
-                                          (double)(scheduler->main_time + 1)),
-        .position = loop->next_unit * loop->period,
-        .observed_position = UNLIMITED,
-        .visit_start = loop->time_spent,
-        .visit_position = loop->proven ? loop->next_unit * loop->period : UNLIMITED,
-        .balance = (int64_t)(FIRST_BALANCE << MIN(loop->failures, 3)),
-        .width = loop->proven ? MAX(loop->width, FIRST_WIDTH) : FIRST_WIDTH,
-        .width_limit = scheduler->options.workers,
-        .needs_every_unit = true,
-    };
-    scheduler->trial.width = MIN(scheduler->trial.width, scheduler->trial.width_limit);
-    if (loop->proven) {
-        model_restart(loop->model);
-        pace_resume(&scheduler->trial.pace, loop->time_spent, visits_blind_time(&scheduler->trial));
-    }
-    if (loop->exit != 0 && !loop->recursive)
-        engine_probe(scheduler->committer.engine, loop->exit);
-    scheduler->habits++;
-    if (scheduler->keeper)
-        stand_in_offer_anchor(scheduler->keeper, loop, true);
-    engine_watch(scheduler->committer.engine, loop->head);
-    visits_set_floor(scheduler, loop->recursive ? loop->stack : 0);
-    scheduler_tell(scheduler,
-                   (struct event){.kind = EVENT_ADOPTED, .position = scheduler->trial.position});
+    scheduler->resets++;
 }
 
-void scheduler_release(struct scheduler *scheduler)
+static void release(struct scheduler *scheduler, bool has_failed)
 {
-    struct trial *trial = &scheduler->trial;
-    rounds_close(scheduler);
-    scheduler_tell(scheduler, (struct event){.kind = EVENT_RELEASED,
-                                             .count = trial->failed,
-                                             .position = trial->position});
-    trial->loop->width = trial->width;
-
-    if (trial->studying)
-        pool_request(scheduler->pool, 0, JOB_CANCEL);
-    if (trial->position != trial->visit_position)
-        visits_end(trial);
-    trial->loop->next_unit = trial->position / trial->loop->period + 2;
-    trial->loop->gap = (uint64_t)trial->pace.instructions_per_arrival;
-    trial->loop->proven = trial->instructions_skipped > trial->instructions / 8;
-    /* Pages that stayed frozen would each cost a fault, for nothing. */
-    if (trial->failed && trial->frozen &&
-        scheduler->tally.instructions_skipped < scheduler->tally.main_instructions / MEAGRE_SHARE)
-        memory_thaw_data(scheduler->state->memory);
-    visits_set_floor(scheduler, 0);
-    trial->loop = NULL;
-    engine_watch(scheduler->committer.engine, 0);
+    struct main_run *run = scheduler->run;
+    if (!scheduler->latest)
+        return;
+    main_run_tell(run, (struct event){.kind = EVENT_RELEASED,
+                                      .count = has_failed,
+                                      .position = scheduler->latest->record.position});
+    run->loop = scheduler->latest = NULL;
 }
 
-static uint64_t absence_limit(const struct trial *trial)
+void scheduler_follow(struct scheduler *scheduler, struct loop *loop)
 {
-    /* One iteration of a recursive loop may outlast all the deeper ones that were seen. */
-    uint64_t gap = trial->floor != 0 && !trial->between_frames
-                       ? 2 * (trial->instructions - trial->instructions_since_arrival)
-                       : (uint64_t)trial->pace.instructions_per_arrival;
-    return absence_that_ends(gap);
+    struct main_run *run = scheduler->run;
+    const guest_addr rsp = run->state->registers.gpr[RSP];
+    if (loop != scheduler->latest) {
+        release(scheduler, false);
+        run->loop = scheduler->latest = loop;
+        /* Pages that workers have open for another loop would be conditions of this one's entries.
+         */
+        scheduler->resets += loop->page_misses > 0;
+        main_run_estimate(run, COST_WATCH, 1);
+        main_run_tell(run,
+                      (struct event){.kind = EVENT_ADOPTED, .position = loop->record.position});
+    }
+    if (loop->frame != 0 && loop->frame != rsp)
+        model_move_frame(loop->model, rsp - loop->frame);
+    loop->frame = rsp;
+    visit_begin(&scheduler->visit, run, loop, loop->is_between_visits);
+    scheduler->observed = UNKNOWN;
+    scheduler->next_look = 0;
+}
+
+static void leave(struct scheduler *scheduler, bool at_exit)
+{
+    window_drop(&scheduler->window, UNLIMITED);
+    visit_end(&scheduler->visit, scheduler->run, at_exit);
+}
+
+void scheduler_abandon(struct scheduler *scheduler)
+{
+    struct loop *loop = scheduler->visit.loop;
+    scheduler->visit.is_whole = false;
+    leave(scheduler, false);
+    loop->is_between_visits = false;
+}
+
+/* The main run is at the head, but in a new visit. */
+static void start_over(struct scheduler *scheduler, bool is_whole)
+{
+    struct loop *loop = scheduler->visit.loop;
+    leave(scheduler, false);
+    loop->is_between_visits = is_whole;
+    scheduler_follow(scheduler, loop);
+}
+
+static void adopt_anew(struct scheduler *scheduler)
+{
+    struct loop *loop = scheduler->visit.loop;
+    scheduler_abandon(scheduler);
+    release(scheduler, false);
+    scheduler_adopt(scheduler, loop, false);
 }
 
 struct run_limits scheduler_limits(const struct scheduler *scheduler)
 {
-    const struct trial *trial = &scheduler->trial;
-    const uint64_t period = trial->loop->period;
-    uint64_t job_start = rounds_next_start(scheduler);
-    uint64_t next_unit =
-        (trial->position + (trial->position == trial->observed_position) + period - 1) / period;
-    /* Each look would cut a tracked stint into one more entry. */
-    const bool seldom =
-        trial->studying || (scheduler->keeper && stand_in_is_active(scheduler->keeper));
-    uint64_t units_between_looks =
-        pace_main_arrivals(&trial->pace) / period / (seldom ? 1 : LOOKS_PER_STINT);
-
-    if (!trial->needs_every_unit && trial->floor == 0 && trial->observed_position != UNLIMITED)
-        next_unit = MAX(next_unit, trial->observed_position / period + units_between_looks);
+    const struct visit *visit = &scheduler->visit;
+    if (!visit->loop)
+        return (struct run_limits){UNLIMITED, UNLIMITED, UNLIMITED};
+    const struct loop_record *record = &visit->loop->record;
+    const uint64_t earliest = record->position + (record->position == scheduler->observed);
+    const uint64_t look = MIN(MAX(earliest, scheduler->next_look), UINT64_MAX / 2);
+    const uint64_t unit = (look + record->period - 1) / record->period;
     return (struct run_limits){
-        .budget = absence_limit(trial),
+        .budget = visit_absence_limit(visit, scheduler->run->now),
         .exact = UNLIMITED,
-        .arrivals = MIN(next_unit * period, job_start) - trial->position,
+        .arrivals =
+            MIN(unit * record->period, window_next_start(&scheduler->window)) - record->position,
     };
 }
 
 static void observe(struct scheduler *scheduler)
 {
-    struct trial *trial = &scheduler->trial;
+    struct main_run *run = scheduler->run;
+    struct visit *visit = &scheduler->visit;
+    const struct loop_record *record = &visit->loop->record;
+    const uint64_t start = clock_now(&run->clock);
     struct snapshot snapshot;
-    snapshot_take(&snapshot, scheduler->state);
-    trial->observed_position = trial->position;
-    if (model_observe(trial->loop->model, trial->position / trial->loop->period, &snapshot,
-                      scheduler->state)) {
-        rounds_drop(scheduler, UNLIMITED);
-        visits_end(trial);
-        trial->visit_position = UNLIMITED;
+    snapshot_take(&snapshot, run->state);
+    scheduler->observed = record->position;
+    /* Where a counter jumps, the jobs are wrong; and if no exit is known, a visit has ended. */
+    if (model_observe(visit->loop->model, record->position / record->period, &snapshot,
+                      run->state)) {
+        window_drop(&scheduler->window, UNLIMITED);
+        if (visit->loop->shape.exit_count == 0)
+            visit_start_over(visit, run);
+    }
+    visit_foresee(visit, run->state);
+    clock_charge(&run->clock, COST_LOOKUP, 1, start);
+    main_run_tell(run, (struct event){.kind = EVENT_OBSERVED, .position = record->position});
+}
+
+/* Nothing is skipped during a study, so it must be short beside the run so far. */
+static void begin_study(struct scheduler *scheduler, struct loop *loop)
+{
+    const struct main_run *run = scheduler->run;
+    const double gap = record_gap(&loop->record);
+    if (gap > LONGEST_STUDIED_ITERATION ||
+        STUDIED_ITERATIONS * gap * run->options->costs.of[COST_STUDIED_INSTRUCTION] >
+            MAX(run->account.executed, run->options->tuning.study_allowance)) {
+        model_adopt_slice(loop->model, NULL);
+        return;
+    }
+    end_study(scheduler);
+    if (!(scheduler->study = POOL(scheduler->pool, claim)))
+        return;
+    struct job *job = scheduler->study->job;
+    scheduler->studied = loop;
+    model_fill_study(loop->model, job);
+    job->generation = run->freezer.generation + scheduler->resets;
+    /* A slice that failed may have missed a rare path, so the next study is longer. */
+    job->segment.extent.budget = (uint64_t)STUDIED_INSTRUCTIONS
+                                 << MIN(2 * loop->record.failures, 4);
+    POOL(scheduler->pool, submit, scheduler->study, run->options->lockstep ? 0 : ANY_WORKER);
+    window_flush(&scheduler->window);
+}
+
+/* Has a worker study the loop, or takes its slice. */
+static void study(struct scheduler *scheduler, struct loop *loop)
+{
+    struct main_run *run = scheduler->run;
+    if (scheduler->studied != loop)
+        begin_study(scheduler, loop);
+    if (scheduler->studied != loop || !POOL(scheduler->pool, await, scheduler->study,
+                                            run->options->lockstep ? STUDY_PATIENCE : 0))
+        return;
+    const struct job_result *result = scheduler->study->result;
+    clock_measure(&run->clock, COST_STUDIED_INSTRUCTION, result->instructions, result->nanoseconds);
+    model_adopt_slice(loop->model, slot_entry(scheduler->study) ? scheduler->study->output : NULL);
+    end_study(scheduler);
+    if (model_uses_slice(loop->model))
+        record_start_afresh(&loop->record, &run->options->tuning);
+}
+
+static void fill_job(struct scheduler *scheduler, struct placement placement, struct job *job)
+{
+    const struct main_run *run = scheduler->run;
+    const struct loop *loop = scheduler->visit.loop;
+    const struct loop_record *record = &loop->record;
+    struct segment_job *segment = &job->segment;
+    const uint64_t arrivals = placement.length * record->period;
+    const uint64_t expected = (uint64_t)(record_gap(record) * (double)arrivals) +
+                              (record->recursive ? record->trial.instructions : 0);
+
+    model_fill_job(loop->model, placement.start, record->period, job);
+    if (scheduler->bounds)
+        bounds_extend_plan(scheduler->bounds, &segment->plan, false);
+    visit_stop_points(&scheduler->visit, &segment->stops);
+    segment->extent = extent_of(
+        arrivals,
+        (record->trial.hits > 0 ? TRUSTED_BUDGET_FACTOR : BUDGET_FACTOR) * expected + LARGE_UNIT);
+    /* A job that others follow leaves a gap if it ends early, so it may take more. */
+    segment->extent.pages *= placement.followers > 0 ? BUDGET_FACTOR : 1;
+    segment->unmasked = run->options->unmasked;
+    segment->wary = loop->page_misses > 1;
+    job->generation = run->freezer.generation + scheduler->resets;
+    job->due_in = (uint64_t)(placement.time * (placement.open_ended ? 1 : 1.5));
+}
+
+/* They go before the job `next`, which may be NULL. */
+static void post_as_placed(struct scheduler *scheduler, struct outlook outlook, GList *next)
+{
+    struct main_run *run = scheduler->run;
+    struct loop *loop = scheduler->visit.loop;
+    const double unit_time = record_unit_time(&loop->record);
+    for (; outlook.workers > 0; outlook.jobs_out++) {
+        const struct placement placement = run->options->policy->place(&outlook);
+        struct slot *slot = placement.length > 0 ? POOL(scheduler->pool, claim) : NULL;
+        if (!slot)
+            break;
+        /* Freezing costs the main run, so a loop first has to show promise. */
+        if (!run->freezer.is_frozen && (loop->record.trial.hits > 0 ||
+                                        unit_time >= record_time_for(&loop->record, LARGE_UNIT)))
+            main_run_note_waste(run, (uint64_t)placement.time);
+        const uint64_t start = clock_now(&run->clock);
+        fill_job(scheduler, placement, slot->job);
+        window_post(&scheduler->window, slot, placement, loop->record.period, next);
+        clock_charge(&run->clock, COST_POST, 1, start);
+        outlook.last = placement;
+        loop->has_had_job = true;
     }
 }
 
-static uint64_t learning_limit(const struct scheduler *scheduler)
+static void post_jobs(struct scheduler *scheduler)
 {
-    const struct trial *trial = &scheduler->trial;
-    double unit = unit_instructions(trial);
-    double patience = (double)((uint64_t)LEARNING_INSTRUCTIONS << MIN(trial->loop->failures, 4));
-    if (trial->loop->recursive)
-        return (uint64_t)patience;
-    return (uint64_t)CLAMP(patience, unit * LEAST_LEARNING_UNITS, unit * MOST_LEARNING_UNITS);
-}
-
-static void judge(struct scheduler *scheduler, enum readiness readiness)
-{
-    const struct speculation_options *options = &scheduler->options;
-    struct trial *trial = &scheduler->trial;
-    unsigned tolerance = options->learners.garbage ? 4 : 1;
-    bool time_matters = !options->lockstep && !options->verify &&
-                        !model_is_preset(trial->loop->model) &&
-                        options->learners.members == learner_set_default().members;
-    /* Trying the learners may use up the balance, and a slice is then still worth a study. */
-    bool awaits_study = readiness == MODEL_NEEDS_STUDY || readiness == MODEL_STUCK ||
-                        (readiness == MODEL_LEARNING && trial->failed_rounds > 0 &&
-                         !model_uses_slice(trial->loop->model));
-    /* A loop that gains a little may be keeping the workers from one that would gain much. */
-    if (trial->rounds >= trial->review.rounds + ROUNDS_PER_REVIEW) {
-        trial->failed |=
-            (trial->instructions_skipped - trial->review.skipped) * MEAGRE_SHARE * tolerance <
-                trial->instructions - trial->review.instructions &&
-            trial->review.rounds > 0;
-        trial->review =
-            (struct review){trial->rounds, trial->instructions, trial->instructions_skipped};
+    struct window *window = &scheduler->window;
+    const struct loop *loop = scheduler->visit.loop;
+    struct outlook outlook = scheduler_outlook(scheduler, loop);
+    if (window->jobs.length > 0 && POOL(scheduler->pool, status).has_idle_worker) {
+        struct outlook stretch = outlook;
+        stretch.stretch_end = window_next_start(window) / loop->record.period;
+        stretch.jobs_out = 0;
+        post_as_placed(scheduler, stretch, window->jobs.head);
+        outlook.jobs_out = window->jobs.length;
     }
-    trial->failed |= time_matters && trial->frozen &&
-                     pace_is_known_below(&trial->pace, 1.0 / MEAGRE_SHARE / options->workers);
-    trial->failed |= readiness == MODEL_HOPELESS ||
-                     trial->failed_rounds > MAX_FAILED_ROUNDS * tolerance ||
-                     trial->barren_rounds > MAX_BARREN_ROUNDS * tolerance ||
-                     (readiness != MODEL_READY && readiness != MODEL_NEEDS_STUDY &&
-                      trial->instructions_without_job > learning_limit(scheduler)) ||
-                     (trial->balance < 0 && time_matters && !awaits_study);
+    post_as_placed(scheduler, outlook, NULL);
+    window_flush(window);
 }
 
-static void plan_ahead(struct scheduler *scheduler)
+/* Each look costs a stop, so it looks only as often as the model or the visit's end needs. */
+static uint64_t next_look(const struct scheduler *scheduler)
 {
-    struct trial *trial = &scheduler->trial;
-    struct model *model = trial->loop->model;
-    /* A slice has to cover every unit since the last observation, so it waits for a fresh one. */
-    if (rounds_next_start(scheduler) != UNLIMITED || trial->observed_position == UNLIMITED ||
-        (model_uses_slice(model) && trial->observed_position != trial->position)) {
-        trial->needs_every_unit |= rounds_next_start(scheduler) == UNLIMITED;
-        return;
-    }
-    enum readiness readiness =
-        trial->studying ? MODEL_NEEDS_STUDY
-                        : model_readiness(model, unit_instructions(trial) < 2 * UNIT_INSTRUCTIONS &&
-                                                     trial->floor == 0);
-    judge(scheduler, readiness);
-    if (trial->failed)
-        return;
-    if (readiness == MODEL_NEEDS_STUDY) {
-        trial->needs_every_unit = rounds_study(scheduler);
-        if (model_uses_slice(model)) {
-            trial->instructions_without_job = trial->failed_rounds = trial->barren_rounds = 0;
-            trial->balance = MAX(trial->balance, (int64_t)FIRST_BALANCE);
-        }
-        return;
-    }
-    trial->needs_every_unit =
-        readiness != MODEL_READY || model_has_doubts(model) || model_is_stepwise(model);
-    if (readiness != MODEL_READY)
-        return;
-    if (rounds_dispatch(scheduler))
-        trial->instructions_without_job = 0;
-    else /* Past a near horizon there is room for a round again. */
-        trial->needs_every_unit =
-            (double)(scheduler->horizon - scheduler->skipped) <
-            UNITS_NEAR_HORIZON * MAX(unit_instructions(trial), UNIT_INSTRUCTIONS);
-}
-
-static bool is_at_unit(const struct scheduler *scheduler)
-{
-    const struct trial *trial = &scheduler->trial;
-    return scheduler->state->registers.rip == trial->loop->head &&
-           scheduler->state->registers.gpr[RSP] >= trial->floor &&
-           trial->position % trial->loop->period == 0 &&
-           trial->position != trial->observed_position;
-}
-
-static void adopt_anew(struct scheduler *scheduler, uint64_t gap, bool recursive)
-{
-    struct loop *loop = scheduler->trial.loop;
-    scheduler_release(scheduler);
-    loop->gap = gap;
-    loop->proven = false;
-    loop->recursive = recursive;
-    loop->exit = loop->fall_through;
-    loop->stack = scheduler->state->registers.gpr[RSP];
-    scheduler_adopt(scheduler, loop, false);
-}
-
-/* True if `rsp` is one depth too many. */
-static bool note_depth(struct trial *trial, guest_addr rsp)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(trial->depths); i++) {
-        if (trial->depths[i] == 0 || trial->depths[i] == rsp) {
-            trial->depths[i] = rsp;
-            return false;
-        }
-    }
-    return true;
-}
-
-/* A survey sees three arrivals. They may all be at one depth of a recursion, and their gaps may
- * each span the time between two visits. */
-static void correct_survey(struct scheduler *scheduler, const struct stop *stop)
-{
-    struct trial *trial = &scheduler->trial;
-    const struct loop *loop = trial->loop;
-    if (stop->reason != STOP_ARRIVAL || stop->arrivals == 0 || scheduler->options.period != 0 ||
-        loop->recursive || model_is_preset(loop->model))
-        return;
-    uint64_t gap = stop->instructions / stop->arrivals;
-    trial->tiny_units = period_for(gap) > MAX_TINY_UNITS * loop->period ? trial->tiny_units + 1 : 0;
-    if (trial->tiny_units == MAX_TINY_UNITS)
-        adopt_anew(scheduler, gap, false);
-    else if (loop->visit_arrivals[0] < FIRST_SNAPSHOTS * loop->period &&
-             note_depth(trial, scheduler->state->registers.gpr[RSP]))
-        adopt_anew(scheduler, gap, true);
-}
-
-/* True if it skipped to another unit. */
-static bool serve_unit(struct scheduler *scheduler, uint64_t horizon)
-{
-    uint64_t start = clock_now(&scheduler->clock);
-    observe(scheduler);
-    clock_charge(&scheduler->clock, COST_LOOKUP, 1, start);
-    scheduler_tell(scheduler,
-                   (struct event){.kind = EVENT_OBSERVED, .position = scheduler->trial.position});
-    rounds_drop(scheduler, scheduler->trial.position);
-    rounds_collect(scheduler);
-    bool hit = fast_forward(scheduler, horizon - scheduler->skipped);
-    visits_follow(scheduler, hit);
-    return hit && !scheduler->committer.failure && is_at_unit(scheduler);
-}
-
-uint64_t scheduler_advance(struct scheduler *scheduler, const struct stop *stop,
-                           uint64_t nanoseconds, uint64_t horizon)
-{
-    struct trial *trial = &scheduler->trial;
-    pace_main_ran(&trial->pace, stop->instructions, stop->arrivals, nanoseconds);
-    trial->loop->time_spent += nanoseconds;
-    trial->balance += (int64_t)(nanoseconds / TOLERATED_LOSS);
-    trial->position += stop->arrivals;
-    trial->loop->arrivals_before_job += trial->loop->has_had_job ? 0 : stop->arrivals;
-    trial->instructions += stop->instructions;
-    if (rounds_next_start(scheduler) == UNLIMITED)
-        trial->instructions_without_job += stop->instructions;
-    trial->instructions_since_arrival =
-        stop->arrivals > 0 ? 0 : trial->instructions_since_arrival + stop->instructions;
-
-    scheduler->skipped = 0;
-    scheduler->horizon = horizon;
-    scheduler_count_workers(scheduler);
-    correct_survey(scheduler, stop);
-    visits_follow(scheduler, stop->reason == STOP_PROBE);
-    if (!is_at_unit(scheduler))
+    const struct loop *loop = scheduler->visit.loop;
+    const struct loop_record *record = &loop->record;
+    const struct window *window = &scheduler->window;
+    const struct demands *demands = &record->demands;
+    const double arrival_time = record_unit_time(record) / (double)record->period;
+    if (record->recursive || (demands->readiness != MODEL_READY && scheduler->studied != loop) ||
+        demands->stepwise || model_has_doubts(loop->model))
         return 0;
-    while (serve_unit(scheduler, horizon)) {
+    if (window->jobs.length > 0)
+        return loop->shape.exit_count > 0
+                   ? UNLIMITED
+                   : record->position +
+                         (uint64_t)(window->last.time / LOOKS_PER_JOB / arrival_time);
+    /* There may be room for jobs again past the horizon, or if the visit does not end when due. */
+    const double arrivals = MIN(scheduler->run->options->tuning.shortest_job / arrival_time,
+                                (double)main_run_room(scheduler->run) / record_gap(record));
+    return MIN(record->position + (uint64_t)arrivals, record->visit_end);
+}
+
+/* Just after an observation. */
+static void plan(struct scheduler *scheduler)
+{
+    struct loop *loop = scheduler->visit.loop;
+    struct loop_record *record = &loop->record;
+    const struct window *window = &scheduler->window;
+    const bool units_are_short =
+        record_gap(record) * (double)record->period < 2 * UNIT_INSTRUCTIONS && !record->recursive;
+    if (scheduler->studied != loop && (window->jobs.length == 0 || window->last.followers == 0))
+        record->demands = model_demands(loop->model, units_are_short);
+    if (record->demands.readiness == MODEL_NEEDS_STUDY)
+        study(scheduler, loop);
+    else if (record->demands.readiness == MODEL_READY && !scheduler->visit.is_between_frames)
+        post_jobs(scheduler);
+    scheduler->next_look = next_look(scheduler);
+}
+
+static bool is_at_new_unit(const struct scheduler *scheduler)
+{
+    const struct registers *registers = &scheduler->run->state->registers;
+    const struct loop *loop = scheduler->visit.loop;
+    return loop && registers->rip == loop->head && registers->gpr[RSP] >= scheduler->visit.floor &&
+           loop->record.position % loop->record.period == 0 &&
+           loop->record.position != scheduler->observed;
+}
+
+static void locate(struct scheduler *scheduler, bool may_be_at_exit)
+{
+    struct loop *loop = scheduler->visit.loop;
+    switch (visit_locate(&scheduler->visit, scheduler->run, may_be_at_exit)) {
+    case VISIT_LEFT:
+        leave(scheduler, true);
+        break;
+    case VISIT_RECURSES:
+        loop->record.recursive = true;
+        adopt_anew(scheduler);
+        break;
+    case VISIT_LEFT_FRAME:
+        window_drop(&scheduler->window, UNLIMITED);
+        break;
+    case VISIT_NEW_FRAME: /* Each caller's iterations are longer, and what was learnt holds. */
+        start_over(scheduler, false);
+        break;
+    default:
+        break;
     }
-    plan_ahead(scheduler);
-    return scheduler->skipped;
 }
 
-void scheduler_charge(struct scheduler *scheduler, uint64_t nanoseconds)
+/* A survey sees three arrivals, and their gaps may each span the time between two visits. */
+static void correct_period(struct scheduler *scheduler, const struct stop *stop)
 {
-    scheduler->trial.loop->time_spent += nanoseconds;
-    scheduler->trial.balance -= (int64_t)nanoseconds;
+    struct loop *loop = scheduler->visit.loop;
+    if (stop->reason != STOP_ARRIVAL || stop->arrivals == 0 || scheduler->run->options->period ||
+        loop->record.recursive || model_is_preset(loop->model))
+        return;
+    const uint64_t gap = stop->instructions / stop->arrivals;
+    const bool is_tiny = period_for(gap) > MAX_TINY_UNITS * loop->record.period;
+    scheduler->tiny_units = is_tiny ? scheduler->tiny_units + 1 : 0;
+    if (scheduler->tiny_units == MAX_TINY_UNITS) {
+        loop->record.gap = gap;
+        adopt_anew(scheduler);
+    }
 }
 
-enum progress scheduler_progress(const struct scheduler *scheduler)
+static void serve_units(struct scheduler *scheduler)
 {
-    const struct trial *trial = &scheduler->trial;
-    if (trial->failed)
-        return LOOP_FAILED;
-    return trial->instructions_since_arrival >= absence_limit(trial) ? LOOP_ENDED : LOOP_GOES_ON;
+    struct main_run *run = scheduler->run;
+    while (is_at_new_unit(scheduler) && !run->failure) {
+        observe(scheduler);
+        const struct forwarding done = fast_forward(&scheduler->window, scheduler->visit.loop);
+        scheduler->jobs_reached += done.jobs;
+        if (!done.has_skipped) {
+            plan(scheduler);
+            return;
+        }
+        scheduler->visit.arrived_at = run->now;
+        if (done.has_left && !scheduler->visit.loop->record.recursive)
+            leave(scheduler, true);
+        else
+            locate(scheduler, true);
+        /* The workers must not run dry during a long row of commits. */
+        if (scheduler->visit.loop && scheduler->window.jobs.length > 0)
+            post_jobs(scheduler);
+        scheduler->next_look = 0;
+    }
+}
+
+static void give_up(struct scheduler *scheduler, struct loop *loop)
+{
+    struct main_run *run = scheduler->run;
+    if (scheduler->visit.loop)
+        scheduler_abandon(scheduler);
+    if (scheduler->studied == loop)
+        end_study(scheduler);
+    release(scheduler, true);
+    engine_watch(run->engine, 0);
+    record_give_up(&loop->record, &run->options->tuning, run->now);
+    /* Pages that stayed frozen would each cost a fault, for nothing. */
+    if (run->account.saved < run->account.executed / 10)
+        main_run_thaw(run);
+}
+
+enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *stop, uint64_t time)
+{
+    struct main_run *run = scheduler->run;
+    struct visit *visit = &scheduler->visit;
+    struct loop *loop = visit->loop;
+    const uint64_t start = run->now - stop->instructions;
+    record_main_ran(&loop->record, stop->instructions, stop->arrivals, (double)time,
+                    scheduler->window.jobs.length > 0);
+    loop->arrivals_before_job += loop->has_had_job ? 0 : stop->arrivals;
+    visit->arrived_at = stop->arrivals > 0 ? run->now : visit->arrived_at;
+
+    if (stop->reason < STOP_INTERRUPT)
+        locate(scheduler, stop->reason == STOP_PROBE);
+    if (visit->loop)
+        correct_period(scheduler, stop);
+    if (stop->reason < STOP_INTERRUPT)
+        serve_units(scheduler);
+    if (visit->loop && run->now - visit->arrived_at >= visit_absence_limit(visit, run->now))
+        leave(scheduler, false);
+
+    const struct booking booking = main_run_take_booking(run);
+    record_book(&loop->record, &run->account, &run->options->tuning, booking,
+                scheduler->jobs_reached);
+    scheduler->jobs_reached = 0;
+    loop->instructions_followed += run->now - start;
+    loop->time_followed += (uint64_t)(booking.executed + booking.cost);
+    const struct outlook outlook = scheduler_outlook(scheduler, loop);
+    if (!run->options->policy->gives_up(&outlook))
+        return visit->loop ? LOOP_GOES_ON : LOOP_LEFT;
+    give_up(scheduler, loop);
+    return LOOP_FAILED;
 }

@@ -2,10 +2,19 @@
 #ifndef ASCVM_VM_SPECULATE_WORKERS_JOB_H
 #define ASCVM_VM_SPECULATE_WORKERS_JOB_H
 
+#include "learners/forecast.h"
 #include "vm/code/slice.h"
 #include "vm/engine/tracking/handover.h"
+#include "vm/speculate/policy/costs.h"
 
-enum { MAX_GUESS_LINES = MAX_SLICE_LINES + 128 };
+enum {
+    MAX_GUESS_LINES = MAX_SLICE_LINES + 3 * ROW_WORDS,
+    MAX_NEW_BRANCHES = 1024,
+    MAX_STITCHED = 32
+};
+
+/* Private pages in a segment; more would not fit the processor's caches. */
+enum { SEGMENT_PAGES = 2048 };
 
 /* A state: the main run's memory, except for these lines. */
 struct guess {
@@ -14,82 +23,105 @@ struct guess {
     struct line lines[MAX_GUESS_LINES];
 };
 
-enum job_kind {
-    JOB_SEGMENT,  /* from the head of a loop, for some arrivals */
-    JOB_CALL,     /* from the start of a function until it returns */
-    JOB_STUDY,    /* no entry: follow some iterations of a loop, and build `slice` */
-    JOB_FOLLOW,   /* from the main run's own state; see follower.h */
-    JOB_STAND_IN, /* the same, and it stops where the main run would; see keeper.h */
+/* Where a segment starts: a state that the main run was in, with some words predicted. */
+struct origin {
+    uint64_t unit;
+    guest_addr words[ROW_WORDS]; /* the addresses of the forecast's columns; 0 for none */
+    bool is_predicted;
+    struct guess known;
+    struct forecast forecast;
 };
 
-enum {
-    STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
-    SEGMENT_PAGES = 2048,         /* private ones; more would not fit the caches */
-    MAX_NEW_BRANCHES = 1024,
-};
-
-struct job {
-    enum job_kind kind;
-    struct guess start;
-    struct carry_plan plan;
+/* Where a segment ends, unless a stop point or a request comes first. Counts are instructions. */
+struct extent {
     uint64_t arrivals;
-    uint64_t budget;  /* instructions: at most, or for a study at least */
-    guest_addr exit;  /* where the function returns to, or the loop ends; 0 if unknown */
-    guest_addr floor; /* see `engine_set_floor` */
-    bool forget_habits;
-    bool wary;         /* see `struct segment_start` */
-    bool unmasked;     /* an ablation: every register and guessed line counts as read */
-    uint64_t deadline; /* when it is likely to be asked to yield; 0 if it should run to its end */
-    uint64_t yield_at; /* when it yields unasked, on the host's clock; 0 for never */
+    uint64_t budget;  /* about this many at most; for a study, at least */
+    uint64_t landing; /* how far past its budget it may go to end at an arrival */
+    uint64_t exact;
+    uint64_t absence;  /* without an arrival */
+    uint64_t yield_at; /* on the host's clock; 0 for never */
+    uint32_t pages;
+};
 
-    struct following {
-        guest_addr head;      /* whose arrivals count; 0 for none */
-        uint64_t now;         /* the run's instruction count */
-        bool chooses;         /* the follower looks for loops */
-        struct range ignored; /* code in which it does not */
-        bool continues;       /* see `struct segment_start` */
-    } following;
+static inline struct extent extent_of(uint64_t arrivals, uint64_t budget)
+{
+    return (struct extent){arrivals, budget, 0, UNLIMITED, UNLIMITED, 0, SEGMENT_PAGES};
+}
 
-    struct standing_in {
-        struct stop_points points;
-        uint64_t exact;
-        uint64_t absence; /* it ends after this many instructions without an arrival */
-        uint64_t landing; /* how far past its budget it may go to end at an arrival */
-        /* The worker fills these in. */
-        enum stop_reason reason;
-        uint32_t branch_count;
-        guest_addr branches[MAX_NEW_BRANCHES];
-    } standing_in;
-
-    /* Two ways to improve the guess first. A *run-in* is some arrivals of the loop itself, for
-     * values that an iteration leaves to the next but does not derive from the one before. A slice
-     * runs all the way from `known`, a state that the main run was really in. */
+/* Two ways to improve a predicted start. A *run-in* is some arrivals of the loop itself, for values
+ * that an iteration leaves to the next but does not derive from the one before. A *slice* runs all
+ * the way from the known state. */
+struct lead_up {
     uint64_t run_in;
     /* Words at rest, which a run-in might spoil before it has found its way. 0 for none. */
     guest_addr resting[MAX_CARRIED_WORDS];
     uint64_t slice_arrivals;
-    struct guess known;
+};
+
+struct segment_job {
+    struct extent extent;
+    struct carry_plan plan;
+    struct lead_up lead_up;
+    bool wary, unmasked, keeps_flags, continues; /* see `struct segment_start` */
+    bool reports_branches;
+    struct stop_points stops;
+    struct origin origin;
     struct slice slice;
+    /* The worker lists those that it is the first to decode. */
+    uint32_t branch_count;
+    guest_addr branches[MAX_NEW_BRANCHES];
+};
+
+struct stitch_job {
+    uint32_t count;
+    const struct entry *entries[MAX_STITCHED]; /* other jobs' outputs, in order */
+};
+
+enum job_kind {
+    JOB_SEGMENT, /* its output is an entry */
+    JOB_STUDY,   /* follows a segment of some iterations, and its output is a slice */
+    JOB_STITCH,  /* its output is one entry for several */
+};
+
+struct job {
+    enum job_kind kind;
+    uint64_t generation; /* a worker forgets what it has learnt about memory when this changes */
+    uint64_t due_in;     /* nanoseconds, for a worker that cannot be asked to yield in time */
+    union {
+        struct segment_job segment;
+        struct stitch_job stitch;
+    };
 };
 
 struct job_result {
     struct segment_result segment;
-    bool cut_short; /* it ended by itself, before its arrivals were done */
-    bool left_loop; /* it came to the loop's exit, though its entry may end a little later */
-    uint64_t instructions;
-    uint64_t slice_instructions;
-    uint64_t nanoseconds;
+    uint32_t reason; /* enum stop_reason: why it ended, as the main engine would have said */
+    uint32_t worker;
+    bool is_cut_short; /* it ended by itself, before a stop point */
+    bool is_full;      /* of private pages or of its log */
+    bool started_cold;
+    uint64_t instructions, lead_up_instructions;
+    uint64_t nanoseconds, lead_up_nanoseconds;
     uint64_t finished_at;
-    bool turns; /* a follower has left its loop: for the one at `next_head`, or for none */
-    guest_addr next_head;
-    uint64_t next_gap;
 };
+
+#define LOST_JOB ((struct job_result){.segment.outcome = SEGMENT_REFUSED})
 
 /* What the main run currently wants of a job. */
 enum job_request { JOB_CONTINUE, JOB_YIELD, JOB_CANCEL };
 
-/* Runs a job on a tracked engine, looking at `request` now and then. */
-struct job_result job_run(struct job *job, struct engine *engine, struct state *state,
-                          const _Atomic uint32_t *request, struct entry *entry, size_t capacity);
+/* Starts a segment job from these registers, with no plan, lead-up, stop points or end. */
+struct segment_job *job_begin(struct job *job, const struct registers *registers);
+/* Copies no more than is in use. */
+void job_copy(struct job *to, const struct job *from);
+/* False if running it could overrun an array. For a job from another machine. */
+bool job_is_sound(const struct job *job);
+
+/* The state at `unit`, as the origin has it. */
+void origin_guess(const struct origin *origin, uint64_t unit, struct guess *guess);
+
+/* What a job's result takes by the prices, without a warm-up. `entry` may be NULL. */
+uint64_t job_price(const struct costs *costs, const struct job *job,
+                   const struct job_result *result, const struct entry *entry);
 
 #endif

@@ -1,219 +1,361 @@
 /* vm/speculate/workers/local_pool.c - workers that are processes on this machine. */
-#include "vm/speculate/workers/pool.h"
-
-#include "vm/speculate/clock.h"
 #include "vm/speculate/cores.h"
 #include "vm/speculate/workers/worker.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE SECONDS(1) /* with a worker that has been told to stop */
+#define PATIENCE SECONDS(1) /* with a worker that has been told to stop, or that takes no job */
 #define FIRST_RESPAWN_DELAY MILLISECONDS(1)
-#define WAIT_SLICE MILLISECONDS(20)
+#define HEALTH_INTERVAL MILLISECONDS(5)
+#define LONGEST_SPIN MILLISECONDS(2)
 
-struct worker {
-    struct mailbox *mailbox;
-    pid_t pid; /* 0 if there is no process */
-    uint64_t told_to_stop_at;
-    uint64_t respawn_at;
-    unsigned deaths_in_a_row;
-    int shunned_core;
+struct local_slot {
+    struct slot base;
+    uint64_t told_to_stop_at; /* 0 if it was not */
 };
 
 struct local_pool {
     struct pool base;
-    struct memory *memory;
-    struct engine_config config;
-    uint64_t spin_nanoseconds; /* waking a sleeper is slow, but spinning needs a core to spare */
+    struct worker_setup setup; /* its queue is NULL until the first job */
+    unsigned workers, live;
+    struct spinner spinner;
     bool spares_core;
-    unsigned count;
-    struct worker workers[];
+    int shunned_core;
+    char *trouble;
+
+    uint64_t tickets;
+    GQueue free, cancelled; /* slots; the cancelled ones are still running */
+    uint64_t checked_at, respawn_at;
+    uint64_t starved_since; /* when a job first went untaken; 0 if one was done since */
+    unsigned deaths_in_a_row;
+    struct local_slot slots[];
 };
 
-static struct worker *worker_of(const struct pool *pool, unsigned index)
+static struct local_pool *local(struct pool *pool)
 {
-    return &((struct local_pool *)pool)->workers[index];
+    return (struct local_pool *)pool;
 }
 
-static void note_death(struct worker *worker)
+static size_t index_of(const struct local_pool *pool, const struct slot *slot)
 {
-    worker->pid = 0;
-    worker->respawn_at =
-        host_nanoseconds() + (FIRST_RESPAWN_DELAY << MIN(worker->deaths_in_a_row, 12));
-    worker->deaths_in_a_row++;
+    return (size_t)((const struct local_slot *)slot - pool->slots);
 }
 
-static void end_worker(struct worker *worker)
+static _Atomic uint64_t *state_of(const struct local_pool *pool, const struct slot *slot)
 {
-    if (worker->pid == 0)
+    return &pool->setup.queue->states[index_of(pool, slot)];
+}
+
+static struct mailbox *mailbox_of(const struct local_pool *pool, const struct slot *slot)
+{
+    return &pool->setup.queue->mailboxes[index_of(pool, slot)];
+}
+
+static size_t queue_bytes(const struct local_pool *pool)
+{
+    return page_ceiling(sizeof(struct queue) + pool->setup.slot_count * sizeof(struct mailbox));
+}
+
+static size_t shared_bytes(const struct local_pool *pool)
+{
+    return queue_bytes(pool) + pool->setup.slot_count * OUTPUT_STRIDE;
+}
+
+static void delay_respawn(struct local_pool *pool)
+{
+    pool->respawn_at = host_nanoseconds() + (FIRST_RESPAWN_DELAY << MIN(pool->deaths_in_a_row, 12));
+    pool->deaths_in_a_row++;
+}
+
+/* It takes its job with it, and the siblings that it had yet to fork. */
+static void note_death(struct local_pool *pool, unsigned worker)
+{
+    struct queue *queue = pool->setup.queue;
+    queue->pids[worker] = NO_PROCESS;
+    for (unsigned i = worker + 1; i < pool->workers && queue->pids[i] == BEING_FORKED; i++)
+        queue->pids[i] = NO_PROCESS;
+    for (unsigned i = 0; i < pool->setup.slot_count; i++) {
+        if (queue->states[i] != slot_state(0, worker, SLOT_RUNNING))
+            continue;
+        queue->mailboxes[i].result = LOST_JOB;
+        queue->states[i] = slot_state(0, worker, SLOT_DONE);
+    }
+}
+
+static void end_worker(struct local_pool *pool, unsigned worker)
+{
+    const pid_t pid = pool->setup.queue->pids[worker];
+    if (pid <= 0)
         return;
-    kill(worker->pid, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(worker->pid, NULL, 0));
-    note_death(worker);
+    kill(pid, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+    note_death(pool, worker);
 }
 
 static void destroy(struct pool *base)
 {
-    struct local_pool *pool = (struct local_pool *)base;
-    for (unsigned i = 0; i < pool->count; i++)
-        if (pool->workers[i].pid != 0)
-            kill(pool->workers[i].pid, SIGKILL);
-    for (unsigned i = 0; i < pool->count; i++) {
-        end_worker(&pool->workers[i]);
-        if (pool->workers[i].mailbox)
-            munmap(pool->workers[i].mailbox, sizeof(struct mailbox));
-    }
+    struct local_pool *pool = local(base);
+    struct queue *queue = pool->setup.queue;
+    for (unsigned i = 0; queue && i < pool->workers; i++)
+        if (queue->pids[i] > 0)
+            kill(queue->pids[i], SIGKILL);
+    /* In order, since a worker forks only those with higher numbers. */
+    for (unsigned i = 0; queue && i < pool->workers; i++)
+        end_worker(pool, i);
+    if (queue)
+        munmap(queue, shared_bytes(pool));
+    g_queue_clear(&pool->free);
+    g_queue_clear(&pool->cancelled);
+    g_free(pool->trouble);
     g_free(pool);
-}
-
-/* The extra worker takes turns with the main run, which must leave it the core. */
-static uint64_t spin_for(const struct local_pool *pool, const struct worker *worker)
-{
-    return worker == &pool->workers[pool->count - 1] ? 0 : pool->spin_nanoseconds;
 }
 
 /* Linux likes to start or wake a process on the core that asked for it, where it would take the
  * main run's time until the load is next balanced. */
-static void keep_off_this_core(const struct local_pool *pool, struct worker *worker)
+static void keep_off_this_core(struct local_pool *pool)
 {
-    int core = sched_getcpu();
+    const int core = sched_getcpu();
     cpu_set_t others;
-    if (spin_for(pool, worker) == 0 || core == worker->shunned_core || core < 0 ||
+    if (pool->setup.spin_nanoseconds == 0 || core == pool->shunned_core || core < 0 ||
         sched_getaffinity(0, sizeof others, &others) != 0)
         return;
     CPU_CLR((size_t)core, &others);
-    sched_setaffinity(worker->pid, sizeof others, &others);
-    worker->shunned_core = core;
+    for (unsigned i = 0; i < pool->workers; i++)
+        if (pool->setup.queue->pids[i] > 0)
+            sched_setaffinity(pool->setup.queue->pids[i], sizeof others, &others);
+    pool->shunned_core = core;
 }
 
-static bool spawn(const struct local_pool *pool, struct worker *worker)
+/* Starts the first row of workers that are missing. */
+static void spawn(struct local_pool *pool)
 {
-    if (!worker->mailbox)
-        worker->mailbox =
-            host_reserve(0, sizeof(struct mailbox), PROT_READ | PROT_WRITE, MAP_SHARED);
-    struct mailbox *mailbox = worker->mailbox;
-    pid_t parent = getpid();
-    if (mailbox && mprotect(mailbox->guard, sizeof mailbox->guard, PROT_NONE) == 0) {
-        mailbox->submitted = mailbox->started = mailbox->finished = mailbox->has_closed_files = 0;
-        worker->pid = fork();
-        if (worker->pid == 0)
-            worker_main(mailbox, pool->memory, pool->config, parent, spin_for(pool, worker));
+    struct queue *queue = pool->setup.queue;
+    const unsigned most = pool->workers;
+    const uint32_t rings = queue->files_closed.rings;
+    unsigned first = 0;
+    while (first < most && queue->pids[first] != NO_PROCESS)
+        first++;
+    if (first == most || queue->has_trouble || host_nanoseconds() < pool->respawn_at)
+        return;
+    unsigned end = first;
+    while (end < most && queue->pids[end] == NO_PROCESS)
+        queue->pids[end++] = BEING_FORKED;
+
+    const pid_t pid = fork();
+    if (pid == 0)
+        worker_main(&pool->setup, first, end);
+    if (pid < 0) {
+        if (pool->live == 0)
+            queue_report_trouble(queue, "cannot fork", errno);
+        note_death(pool, first);
+        delay_respawn(pool);
+        return;
     }
-    if (worker->pid <= 0)
-        note_death(worker);
+    queue->pids[first] = pid;
+    pool->live += end - first;
+    pool->shunned_core = -1;
+    keep_off_this_core(pool);
     /* Until then it holds the guest's pipes open, which a reader would notice. */
-    else if (!mailbox_wait(&mailbox->has_closed_files, false, 0, PATIENCE))
-        end_worker(worker);
-    worker->shunned_core = -1;
-    return worker->pid > 0;
+    if (!doorbell_wait(&queue->files_closed, rings, NULL, PATIENCE))
+        end_worker(pool, first);
 }
 
-static bool is_idle(const struct worker *worker)
+static void check_health(struct local_pool *pool)
 {
-    return worker->mailbox->finished == worker->mailbox->submitted;
-}
-
-static void check_health(struct worker *worker)
-{
-    if (worker->pid != 0 && waitpid(worker->pid, NULL, WNOHANG) != 0)
-        note_death(worker);
-    else if (worker->mailbox->request != JOB_CONTINUE &&
-             host_nanoseconds() - worker->told_to_stop_at > PATIENCE)
-        end_worker(worker);
-}
-
-static struct job *claim(struct pool *pool, unsigned index)
-{
-    struct worker *worker = worker_of(pool, index);
-    if (worker->pid != 0 && !is_idle(worker))
-        check_health(worker);
-    if (worker->pid == 0 &&
-        (host_nanoseconds() < worker->respawn_at || !spawn((struct local_pool *)pool, worker)))
-        return NULL;
-    return is_idle(worker) ? &worker->mailbox->job : NULL;
-}
-
-static void submit(struct pool *pool, unsigned index)
-{
-    struct mailbox *mailbox = worker_of(pool, index)->mailbox;
-    keep_off_this_core((struct local_pool *)pool, worker_of(pool, index));
-    mailbox->request = JOB_CONTINUE;
-    mailbox_post(&mailbox->submitted, mailbox->submitted + 1);
-}
-
-static void ask(struct pool *pool, unsigned index, enum job_request request)
-{
-    struct worker *worker = worker_of(pool, index);
-    if (worker->mailbox->request == JOB_CONTINUE)
-        worker->told_to_stop_at = host_nanoseconds();
-    worker->mailbox->request = request;
-}
-
-static bool is_alive(struct pool *pool, unsigned index)
-{
-    check_health(worker_of(pool, index));
-    return worker_of(pool, index)->pid != 0;
-}
-
-static bool has_started(const struct pool *pool, unsigned index)
-{
-    const struct mailbox *mailbox = worker_of(pool, index)->mailbox;
-    return mailbox->started == mailbox->submitted;
-}
-
-static const struct job_result *result_of(struct pool *pool, unsigned index,
-                                          uint64_t timeout_nanoseconds)
-{
-    struct worker *worker = worker_of(pool, index);
-    struct mailbox *mailbox = worker->mailbox;
-    const struct local_pool *own = (struct local_pool *)pool;
-    const uint64_t spin = own->spares_core ? 0 : spin_for(own, worker);
-    for (uint64_t left = timeout_nanoseconds; left > 0 && worker->pid != 0;
-         left -= MIN(left, WAIT_SLICE)) {
-        if (mailbox_wait(&mailbox->finished, mailbox->submitted - 1, spin, MIN(left, WAIT_SLICE)))
-            break;
-        check_health(worker);
+    struct queue *queue = pool->setup.queue;
+    const uint64_t now = host_nanoseconds();
+    const unsigned before = pool->live;
+    if (now - pool->checked_at < HEALTH_INTERVAL)
+        return;
+    pool->checked_at = now;
+    bool is_any_busy = false;
+    for (unsigned i = 0; i < pool->setup.slot_count; i++) {
+        const uint64_t state = queue->states[i];
+        const uint64_t told_at = pool->slots[i].told_to_stop_at;
+        is_any_busy |= state_status(state) == SLOT_RUNNING;
+        if (state_status(state) == SLOT_RUNNING && told_at != 0 && now - told_at > PATIENCE)
+            end_worker(pool, state_worker(state));
     }
-    if (!is_idle(worker))
+    pool->starved_since = is_any_busy ? 0 : pool->starved_since;
+    const bool all_hang = pool->starved_since != 0 && now - pool->starved_since > PATIENCE;
+    pool->live = 0;
+    for (unsigned i = 0; i < pool->workers; i++) {
+        if (all_hang)
+            end_worker(pool, i);
+        else if (queue->pids[i] > 0 && waitpid(queue->pids[i], NULL, WNOHANG) != 0)
+            note_death(pool, i);
+        pool->live += queue->pids[i] != NO_PROCESS;
+    }
+    if (pool->live < before) {
+        delay_respawn(pool);
+        pool->starved_since = 0;
+    }
+}
+
+static void note_untaken(struct local_pool *pool)
+{
+    pool->starved_since = pool->starved_since ? pool->starved_since : host_nanoseconds();
+    check_health(pool);
+}
+
+static bool open_queue(struct local_pool *pool)
+{
+    uint8_t *shared = host_reserve(0, shared_bytes(pool), PROT_READ, MAP_SHARED);
+    if (!shared || mprotect(shared, queue_bytes(pool), PROT_READ | PROT_WRITE) != 0) {
+        struct queue *unshared = g_new0(struct queue, 1);
+        queue_report_trouble(unshared, "cannot get memory", ENOMEM);
+        pool->trouble = g_strdup(unshared->trouble);
+        g_free(unshared);
+        return false;
+    }
+    pool->setup.queue = (struct queue *)shared;
+    pool->setup.outputs = shared + queue_bytes(pool);
+    for (unsigned i = 0; i < pool->setup.slot_count; i++) {
+        pool->slots[i].base.job = &pool->setup.queue->mailboxes[i].job;
+        g_queue_push_tail(&pool->free, &pool->slots[i]);
+    }
+    return true;
+}
+
+static struct pool_status status(struct pool *base)
+{
+    struct local_pool *pool = local(base);
+    const struct queue *queue = pool->setup.queue;
+    if (!pool->trouble && queue && queue->has_trouble)
+        pool->trouble = g_strndup(queue->trouble, sizeof queue->trouble);
+    return (struct pool_status){pool->trouble ? 0 : pool->workers, 0,
+                                queue && queue->idle_workers > 0, pool->trouble};
+}
+
+static void reclaim_cancelled(struct local_pool *pool)
+{
+    for (guint left = pool->cancelled.length; left > 0; left--) {
+        struct slot *slot = g_queue_pop_head(&pool->cancelled);
+        if (state_status(*state_of(pool, slot)) == SLOT_DONE)
+            g_queue_push_head(&pool->free, slot);
+        else
+            g_queue_push_tail(&pool->cancelled, slot);
+    }
+}
+
+static struct slot *claim(struct pool *base)
+{
+    struct local_pool *pool = local(base);
+    if (status(base).workers == 0 || (!pool->setup.queue && !open_queue(pool)))
         return NULL;
-    worker->deaths_in_a_row = 0;
-    return &mailbox->result;
+    reclaim_cancelled(pool);
+    if (pool->cancelled.length > 0)
+        check_health(pool);
+    if (pool->live < pool->workers)
+        spawn(pool);
+    struct local_slot *slot = pool->live > 0 ? g_queue_pop_head(&pool->free) : NULL;
+    if (slot)
+        *slot = (struct local_slot){.base.job = slot->base.job};
+    return (struct slot *)slot;
 }
 
-static const struct entry *entry_of(const struct pool *pool, unsigned index)
+static void submit(struct pool *base, struct slot *slot, unsigned worker)
 {
-    return (const struct entry *)worker_of(pool, index)->mailbox->entry;
+    struct local_pool *pool = local(base);
+    if (worker != ANY_WORKER && pool->setup.queue->pids[worker] == NO_PROCESS)
+        worker = ANY_WORKER;
+    keep_off_this_core(pool);
+    mailbox_of(pool, slot)->request = JOB_CONTINUE;
+    *state_of(pool, slot) = slot_state(++pool->tickets, worker, SLOT_QUEUED);
+    doorbell_ring(&pool->setup.queue->posted, worker == ANY_WORKER ? 1 : MAX_WORKERS);
 }
 
-static const struct slice *slice_of(const struct pool *pool, unsigned index)
+static void tell_to_stop(struct local_pool *pool, struct slot *slot, enum job_request request)
 {
-    return &worker_of(pool, index)->mailbox->job.slice;
+    struct local_slot *own = (struct local_slot *)slot;
+    own->told_to_stop_at = own->told_to_stop_at ? own->told_to_stop_at : host_nanoseconds();
+    mailbox_of(pool, slot)->request = request;
 }
 
-struct pool *local_pool_create(unsigned workers, struct memory *memory, struct engine_config config)
+static bool yield(struct pool *base, struct slot *slot)
 {
-    static const struct pool_methods methods = {destroy,     claim,     submit,   ask,     is_alive,
-                                                has_started, result_of, entry_of, slice_of};
-    struct local_pool *pool = g_malloc0(sizeof *pool + (workers + 1) * sizeof(struct worker));
-    *pool = (struct local_pool){{&methods}, memory,
-                                config,     workers < usable_cores() ? MILLISECONDS(2) : 0,
-                                false,      workers + 1};
+    const bool is_taken = state_status(*state_of(local(base), slot)) != SLOT_QUEUED;
+    if (is_taken)
+        tell_to_stop(local(base), slot, JOB_YIELD);
+    return is_taken;
+}
+
+/* A job that waits for a worker that has died goes to another. */
+static void look_after(struct local_pool *pool, struct slot *slot)
+{
+    uint64_t state = *state_of(pool, slot);
+    if (state_status(state) != SLOT_QUEUED) {
+        check_health(pool);
+        return;
+    }
+    note_untaken(pool);
+    if (state_worker(state) != ANY_WORKER &&
+        pool->setup.queue->pids[state_worker(state)] == NO_PROCESS &&
+        atomic_compare_exchange_strong(state_of(pool, slot), &state,
+                                       state | slot_state(0, ANY_WORKER, SLOT_FREE)))
+        doorbell_ring(&pool->setup.queue->posted, 1);
+    if (pool->live == 0)
+        spawn(pool);
+}
+
+static bool await(struct pool *base, struct slot *slot, uint64_t nanoseconds)
+{
+    struct local_pool *pool = local(base);
+    struct doorbell *finished = &pool->setup.queue->finished;
+    const uint64_t start = nanoseconds > 0 ? host_nanoseconds() : 0;
+    for (uint32_t rings = finished->rings; state_status(*state_of(pool, slot)) != SLOT_DONE;
+         rings = finished->rings) {
+        const uint64_t waited = nanoseconds > 0 ? host_nanoseconds() - start : 0;
+        if (waited >= nanoseconds || status(base).trouble)
+            return false;
+        if (!doorbell_wait(finished, rings, pool->spares_core ? NULL : &pool->spinner,
+                           MIN(nanoseconds - waited, HEALTH_INTERVAL)))
+            look_after(pool, slot);
+    }
+    slot->result = &mailbox_of(pool, slot)->result;
+    slot->output = pool->setup.outputs + index_of(pool, slot) * OUTPUT_STRIDE;
+    if (slot->result->finished_at != 0)
+        pool->starved_since = pool->deaths_in_a_row = 0;
+    return true;
+}
+
+static void release(struct pool *base, struct slot *slot, bool was_taken)
+{
+    struct local_pool *pool = local(base);
+    uint64_t state = *state_of(pool, slot);
+    (void)was_taken;
+    if (state_status(state) == SLOT_QUEUED &&
+        atomic_compare_exchange_strong(state_of(pool, slot), &state, SLOT_FREE)) {
+        note_untaken(pool);
+    } else if (state_status(state) == SLOT_RUNNING) {
+        tell_to_stop(pool, slot, JOB_CANCEL);
+        g_queue_push_tail(&pool->cancelled, slot);
+        return;
+    }
+    g_queue_push_head(&pool->free, slot);
+}
+
+struct pool *local_pool_create(unsigned workers, struct memory *memory, struct engine_config config,
+                               bool spins)
+{
+    static const struct pool_methods methods = {destroy, status, claim, submit,
+                                                NULL,    yield,  await, release};
+    const unsigned slots = slots_for(workers);
+    const uint64_t spin = spins && workers > 0 && workers < usable_cores() ? LONGEST_SPIN : 0;
+    struct local_pool *pool = g_malloc0(sizeof *pool + slots * sizeof(struct local_slot));
+    pool->base.methods = &methods;
+    pool->setup = (struct worker_setup){NULL, NULL, slots, memory, config, getpid(), spin};
+    pool->workers = workers;
+    pool->spinner.nanoseconds = spin;
     return &pool->base;
-}
-
-struct pool *sleepers_pool_create(unsigned workers, struct memory *memory,
-                                  struct engine_config config)
-{
-    struct pool *pool = local_pool_create(workers, memory, config);
-    ((struct local_pool *)pool)->spin_nanoseconds = 0;
-    return pool;
 }
 
 void local_pool_spare_core(struct pool *pool, bool spares)
 {
-    ((struct local_pool *)pool)->spares_core = spares;
+    local(pool)->spares_core = spares;
 }

@@ -15,10 +15,10 @@ enum { WORKER_NAME_BYTES = 96 };
 struct job_message {
     uint64_t ticket;
     XXH128_hash_t run;
-    XXH128_hash_t habits; /* a worker forgets its own when this changes */
-    uint64_t allowance;   /* nanoseconds from its posting, after which the job yields */
-    uint32_t engine;      /* enum engine_kind */
-    uint32_t model;       /* enum cpu_model */
+    uint64_t allowance; /* nanoseconds from its posting, after which the job yields */
+    uint32_t engine;    /* enum engine_kind */
+    uint32_t model;     /* enum cpu_model */
+    uint64_t stitches;
     struct job job;
     struct chunk chunks[];
 };

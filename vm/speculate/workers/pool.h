@@ -1,92 +1,81 @@
-/* vm/speculate/workers/pool.h - workers, as the scheduler sees them: job in, entry out. */
+/* vm/speculate/workers/pool.h - workers, as the scheduler sees them.
+ *
+ * A job is filled in in a *slot*, and waits in one queue for the first worker that is free. The
+ * slot holds its result until it is released.
+ */
 #ifndef ASCVM_VM_SPECULATE_WORKERS_POOL_H
 #define ASCVM_VM_SPECULATE_WORKERS_POOL_H
 
 #include "vm/speculate/clock.h"
 #include "vm/speculate/workers/job.h"
 
-struct pool;
+struct slot {
+    struct job *job;
+    /* Both are set once the job is done. One whose worker died has LOST_JOB as its result. */
+    const struct job_result *result;
+    const void *output;
+};
 
-struct pool_methods {
-    void (*destroy)(struct pool *pool);
-    struct job *(*claim)(struct pool *pool, unsigned index);
-    void (*submit)(struct pool *pool, unsigned index);
-    void (*request)(struct pool *pool, unsigned index, enum job_request request);
-    bool (*is_alive)(struct pool *pool, unsigned index);
-    bool (*has_started)(const struct pool *pool, unsigned index);
-    const struct job_result *(*result)(struct pool *pool, unsigned index,
-                                       uint64_t timeout_nanoseconds);
-    const struct entry *(*entry)(const struct pool *pool, unsigned index);
-    const struct slice *(*slice)(const struct pool *pool, unsigned index);
+/* NULL unless it is done, and made one. */
+static inline const struct entry *slot_entry(const struct slot *slot)
+{
+    return slot->result && slot->result->segment.outcome == SEGMENT_COMPLETE ? slot->output : NULL;
+}
+
+enum { ANY_WORKER = 0x3fff };
+
+/* Each worker has a job and the next in the queue; the rest are for stitching, a study, and jobs
+ * that were cancelled and have yet to stop. */
+static inline unsigned slots_for(unsigned workers)
+{
+    return 2 * workers + workers / 2 + 2;
+}
+
+/* Workers fork each other, so the main run pays for one fork however many it wants. One that is to
+ * start those from `first` to `end` hands half to a new sibling. Worker 0 hands over all the
+ * others, to get to the first job soon. */
+static inline unsigned first_to_hand_over(unsigned first, unsigned end)
+{
+    return first == 0 ? 1 : (first + end + 1) / 2;
+}
+
+struct pool_status {
+    unsigned workers;     /* as of now */
+    uint64_t travel_time; /* see `struct outlook` */
+    bool has_idle_worker;
+    const char *trouble; /* why workers cannot start, with the remedy; or NULL */
 };
 
 struct pool {
-    const struct pool_methods *methods;
+    const struct pool_methods {
+        void (*destroy)(struct pool *pool);
+        struct pool_status (*status)(struct pool *pool);
+        /* NULL if none is free. */
+        struct slot *(*claim)(struct pool *pool);
+        /* `worker` may be ANY_WORKER. */
+        void (*submit)(struct pool *pool, struct slot *slot, unsigned worker);
+        /* May be NULL. Until this, a pool may hold back what was submitted. */
+        void (*flush)(struct pool *pool);
+        /* Asks the job to end at once with what it has. False if no worker has taken it yet. */
+        bool (*yield)(struct pool *pool, struct slot *slot);
+        /* True if it is done within the timeout, which may be 0. */
+        bool (*await)(struct pool *pool, struct slot *slot, uint64_t nanoseconds);
+        /* Cancels it if it is not done. `was_taken` says that the main run skipped its segment. */
+        void (*release)(struct pool *pool, struct slot *slot, bool was_taken);
+    } * methods;
 };
 
-/* Each kind has one more worker, numbered `workers`, for jobs that the main run waits for. */
+#define POOL(pool, method, ...) ((pool)->methods->method((pool), ##__VA_ARGS__))
 
-/* Processes, each started when it is first needed. One that crashes, hangs or is killed is
- * replaced, and only its job is lost. */
-struct pool *local_pool_create(unsigned workers, struct memory *memory,
-                               struct engine_config config);
-/* The same for a caller that sleeps while they work, so they neither spin nor keep off its core. */
-struct pool *sleepers_pool_create(unsigned workers, struct memory *memory,
-                                  struct engine_config config);
+/* Processes, which start with the first job. One that crashes, hangs or is killed is replaced, and
+ * only its job is lost. They spin between jobs if `spins` and there is a core for each. */
+struct pool *local_pool_create(unsigned workers, struct memory *memory, struct engine_config config,
+                               bool spins);
 /* While it `spares` its core, the caller of a local pool sleeps through every wait. */
 void local_pool_spare_core(struct pool *pool, bool spares);
+
 /* Cores in the clock's virtual time. Their jobs really run, one after another. */
-struct pool *simulated_pool_create(unsigned workers, struct memory *memory,
+struct pool *simulated_pool_create(unsigned workers, const struct state *state,
                                    struct engine_config config, struct clock *clock);
-
-static inline void pool_destroy(struct pool *pool)
-{
-    pool->methods->destroy(pool);
-}
-
-/* The job to fill in and submit before any other is claimed, or NULL if the worker cannot take one
- * now. */
-static inline struct job *pool_claim(struct pool *pool, unsigned index)
-{
-    return pool->methods->claim(pool, index);
-}
-
-static inline void pool_submit(struct pool *pool, unsigned index)
-{
-    pool->methods->submit(pool, index);
-}
-
-static inline void pool_request(struct pool *pool, unsigned index, enum job_request request)
-{
-    pool->methods->request(pool, index, request);
-}
-
-static inline bool pool_is_alive(struct pool *pool, unsigned index)
-{
-    return pool->methods->is_alive(pool, index);
-}
-
-static inline bool pool_has_started(const struct pool *pool, unsigned index)
-{
-    return pool->methods->has_started(pool, index);
-}
-
-/* The result of the last job, or NULL if it is not done within the timeout, which may be 0. It, the
- * entry and the slice last until the worker's next job. */
-static inline const struct job_result *pool_result(struct pool *pool, unsigned index,
-                                                   uint64_t timeout_nanoseconds)
-{
-    return pool->methods->result(pool, index, timeout_nanoseconds);
-}
-
-static inline const struct entry *pool_entry(const struct pool *pool, unsigned index)
-{
-    return pool->methods->entry(pool, index);
-}
-
-static inline const struct slice *pool_slice(const struct pool *pool, unsigned index)
-{
-    return pool->methods->slice(pool, index);
-}
 
 #endif

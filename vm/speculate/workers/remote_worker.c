@@ -18,7 +18,6 @@ struct remote_worker {
     struct engine_config config;
     struct mirror *mirror; /* NULL before the first job, like the pool */
     struct pool *pool;
-    XXH128_hash_t habits[MAX_INTAKE];
 };
 
 struct task {
@@ -26,7 +25,7 @@ struct task {
     size_t chunk_count;
     uint64_t posted_at; /* on this machine's clock */
     uint64_t yield_at;
-    bool is_running;
+    struct slot *slot;   /* NULL unless it was begun */
     struct entry *entry; /* or NULL */
     struct result_message answer;
 };
@@ -41,7 +40,8 @@ static void dismantle(struct remote_worker *worker)
 {
     if (!worker->pool)
         return;
-    pool_destroy(g_steal_pointer(&worker->pool));
+    POOL(worker->pool, destroy);
+    worker->pool = NULL;
     mirror_destroy(worker->mirror);
 }
 
@@ -62,7 +62,7 @@ static bool equip(struct remote_worker *worker, const struct job_message *messag
     if (!memory)
         return false;
     worker->mirror = mirror_create(memory);
-    worker->pool = sleepers_pool_create(worker->width, memory, worker->config);
+    worker->pool = local_pool_create(worker->width, memory, worker->config, false);
     return true;
 }
 
@@ -72,44 +72,37 @@ static bool is_sound(const struct order *order)
     if (order->size < sizeof *message ||
         (order->size - sizeof *message) % sizeof(struct chunk) != 0)
         return false;
-    const struct job *job = &message->job;
     return message->engine <= ENGINE_NATIVE && message->model <= CPU_X86_64_V3 &&
-           message->allowance <= LONGEST_ALLOWANCE &&
-           (job->kind == JOB_SEGMENT || job->kind == JOB_STUDY) &&
-           MAX(job->start.line_count, job->known.line_count) <= MAX_GUESS_LINES &&
-           job->plan.word_count <= MAX_CARRIED_WORDS && job->slice.code_size <= SLICE_CODE_BYTES &&
-           job->slice.line_count <= MAX_SLICE_LINES;
+           message->allowance <= LONGEST_ALLOWANCE && job_is_sound(&message->job);
 }
 
-static void begin(struct remote_worker *worker, unsigned index, struct task *task)
+static void begin(struct remote_worker *worker, struct task *task)
 {
-    struct job *job = pool_claim(worker->pool, index);
-    task->is_running = job != NULL;
-    if (!job)
+    task->slot = POOL(worker->pool, claim);
+    if (!task->slot)
         return;
-    *job = task->message->job;
-    job->forget_habits = !XXH128_isEqual(worker->habits[index], task->message->habits);
-    worker->habits[index] = task->message->habits;
-    job->yield_at = task->yield_at =
+    job_copy(task->slot->job, &task->message->job);
+    task->slot->job->segment.extent.yield_at = task->yield_at =
         MAX(task->posted_at + task->message->allowance, host_nanoseconds() + LEAST_RUN);
-    pool_submit(worker->pool, index);
+    POOL(worker->pool, submit, task->slot, ANY_WORKER);
 }
 
 /* False if the process may still be reading the mirror. */
-static bool collect(struct remote_worker *worker, unsigned index, struct task *task)
+static bool collect(struct remote_worker *worker, struct task *task)
 {
     const uint64_t left = task->yield_at - MIN(task->yield_at, host_nanoseconds());
-    const struct job_result *result =
-        task->is_running ? pool_result(worker->pool, index, left + YIELD_PATIENCE) : NULL;
-    if (!result)
-        return !task->is_running || !pool_is_alive(worker->pool, index);
+    if (!task->slot || !POOL(worker->pool, await, task->slot, left + YIELD_PATIENCE))
+        return !task->slot;
+    const struct job_result *result = task->slot->result;
+    if (result->finished_at == 0)
+        return true;
     task->answer.answer = ANSWER_DONE;
     task->answer.result = *result;
     task->answer.elapsed = result->finished_at - task->posted_at;
-    if (task->answer.result.segment.outcome != SEGMENT_COMPLETE)
-        return true;
     /* The process that ran the job could still change the original. */
-    const struct entry *original = pool_entry(worker->pool, index);
+    const struct entry *original = slot_entry(task->slot);
+    if (!original || task->message->job.kind == JOB_STUDY)
+        return true;
     const size_t size = MIN(entry_size(original), LARGEST_SEALED / 2);
     g_autofree struct entry *entry = g_memdup2(original, size);
     if (entry_checked_size(entry, size) == 0) {
@@ -126,9 +119,10 @@ static void stitch_neighbours(struct task *tasks, size_t count)
     for (size_t i = count; i-- > 1;) {
         struct task *first = &tasks[i - 1];
         struct task *second = &tasks[i];
-        const bool adjoin = first->entry && second->entry &&
-                            second->message->ticket == first->message->ticket + 1 &&
-                            first->entry->header.arrivals == first->message->job.arrivals;
+        const bool adjoin =
+            first->entry && second->entry && first->message->stitches &&
+            second->message->ticket == first->message->ticket + 1 &&
+            first->entry->header.arrivals == first->message->job.segment.extent.arrivals;
         struct entry *joined = adjoin ? entry_stitch(first->entry, second->entry) : NULL;
         if (!joined)
             continue;
@@ -141,22 +135,23 @@ static void stitch_neighbours(struct task *tasks, size_t count)
     }
 }
 
-static void answer(struct remote_worker *worker, unsigned index, struct task *task)
+static void answer(struct remote_worker *worker, struct task *task)
 {
     const bool has_slice =
-        task->answer.answer == ANSWER_DONE && task->message->job.kind == JOB_STUDY;
+        task->slot && slot_entry(task->slot) && task->message->job.kind == JOB_STUDY;
     g_autoptr(GByteArray) bytes = g_byte_array_new();
     task->answer.ticket = task->message->ticket;
     task->answer.counts = intake_take_counts(worker->intake);
     g_strlcpy(task->answer.worker, worker->name, sizeof task->answer.worker);
     g_byte_array_append(bytes, (const guint8 *)&task->answer, sizeof task->answer);
     if (has_slice)
-        g_byte_array_append(bytes, (const guint8 *)pool_slice(worker->pool, index),
-                            sizeof(struct slice));
+        g_byte_array_append(bytes, task->slot->output, sizeof(struct slice));
     else if (task->entry)
         g_byte_array_append(bytes, (const guint8 *)task->entry, (guint)entry_size(task->entry));
     intake_answer(worker->intake, task->message->run, bytes->data, bytes->len);
     entry_unref(task->entry);
+    if (task->slot)
+        POOL(worker->pool, release, task->slot, false);
 }
 
 /* They have one image. */
@@ -171,13 +166,13 @@ static bool do_together(struct remote_worker *worker, struct task *tasks, unsign
     for (unsigned i = 0; i < count; i++) {
         tasks[i].answer.answer = has_pages ? ANSWER_NOTHING : ANSWER_PAGES_MISSING;
         if (has_pages)
-            begin(worker, i, &tasks[i]);
+            begin(worker, &tasks[i]);
     }
     for (unsigned i = 0; i < count; i++)
-        is_quiet &= collect(worker, i, &tasks[i]);
+        is_quiet &= collect(worker, &tasks[i]);
     stitch_neighbours(tasks, count);
     for (unsigned i = 0; i < count; i++)
-        answer(worker, i, &tasks[i]);
+        answer(worker, &tasks[i]);
     if (!is_quiet)
         dismantle(worker);
     return true;
@@ -185,7 +180,7 @@ static bool do_together(struct remote_worker *worker, struct task *tasks, unsign
 
 static bool share_an_image(const struct task *a, const struct task *b)
 {
-    return XXH128_isEqual(a->message->habits, b->message->habits) &&
+    return a->message->job.generation == b->message->job.generation &&
            a->chunk_count == b->chunk_count &&
            memcmp(a->message->chunks, b->message->chunks, a->chunk_count * sizeof(struct chunk)) ==
                0;

@@ -1,164 +1,280 @@
 /* vm/speculate/workers/simulated_pool.c - many cores in virtual time, on one real worker.
  *
- * A job runs as it is submitted, so it sees memory as a real worker would at its start. Its result
- * is then withheld for as long as the cost model says.
+ * A job really runs as it is submitted. It then waits in a queue for a core, as with local workers,
+ * and its result is withheld for as long as the prices say.
  */
+#include "vm/speculate/workers/execution.h"
 #include "vm/speculate/workers/pool.h"
 
 #define PATIENCE SECONDS(3600)
+#define RESPAWN_PATIENCE SECONDS(10)
 
 struct core {
-    struct job_result result;
-    struct entry *entry;
+    unsigned index;
+    uint64_t free_at;
+    uint64_t generation;
     bool is_warm;
+    GSequenceIter *place;
+};
+
+struct simulated_slot {
+    struct slot base;
+    struct job_result result;
+    void *output; /* a counted reference, or NULL */
+    uint64_t posted_at, started_at;
+    GList link;        /* in the queue */
+    struct core *core; /* NULL while it is there */
+    struct job job;
 };
 
 struct simulated_pool {
     struct pool base;
     struct clock *clock;
-    struct pool *real; /* worker 0 serves the cores, and worker 1 the main run's extra one */
-    struct job *job;   /* the one that was claimed last */
-    struct slice slice;
-    unsigned count;
-    struct core cores[];
+    const struct state *state;
+    struct pool *real;
+    unsigned workers, claimed;
+    GSequence *cores; /* those that have been started, the soonest free first */
+    GQueue queue;
+    GPtrArray *spare; /* slots */
 };
 
-static struct core *core_of(const struct pool *pool, unsigned index)
+static struct simulated_pool *simulated(struct pool *pool)
 {
-    return &((struct simulated_pool *)pool)->cores[index];
+    return (struct simulated_pool *)pool;
 }
 
-static struct clock *clock_of(const struct pool *pool)
+static uint64_t price(const struct simulated_pool *pool, enum cost cost)
 {
-    return ((const struct simulated_pool *)pool)->clock;
+    return cost_of(pool->clock->costs, cost, 1);
 }
 
-static unsigned real_worker(const struct simulated_pool *pool, unsigned index)
+static int sooner_free(gconstpointer first, gconstpointer second, gpointer unused)
 {
-    return index == pool->count - 1;
+    const struct core *a = first;
+    const struct core *b = second;
+    (void)unused;
+    return a->free_at != b->free_at ? (a->free_at > b->free_at ? 1 : -1)
+                                    : (int)a->index - (int)b->index;
+}
+
+static struct core *soonest_core(const struct simulated_pool *pool)
+{
+    return g_sequence_get(g_sequence_get_begin_iter(pool->cores));
+}
+
+static void set_free_at(struct core *core, uint64_t time)
+{
+    core->free_at = time;
+    g_sequence_sort_changed(core->place, sooner_free, NULL);
+}
+
+static void set_duration(const struct simulated_pool *pool, struct simulated_slot *slot)
+{
+    const struct costs *costs = pool->clock->costs;
+    struct job_result *result = &slot->result;
+    result->nanoseconds = job_price(costs, &slot->job, result, slot->output) +
+                          cost_of(costs, COST_WARM_UP, result->started_cold);
+    result->lead_up_nanoseconds =
+        cost_of(costs, COST_TRACKED_INSTRUCTION, result->lead_up_instructions);
+    result->finished_at = slot->started_at + result->nanoseconds;
+}
+
+/* Hands out the jobs that cores take by `time`, and none after `last`, which may be NULL. */
+static void advance(struct simulated_pool *pool, uint64_t time, const struct simulated_slot *last)
+{
+    while (pool->queue.head && !(last && last->core)) {
+        struct simulated_slot *slot = pool->queue.head->data;
+        struct core *core = soonest_core(pool);
+        slot->started_at = MAX(core->free_at, slot->posted_at + price(pool, COST_LATENCY));
+        if (slot->started_at > time)
+            return;
+        g_queue_pop_head_link(&pool->queue);
+        slot->core = core;
+        slot->result.worker = core->index;
+        if (slot->job.kind != JOB_STITCH) {
+            slot->result.started_cold = !core->is_warm || core->generation != slot->job.generation;
+            core->is_warm = true;
+            core->generation = slot->job.generation;
+        }
+        set_duration(pool, slot);
+        set_free_at(core, slot->result.finished_at);
+    }
 }
 
 static void destroy(struct pool *base)
 {
-    struct simulated_pool *pool = (struct simulated_pool *)base;
-    pool_destroy(pool->real);
-    for (unsigned i = 0; i < pool->count; i++)
-        entry_unref(pool->cores[i].entry);
+    struct simulated_pool *pool = simulated(base);
+    POOL(pool->real, destroy);
+    g_sequence_free(pool->cores);
+    g_ptr_array_unref(pool->spare);
     g_free(pool);
+}
+
+static struct pool_status status(struct pool *base)
+{
+    struct simulated_pool *pool = simulated(base);
+    const char *trouble = POOL(pool->real, status).trouble;
+    advance(pool, pool->clock->virtual_now, NULL);
+    return (struct pool_status){trouble ? 0 : pool->workers, 0,
+                                !g_sequence_is_empty(pool->cores) && !pool->queue.head &&
+                                    soonest_core(pool)->free_at <= pool->clock->virtual_now,
+                                trouble};
+}
+
+/* As worker.c forks them: the first is there at `time`, and each then starts half of its share. */
+static void start_cores(struct simulated_pool *pool, unsigned first, unsigned end, uint64_t time)
+{
+    for (unsigned middle = 0; end - first > 1; end = middle) {
+        middle = first_to_hand_over(first, end);
+        time += price(pool, COST_SPAWN);
+        start_cores(pool, middle, end, time);
+    }
+    struct core *core = g_new0(struct core, 1);
+    core->index = first;
+    core->free_at = time;
+    core->place = g_sequence_insert_sorted(pool->cores, core, sooner_free, NULL);
+}
+
+static struct slot *claim(struct pool *base)
+{
+    struct simulated_pool *pool = simulated(base);
+    if (pool->workers == 0 || pool->claimed == slots_for(pool->workers))
+        return NULL;
+    if (g_sequence_is_empty(pool->cores))
+        start_cores(pool, 0, pool->workers, clock_charge(pool->clock, COST_SPAWN, 1, 0));
+    struct simulated_slot *slot = pool->spare->len > 0
+                                      ? g_ptr_array_steal_index(pool->spare, pool->spare->len - 1)
+                                      : g_new(struct simulated_slot, 1);
+    pool->claimed++;
+    slot->base = (struct slot){.job = &slot->job};
+    slot->output = NULL;
+    return &slot->base;
 }
 
 /* A real worker that a wild guess has crashed comes back after a pause, which virtual time does not
  * see. */
-static struct job *claim(struct pool *base, unsigned index)
+static void run_for_real(struct simulated_pool *pool, struct simulated_slot *slot)
 {
-    struct simulated_pool *pool = (struct simulated_pool *)base;
-    if (pool->cores[index].result.finished_at > pool->clock->virtual_now)
-        return NULL;
-    for (uint64_t start = host_nanoseconds(); host_nanoseconds() - start < SECONDS(10);
-         g_usleep(1000))
-        if ((pool->job = pool_claim(pool->real, real_worker(pool, index))))
-            break;
-    return pool->job;
+    struct slot *real = NULL;
+    for (const uint64_t start = host_nanoseconds(); !(real = POOL(pool->real, claim)) &&
+                                                    !POOL(pool->real, status).trouble &&
+                                                    host_nanoseconds() - start < RESPAWN_PATIENCE;)
+        g_usleep(1000);
+    slot->result = LOST_JOB;
+    entry_unref(g_steal_pointer(&slot->output));
+    if (!real)
+        return;
+    job_copy(real->job, &slot->job);
+    POOL(pool->real, submit, real, ANY_WORKER);
+    if (POOL(pool->real, await, real, PATIENCE))
+        slot->result = *real->result;
+    if (slot_entry(real))
+        slot->output = slot->job.kind == JOB_STUDY
+                           ? (void *)g_atomic_rc_box_dup(sizeof(struct slice), real->output)
+                           : (void *)entry_copy(real->output);
+    POOL(pool->real, release, real, false);
 }
 
-static uint64_t time_for(const struct costs *costs, const struct job *job, const struct core *core)
+static void submit(struct pool *base, struct slot *submitted, unsigned worker)
 {
-    const struct job_result *result = &core->result;
-    return cost_of(costs,
-                   job->kind == JOB_STUDY ? COST_STUDIED_INSTRUCTION : COST_TRACKED_INSTRUCTION,
-                   result->instructions + result->slice_instructions) +
-           cost_of(costs, COST_TRACKED_LINE, core->entry ? entry_weight(core->entry) : 0);
+    struct simulated_pool *pool = simulated(base);
+    struct simulated_slot *slot = (struct simulated_slot *)submitted;
+    (void)worker;
+    if (slot->job.kind == JOB_STITCH) {
+        slot->output = job_stitch(&slot->job.stitch);
+        slot->result = slot->output ? (struct job_result){0} : LOST_JOB;
+    } else {
+        run_for_real(pool, slot);
+    }
+    slot->posted_at = pool->clock->virtual_now;
+    slot->core = NULL;
+    slot->link = (GList){.data = slot};
+    g_queue_push_tail_link(&pool->queue, &slot->link);
 }
 
-/* A job that is to be asked to yield gets the instructions that it would have done by then. */
-static bool limit_to_deadline(const struct costs *costs, struct job *job, uint64_t start)
+/* Runs the job again, as far as it had come. Its start may have become right only since it first
+ * ran, and a real worker would not have seen that, so an entry that does not hold stays. */
+static void shorten(struct simulated_pool *pool, struct simulated_slot *slot, uint64_t time)
 {
-    uint64_t time = job->deadline - MIN(job->deadline, start);
-    uint64_t instructions = MAX((uint64_t)((double)time / costs->of[COST_TRACKED_INSTRUCTION]), 1);
-    if (job->kind != JOB_SEGMENT || job->deadline == 0 || instructions >= job->budget)
-        return false;
-    job->budget = instructions;
-    return true;
+    const struct job_result whole = slot->result;
+    const uint64_t before =
+        cost_of(pool->clock->costs, COST_WARM_UP, whole.started_cold) + whole.lead_up_nanoseconds;
+    const uint64_t spent = time - slot->started_at;
+    const bool holds = slot->output && entry_check(slot->output, pool->state, UNLIMITED,
+                                                   &(guest_addr){0}) == VERDICT_VALID;
+    if (spent <= before) {
+        entry_unref(g_steal_pointer(&slot->output));
+        slot->result = LOST_JOB;
+    } else if (holds) {
+        slot->job.segment.extent.budget =
+            1 + (uint64_t)((double)whole.instructions * (double)(spent - before) /
+                           (double)(whole.nanoseconds - before));
+        run_for_real(pool, slot);
+    }
+    slot->result.is_cut_short = false;
+    slot->result.worker = whole.worker;
+    slot->result.started_cold = whole.started_cold;
+    slot->result.lead_up_nanoseconds = MIN(whole.lead_up_nanoseconds, spent);
+    slot->result.nanoseconds = spent;
+    slot->result.finished_at = time;
 }
 
-static void submit(struct pool *base, unsigned index)
+static bool yield(struct pool *base, struct slot *yielding)
 {
-    struct simulated_pool *pool = (struct simulated_pool *)base;
-    const struct costs *costs = pool->clock->costs;
+    struct simulated_pool *pool = simulated(base);
+    struct simulated_slot *slot = (struct simulated_slot *)yielding;
     const uint64_t now = pool->clock->virtual_now;
-    const unsigned real = real_worker(pool, index);
-    struct core *core = &pool->cores[index];
-    struct job *job = pool->job;
-    /* The round is passed down a binary tree, and each core predicts its own start. */
-    uint64_t start = now + cost_of(costs, COST_LATENCY, real ? 1 : g_bit_storage(index + 1));
-    uint64_t preparation = cost_of(costs, COST_PREDICT, 1) +
-                           cost_of(costs, COST_WARM_UP, job->forget_habits || !core->is_warm);
-    bool limited = limit_to_deadline(costs, job, start + preparation);
-
-    job->forget_habits &= index == 0;
-    pool_submit(pool->real, real);
-    const struct job_result *result = pool_result(pool->real, real, PATIENCE);
-    entry_unref(core->entry);
-    *core = (struct core){
-        .result = result ? *result : (struct job_result){.segment.outcome = SEGMENT_REFUSED},
-        .is_warm = result != NULL};
-    if (core->result.segment.outcome == SEGMENT_COMPLETE)
-        core->entry = entry_copy(pool_entry(pool->real, real));
-    if (job->kind == JOB_STUDY)
-        pool->slice = result ? *pool_slice(pool->real, real) : (struct slice){0};
-    core->result.cut_short &= !limited || core->result.instructions < job->budget;
-    core->result.nanoseconds = preparation + time_for(costs, job, core);
-    core->result.finished_at = start + core->result.nanoseconds + cost_of(costs, COST_LATENCY, 1);
+    /* It still has its entry to make. */
+    const uint64_t ends_at = now + price(pool, COST_LATENCY) + price(pool, COST_PROXY);
+    advance(pool, now, NULL);
+    if (slot->core && slot->result.finished_at > ends_at) {
+        shorten(pool, slot, ends_at);
+        set_free_at(slot->core, ends_at);
+    }
+    return slot->core != NULL;
 }
 
-static void ask(struct pool *pool, unsigned index, enum job_request request)
+static bool await(struct pool *base, struct slot *awaited, uint64_t nanoseconds)
 {
-    struct job_result *result = &core_of(pool, index)->result;
-    if (request == JOB_CANCEL)
-        result->finished_at = MIN(result->finished_at, clock_of(pool)->virtual_now);
+    struct simulated_pool *pool = simulated(base);
+    struct simulated_slot *slot = (struct simulated_slot *)awaited;
+    uint64_t *now = &pool->clock->virtual_now;
+    advance(pool, *now + nanoseconds, slot);
+    const uint64_t ready_at =
+        slot->core ? slot->result.finished_at + price(pool, COST_LATENCY) : UINT64_MAX;
+    *now = CLAMP(ready_at, *now, *now + nanoseconds);
+    if (ready_at <= *now)
+        slot->base = (struct slot){&slot->job, &slot->result, slot->output};
+    return ready_at <= *now;
 }
 
-static bool is_alive(struct pool *pool, unsigned index)
+static void release(struct pool *base, struct slot *released, bool was_taken)
 {
-    return core_of(pool, index)->is_warm;
+    struct simulated_pool *pool = simulated(base);
+    struct simulated_slot *slot = (struct simulated_slot *)released;
+    const uint64_t now = pool->clock->virtual_now;
+    (void)was_taken;
+    advance(pool, now, NULL);
+    if (!slot->core)
+        g_queue_unlink(&pool->queue, &slot->link);
+    else if (slot->result.finished_at > now)
+        set_free_at(slot->core, now);
+    entry_unref(slot->output);
+    g_ptr_array_add(pool->spare, slot);
+    pool->claimed--;
 }
 
-static bool has_started(const struct pool *pool, unsigned index)
-{
-    const struct job_result *result = &core_of(pool, index)->result;
-    return result->finished_at <= clock_of(pool)->virtual_now + result->nanoseconds;
-}
-
-static const struct job_result *result_of(struct pool *pool, unsigned index,
-                                          uint64_t timeout_nanoseconds)
-{
-    const struct job_result *result = &core_of(pool, index)->result;
-    uint64_t *now = &clock_of(pool)->virtual_now;
-    *now = CLAMP(result->finished_at, *now, *now + timeout_nanoseconds);
-    return result->finished_at <= *now ? result : NULL;
-}
-
-static const struct entry *entry_of(const struct pool *pool, unsigned index)
-{
-    return core_of(pool, index)->entry;
-}
-
-static const struct slice *slice_of(const struct pool *pool, unsigned index)
-{
-    (void)index;
-    return &((const struct simulated_pool *)pool)->slice;
-}
-
-struct pool *simulated_pool_create(unsigned workers, struct memory *memory,
+struct pool *simulated_pool_create(unsigned workers, const struct state *state,
                                    struct engine_config config, struct clock *clock)
 {
-    static const struct pool_methods methods = {destroy,     claim,     submit,   ask,     is_alive,
-                                                has_started, result_of, entry_of, slice_of};
-    struct simulated_pool *pool = g_malloc0(sizeof *pool + (workers + 1) * sizeof(struct core));
-    pool->base.methods = &methods;
-    pool->clock = clock;
-    pool->real = local_pool_create(1, memory, config);
-    pool->count = workers + 1;
-    memory->timeless = true;
-    return &pool->base;
+    static const struct pool_methods methods = {destroy, status, claim, submit,
+                                                NULL,    yield,  await, release};
+    const struct simulated_pool pool = {.base = {&methods},
+                                        .clock = clock,
+                                        .state = state,
+                                        .real = local_pool_create(1, state->memory, config, true),
+                                        .workers = workers,
+                                        .cores = g_sequence_new(g_free),
+                                        .spare = g_ptr_array_new_with_free_func(g_free)};
+    return g_memdup2(&pool, sizeof pool);
 }

@@ -1,41 +1,40 @@
 #include "vm/speculate/workers/worker.h"
 
-#include "vm/speculate/clock.h"
-#include "vm/speculate/follower.h"
+#include "vm/speculate/workers/execution.h"
 #include "vm/speculate/workers/sandbox.h"
 
-#include <emmintrin.h>
+#include <errno.h>
 #include <fcntl.h>
-#include <linux/futex.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-bool mailbox_wait(_Atomic uint32_t *word, uint32_t old, uint64_t spin_nanoseconds,
-                  uint64_t timeout_nanoseconds)
-{
-    uint64_t start = host_nanoseconds();
-    while (*word == old) {
-        uint64_t waited = host_nanoseconds() - start;
-        if (waited >= timeout_nanoseconds)
-            return false;
-        if (waited < spin_nanoseconds) {
-            _mm_pause();
-            continue;
-        }
-        uint64_t left = timeout_nanoseconds - waited;
-        struct timespec timeout = {(time_t)(left / SECONDS(1)), (long)(left % SECONDS(1))};
-        syscall(SYS_futex, word, FUTEX_WAIT, old, &timeout);
-    }
-    return true;
-}
+struct worker {
+    const struct worker_setup *setup;
+    unsigned index;
+    struct state state;
+    struct engine *engine;
+    uint64_t generation;
+    bool is_warm;
+    bool can_write[G_N_ELEMENTS(((struct queue *)NULL)->states)]; /* to that slot's output */
+};
 
-void mailbox_post(_Atomic uint32_t *word, uint32_t value)
+void queue_report_trouble(struct queue *queue, const char *what, int number)
 {
-    *word = value;
-    syscall(SYS_futex, word, FUTEX_WAKE, 1);
+    const char *remedy =
+        number == ENOMEM   ? "workers reserve much address space that they never use, so lift "
+                             "ulimit -d and -v, and set vm.overcommit_memory to 0 or 1"
+        : number == EAGAIN ? "raise ulimit -u, or the container's limit on processes"
+                           : "the kernel or container must allow seccomp filters";
+    if (queue->has_trouble)
+        return;
+    g_snprintf(queue->trouble, sizeof queue->trouble, "%s: %s; %s", what, strerrordesc_np(number),
+               remedy);
+    queue->has_trouble = true;
 }
 
 /* Leaves the worker with one descriptor, for reading guest memory, and nothing of the main run's
@@ -49,38 +48,122 @@ static void give_up_access(struct memory *memory)
     closefrom(STDOUT_FILENO);
     mprotect((void *)memory->pages, GUEST_PAGES, PROT_READ);
     mprotect(memory->log, sizeof *memory->log, PROT_READ);
+    memory->observer = NULL;
 }
 
-_Noreturn void worker_main(struct mailbox *mailbox, struct memory *memory,
-                           struct engine_config config, pid_t parent, uint64_t spin_nanoseconds)
+/* Returns this process's number. */
+static unsigned fork_siblings(struct queue *queue, unsigned first, unsigned end)
 {
-    struct state state = {.memory = memory};
-    struct entry *entry = (struct entry *)mailbox->entry;
-    struct follower *follower = NULL;
+    while (end - first > 1) {
+        const unsigned middle = first_to_hand_over(first, end);
+        const long pid = syscall(SYS_clone, CLONE_PARENT | CLONE_PARENT_SETTID | SIGCHLD, NULL,
+                                 &queue->pids[middle], NULL, NULL);
+        for (unsigned i = middle; pid < 0 && i < end; i++)
+            queue->pids[i] = NO_PROCESS;
+        first = pid == 0 ? middle : first;
+        end = pid == 0 ? end : middle;
+    }
+    return first;
+}
 
-    if (!sandbox_bind_to(parent, SIG_DFL))
-        _exit(EXIT_FAILURE);
-    give_up_access(memory);
-    mailbox_post(&mailbox->has_closed_files, true);
-    memory->observer = NULL;
-    config.tracked = true;
-    struct engine *engine = engine_create(&state, config, NULL);
-    if (!engine || !sandbox_enter(NULL, 0))
-        _exit(EXIT_FAILURE);
-
+/* Takes the oldest job that is for this worker. False if there is none. */
+static bool take_job(const struct worker *worker, unsigned *slot)
+{
+    _Atomic uint64_t *states = worker->setup->queue->states;
     for (;;) {
-        if (!mailbox_wait(&mailbox->submitted, mailbox->finished, spin_nanoseconds, SECONDS(3600)))
+        uint64_t oldest = UINT64_MAX;
+        for (unsigned i = 0; i < worker->setup->slot_count; i++) {
+            const uint64_t state = states[i];
+            if (state_status(state) != SLOT_QUEUED || state > oldest ||
+                (state_worker(state) != ANY_WORKER && state_worker(state) != worker->index))
+                continue;
+            oldest = state;
+            *slot = i;
+        }
+        if (oldest == UINT64_MAX)
+            return false;
+        if (atomic_compare_exchange_strong(&states[*slot], &oldest,
+                                           slot_state(0, worker->index, SLOT_RUNNING)))
+            return true;
+    }
+}
+
+static struct job_result stitch(const struct stitch_job *job, struct output output)
+{
+    struct entry *entry = job_stitch(job);
+    struct job_result result = LOST_JOB;
+    if (entry && entry_size(entry) <= output.capacity) {
+        memcpy(output.bytes, entry, entry_size(entry));
+        result.segment.outcome = SEGMENT_COMPLETE;
+    }
+    entry_unref(entry);
+    return result;
+}
+
+static struct job_result execute(struct worker *worker, struct mailbox *mailbox,
+                                 struct output output)
+{
+    const bool is_cold = !worker->is_warm || worker->generation != mailbox->job.generation;
+    if (is_cold)
+        engine_forget_habits(worker->engine);
+    worker->is_warm = true;
+    worker->generation = mailbox->job.generation;
+    struct job_result result =
+        job_execute(&mailbox->job, worker->engine, &worker->state, &mailbox->request, output);
+    result.started_cold = is_cold;
+    return result;
+}
+
+static void do_job(struct worker *worker, unsigned slot)
+{
+    struct queue *queue = worker->setup->queue;
+    struct mailbox *mailbox = &queue->mailboxes[slot];
+    const struct output output = {worker->setup->outputs + slot * OUTPUT_STRIDE, OUTPUT_CAPACITY};
+    const uint64_t start = host_nanoseconds();
+    if (!worker->can_write[slot] &&
+        mprotect(output.bytes, output.capacity, PROT_READ | PROT_WRITE) != 0)
+        _exit(EXIT_FAILURE);
+    worker->can_write[slot] = true;
+
+    struct job_result result = mailbox->job.kind == JOB_STITCH
+                                   ? stitch(&mailbox->job.stitch, output)
+                                   : execute(worker, mailbox, output);
+    result.worker = worker->index;
+    result.finished_at = host_nanoseconds();
+    result.nanoseconds = result.finished_at - start;
+    mailbox->result = result;
+    queue->states[slot] = slot_state(0, worker->index, SLOT_DONE);
+    doorbell_ring(&queue->finished, 1);
+}
+
+_Noreturn void worker_main(const struct worker_setup *setup, unsigned first, unsigned end)
+{
+    struct queue *queue = setup->queue;
+    struct worker worker = {.setup = setup, .state.memory = setup->memory};
+    struct engine_config config = setup->config;
+    struct spinner spinner = {setup->spin_nanoseconds, 0};
+
+    give_up_access(setup->memory);
+    doorbell_ring(&queue->files_closed, 1);
+    worker.index = fork_siblings(queue, first, end);
+    if (!sandbox_bind_to(setup->parent, SIG_DFL))
+        _exit(EXIT_FAILURE);
+    config.tracked = true;
+    worker.engine = engine_create(&worker.state, config, NULL);
+    if (!worker.engine || !sandbox_enter(NULL, 0)) {
+        queue_report_trouble(queue, worker.engine ? "cannot confine one" : "cannot get memory",
+                             worker.engine ? ENOSYS : ENOMEM);
+        _exit(EXIT_FAILURE);
+    }
+    for (;;) {
+        const uint32_t rings = queue->posted.rings;
+        unsigned slot = 0;
+        if (take_job(&worker, &slot)) {
+            do_job(&worker, slot);
             continue;
-        uint64_t start = host_nanoseconds();
-        mailbox->started = mailbox->submitted;
-        if (mailbox->job.kind == JOB_FOLLOW && !follower)
-            follower = follower_create(engine);
-        mailbox->result =
-            follower ? follower_run(follower, &mailbox->job, &state, entry, sizeof mailbox->entry)
-                     : job_run(&mailbox->job, engine, &state, &mailbox->request, entry,
-                               sizeof mailbox->entry);
-        mailbox->result.finished_at = host_nanoseconds();
-        mailbox->result.nanoseconds = mailbox->result.finished_at - start;
-        mailbox_post(&mailbox->finished, mailbox->started);
+        }
+        queue->idle_workers++;
+        doorbell_wait(&queue->posted, rings, &spinner, SECONDS(3600));
+        queue->idle_workers--;
     }
 }

@@ -1,6 +1,7 @@
-/* vm/speculate/predict/words.h - the model's insides, shared by model.c and diagnosis.c. */
-#ifndef ASCVM_VM_SPECULATE_PREDICT_WORDS_H
-#define ASCVM_VM_SPECULATE_PREDICT_WORDS_H
+/* vm/speculate/predict/model_internal.h - the model's insides, shared by model.c and diagnosis.c.
+ */
+#ifndef ASCVM_VM_SPECULATE_PREDICT_MODEL_INTERNAL_H
+#define ASCVM_VM_SPECULATE_PREDICT_MODEL_INTERNAL_H
 
 #include "vm/speculate/predict/model.h"
 
@@ -37,6 +38,7 @@ struct model {
     struct snapshot first[FIRST_SNAPSHOTS - 1];
     unsigned first_count; /* FIRST_SNAPSHOTS once the words have been chosen */
     struct snapshot latest;
+    struct row latest_row;
     uint64_t latest_unit;
     uint64_t units_since_news; /* since a word was added or treated anew */
     struct slice *slice;       /* NULL until the loop has been studied */

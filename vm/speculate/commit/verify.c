@@ -1,4 +1,4 @@
-#include "vm/speculate/commit/commit.h"
+#include "vm/speculate/commit/verify.h"
 
 #include "cache/replay.h"
 #include "state/failure.h"
@@ -34,23 +34,21 @@ static GArray *save_targets(const struct entry *entry, const struct state *state
 }
 
 /* Flags that nothing will read are no part of the promise. */
-static void hash_live_state(const struct committer *committer, char hex[STATE_HASH_DIGITS + 1])
+static void hash_live_state(struct state state, struct engine *engine,
+                            char hex[STATE_HASH_DIGITS + 1])
 {
-    struct state state = *committer->state;
-    struct code *code = engine_code(committer->engine);
+    struct code *code = engine_code(engine);
     const struct block *block = code_block(code, state.registers.rip);
     if (code_flags_dead(code, block, 0, PAST_DIRECT_BRANCHES))
         memset(state.registers.flags, 0, FLAG_COUNT);
-    /* Unicorn and the processor differ in these where the manuals leave them undefined. */
-    state.registers.flags[FLAG_AF] = 0;
     state_hash(&state, hex);
 }
 
-static bool execute(struct committer *committer, uint64_t instructions)
+static bool execute(struct engine *engine, uint64_t instructions)
 {
     while (instructions > 0) {
         struct stop stop =
-            engine_run(committer->engine, (struct run_limits){UNLIMITED, instructions, UNLIMITED});
+            engine_run(engine, (struct run_limits){UNLIMITED, instructions, UNLIMITED});
         instructions -= stop.instructions;
         if (stop.reason > STOP_INTERRUPT)
             return false;
@@ -58,36 +56,30 @@ static bool execute(struct committer *committer, uint64_t instructions)
     return true;
 }
 
-static bool commit_and_verify(struct committer *committer, const struct entry *entry)
+bool verify_and_apply(const struct entry *entry, struct state *state, struct engine *engine,
+                      GArray *scratch, GError **failure)
 {
-    struct state *state = committer->state;
     const struct registers before = state->registers;
     g_autoptr(GArray) saved = save_targets(entry, state);
     char promised[STATE_HASH_DIGITS + 1];
     char found[STATE_HASH_DIGITS + 1];
 
-    if (!entry_apply(entry, state, committer->scratch))
+    if (!entry_apply(entry, state, scratch))
         return false;
-    hash_live_state(committer, promised);
+    hash_live_state(*state, engine, promised);
     state->registers = before;
     for (guint i = 0; i < saved->len; i++) {
         const struct line *line = &sparse_of(saved).lines[i];
         line_apply(line, state_writable(state, line->address, LINE_BYTES));
     }
 
-    bool executed = execute(committer, entry->header.instructions);
-    hash_live_state(committer, found);
-    if (!committer->failure && (!executed || strcmp(promised, found) != 0))
-        fail(&committer->failure, STATUS_FAILED,
+    bool executed = execute(engine, entry->header.instructions);
+    hash_live_state(*state, engine, found);
+    if (!*failure && (!executed || strcmp(promised, found) != 0))
+        fail(failure, STATUS_FAILED,
              "--verify: skipping %" PRIu64 " instructions from 0x%" PRIx64
              " gives another state than executing them; this is a bug in ascvm, and --plain avoids "
              "it",
              entry->header.instructions, entry->header.start_rip);
     return true;
-}
-
-bool commit(struct committer *committer, const struct entry *entry)
-{
-    return committer->verify ? commit_and_verify(committer, entry)
-                             : entry_apply(entry, committer->state, committer->scratch);
 }

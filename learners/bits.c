@@ -84,13 +84,14 @@ uint64_t bits_apply(const struct bit_layout *layout, const struct question *ques
     return value;
 }
 
-void bits_save_layout(json_t *object, const struct preset *preset, const struct bit_layout *layout)
+void bits_save_layout(json_t *object, const struct trained_model *trained,
+                      const struct bit_layout *layout)
 {
     json_t *inputs = json_array();
     json_t *outputs = json_array();
     for (unsigned i = 0; i < layout->input_count; i++)
         json_array_append_new(inputs,
-                              json_pack("[si]", preset->words[layout->inputs[i] / 64].column,
+                              json_pack("[si]", trained->words[layout->inputs[i] / 64].column,
                                         layout->inputs[i] % 64));
     for (unsigned i = 0; i < layout->output_count; i++)
         json_array_append_new(outputs, json_integer(layout->outputs[i]));

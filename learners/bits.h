@@ -42,7 +42,8 @@ static inline bool bits_input(const struct bit_layout *layout, const struct row 
 uint64_t bits_apply(const struct bit_layout *layout, const struct question *question,
                     uint64_t answers);
 
-void bits_save_layout(json_t *object, const struct preset *preset, const struct bit_layout *layout);
+void bits_save_layout(json_t *object, const struct trained_model *trained,
+                      const struct bit_layout *layout);
 /* Into a zeroed layout. */
 bool bits_load_layout(struct model_reader *reader, const json_t *object, unsigned field_bits,
                       struct bit_layout *layout);

@@ -119,9 +119,9 @@ static uint64_t predict_float(const void *model, const struct question *question
     return number.bits;
 }
 
-static void save_float(json_t *object, const struct preset *preset, const void *model)
+static void save_float(json_t *object, const struct trained_model *trained, const void *model)
 {
-    (void)preset;
+    (void)trained;
     json_object_set_new(object, "stride", json_real(*(const double *)model));
 }
 

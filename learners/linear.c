@@ -99,13 +99,13 @@ static uint64_t predict(const void *model, const struct question *question)
     return combine(model, question->row);
 }
 
-static void save(json_t *object, const struct preset *preset, const void *model)
+static void save(json_t *object, const struct trained_model *trained, const void *model)
 {
     const struct linear *linear = model;
     json_t *weights = json_object();
     for (unsigned i = 0; i < linear->count; i++)
         if (linear->weights[i] != 0)
-            json_object_set_new(weights, preset->words[linear->words[i]].column,
+            json_object_set_new(weights, trained->words[linear->words[i]].column,
                                 json_integer(linear->weights[i]));
     json_object_update_new(object, json_pack("{so so}", "weights", weights, "constant",
                                              stored_number(linear->constant)));

@@ -232,13 +232,13 @@ static json_t *layer_to_json(const struct network *network, unsigned index)
     return json_pack("{so so}", "weights", weights, "biases", biases);
 }
 
-static void save(json_t *object, const struct preset *preset, const void *model)
+static void save(json_t *object, const struct trained_model *trained, const void *model)
 {
     const struct network *network = model;
     json_t *layers = json_array();
     for (unsigned i = 0; i < network->layer_count; i++)
         json_array_append_new(layers, layer_to_json(network, i));
-    bits_save_layout(object, preset, &network->layout);
+    bits_save_layout(object, trained, &network->layout);
     json_object_set_new(object, "layers", layers);
 }
 

@@ -19,7 +19,7 @@ struct word {
     enum attention attention;
     size_t observations;
     uint64_t changed_bits;
-    bool preset; /* its champions came from a file, and are never replaced */
+    bool trained; /* its champions came from a file, and are never replaced */
     struct series series[FIELDS];
 };
 
@@ -74,11 +74,11 @@ void predictor_add_word(struct predictor *predictor, unsigned word)
     predictor->words[word].attention = ATTENTION_QUICK;
 }
 
-void predictor_preset(struct predictor *predictor, unsigned word,
-                      const struct fitted fields[FIELDS])
+void predictor_use_trained(struct predictor *predictor, unsigned word,
+                           const struct fitted fields[FIELDS])
 {
     struct word *known = &predictor->words[word];
-    known->preset = true;
+    known->trained = true;
     known->observations = FIRST_VERDICT;
     known->changed_bits = UINT64_MAX;
     for (size_t i = 0; i < FIELDS; i++)
@@ -189,7 +189,7 @@ static bool judge(const struct predictor *predictor, struct series *series,
     series->record = series->record << 1 | right;
     series->verdicts++;
     if (!right && !forgiven && question->distance == 1 &&
-        !predictor->words[question->field.word].preset)
+        !predictor->words[question->field.word].trained)
         choose_champion(predictor, series, question, row);
     return right || !trusted;
 }

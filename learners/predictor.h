@@ -38,8 +38,8 @@ void predictor_destroy(struct predictor *predictor);
 void predictor_add_word(struct predictor *predictor, unsigned word);
 /* Gives an added word its champions for good, and trusts them from the first row. With none, the
  * word is known at once to be unpredictable. */
-void predictor_preset(struct predictor *predictor, unsigned word,
-                      const struct fitted fields[FIELDS]);
+void predictor_use_trained(struct predictor *predictor, unsigned word,
+                           const struct fitted fields[FIELDS]);
 void predictor_attend(struct predictor *predictor, unsigned word, enum attention attention);
 
 /* Positions increase. Returns the words whose champions were trusted and wrong. */

@@ -3,7 +3,7 @@
 #ifndef ASCVM_LEARNERS_STORED_FORM_H
 #define ASCVM_LEARNERS_STORED_FORM_H
 
-#include "learners/preset.h"
+#include "learners/trained_model.h"
 
 enum { MAX_PARAMETERS = 3 };
 
@@ -12,8 +12,8 @@ struct model_reader;
 /* Either the names of the 64-bit numbers that make up the whole model, or the two functions. */
 struct stored_form {
     const char *parameters[MAX_PARAMETERS + 1]; /* ends with NULL */
-    /* Adds its keys to `object`. `preset` has the names of the columns. */
-    void (*save)(json_t *object, const struct preset *preset, const void *model);
+    /* Adds its keys to `object`. `trained` has the names of the columns. */
+    void (*save)(json_t *object, const struct trained_model *trained, const void *model);
     /* Gets the model from `reader_allocate`, and fills it. */
     bool (*load)(struct model_reader *reader, const json_t *object, struct field field);
 };

@@ -30,7 +30,7 @@ struct verdicts {
 };
 
 struct training {
-    struct preset *preset;
+    struct trained_model *trained;
     struct row needed;
     struct learner_set learners;
     struct rows parts[PARTS];
@@ -42,11 +42,11 @@ struct training {
     struct row last_step;
 };
 
-struct training *training_create(struct preset *preset, const struct row *needed,
+struct training *training_create(struct trained_model *trained, const struct row *needed,
                                  struct learner_set learners)
 {
     struct training *training = g_new(struct training, 1);
-    *training = (struct training){.preset = preset, .needed = *needed, .learners = learners};
+    *training = (struct training){.trained = trained, .needed = *needed, .learners = learners};
     for (size_t i = 0; i < PARTS; i++)
         training->parts[i] = (struct rows){g_array_new(false, false, sizeof(struct row)),
                                            g_array_new(false, false, sizeof(bool)),
@@ -75,7 +75,7 @@ void training_begin_trace(struct training *training, uint64_t count)
         predictor_destroy(training->online);
     training->online =
         jumping.members != 0 ? predictor_create(jumping, EFFORT_ALGEBRA, NULL) : NULL;
-    for (unsigned i = 0; i < training->preset->word_count && training->online; i++) {
+    for (unsigned i = 0; i < training->trained->word_count && training->online; i++) {
         predictor_add_word(training->online, i);
         predictor_attend(training->online, i, ATTENTION_FULL);
     }
@@ -103,7 +103,7 @@ static uint64_t right_words(const struct training *training, const struct row *g
                             const struct row *truth)
 {
     uint64_t right = 0;
-    for (unsigned i = 0; i < training->preset->word_count; i++)
+    for (unsigned i = 0; i < training->trained->word_count; i++)
         right |=
             ((guess->words[i] ^ truth->words[i]) & training->needed.words[i]) == 0 ? BIT(i) : 0;
     return right;
@@ -117,7 +117,7 @@ void training_add(struct training *training, const struct row *before, const str
     struct verdicts verdicts = {0};
     struct row guess = *before;
 
-    for (unsigned i = 0; i < training->preset->word_count; i++) {
+    for (unsigned i = 0; i < training->trained->word_count; i++) {
         guess.words[i] += training->last_step.words[i];
         training->last_step.words[i] = after->words[i] - before->words[i];
     }
@@ -184,7 +184,7 @@ static void try_learner(const struct training *training, const struct learner *l
         struct examples examples = {.rows = row_at(part, start),
                                     .count = end - start,
                                     .field = field,
-                                    .inputs = low_bits(training->preset->word_count),
+                                    .inputs = low_bits(training->trained->word_count),
                                     .breaks = &g_array_index(part->breaks, bool, start),
                                     .most = learner->most_examples};
         struct fitted fitted = {learner, g_malloc0(learner->model_bytes), learner->model_bytes};
@@ -224,7 +224,7 @@ static double online_accuracy(const struct training *training, unsigned word)
 
 static void fit_word(struct training *training, unsigned index)
 {
-    struct preset_word *word = &training->preset->words[index];
+    struct trained_word *word = &training->trained->words[index];
     struct candidate found[FIELDS] = {0};
     bool narrow = training->needed.words[index] >> 32 == 0;
     if (!narrow)
@@ -236,11 +236,11 @@ static void fit_word(struct training *training, unsigned index)
     bool whole = !narrow && found[WHOLE].accuracy + MARGIN >= of_halves;
     double accuracy = whole ? found[WHOLE].accuracy : of_halves;
     double online = online_accuracy(training, index);
-    word->kind = MAX(accuracy, online) < LEAST_ACCURACY ? PRESET_CARRIED
-                 : online > accuracy + ONLINE_MARGIN    ? PRESET_ONLINE
-                                                        : PRESET_FIXED;
+    word->kind = MAX(accuracy, online) < LEAST_ACCURACY ? TRAINED_CARRIED
+                 : online > accuracy + ONLINE_MARGIN    ? TRAINED_ONLINE
+                                                        : TRAINED_FIXED;
     for (unsigned field = 0; field < FIELDS; field++) {
-        if (word->kind == PRESET_FIXED && (field == WHOLE) == whole)
+        if (word->kind == TRAINED_FIXED && (field == WHOLE) == whole)
             word->fields[field] = found[field].fitted;
         else
             g_free(found[field].fitted.model);
@@ -249,38 +249,38 @@ static void fit_word(struct training *training, unsigned index)
 
 void training_fit(struct training *training, struct progress *progress)
 {
-    for (unsigned i = 0; i < training->preset->word_count; i++) {
-        progress_show(progress, "fitting the learners", (double)i / training->preset->word_count);
+    for (unsigned i = 0; i < training->trained->word_count; i++) {
+        progress_show(progress, "fitting the learners", (double)i / training->trained->word_count);
         fit_word(training, i);
     }
 }
 
 struct scores training_score(const struct training *training)
 {
-    const struct preset *preset = training->preset;
+    const struct trained_model *trained = training->trained;
     const struct rows *part = &training->parts[PART_HELD_OUT];
     struct scores scores = {.samples = part->samples};
-    uint64_t of_kind[PRESET_CARRIED + 1] = {0};
-    for (unsigned word = 0; word < preset->word_count; word++)
-        of_kind[preset->words[word].kind] |= BIT(word);
+    uint64_t of_kind[TRAINED_CARRIED + 1] = {0};
+    for (unsigned word = 0; word < trained->word_count; word++)
+        of_kind[trained->words[word].kind] |= BIT(word);
 
     for (size_t i = 1; i < part->rows->len; i++) {
         struct verdicts verdicts = g_array_index(part->verdicts, struct verdicts, i);
         struct row guess = {{0}};
         if (is_break(part, i))
             continue;
-        for (unsigned word = 0; word < preset->word_count; word++)
-            guess.words[word] = preset_predict(preset, word, row_at(part, i - 1));
+        for (unsigned word = 0; word < trained->word_count; word++)
+            guess.words[word] = trained_model_predict(trained, word, row_at(part, i - 1));
         const uint64_t right[GUESSERS] = {
-            (right_words(training, &guess, row_at(part, i)) & ~of_kind[PRESET_ONLINE]) |
-                (verdicts.online & of_kind[PRESET_ONLINE]),
+            (right_words(training, &guess, row_at(part, i)) & ~of_kind[TRAINED_ONLINE]) |
+                (verdicts.online & of_kind[TRAINED_ONLINE]),
             right_words(training, row_at(part, i - 1), row_at(part, i)), verdicts.stride};
         for (size_t guesser = 0; guesser < GUESSERS; guesser++) {
             FOR_EACH_BIT(word, right[guesser])
                 scores.word_right[word][guesser]++;
-            scores.all_right[guesser] += right[guesser] == low_bits(preset->word_count);
+            scores.all_right[guesser] += right[guesser] == low_bits(trained->word_count);
             scores.all_but_carried_right[guesser] +=
-                (right[guesser] | of_kind[PRESET_CARRIED]) == low_bits(preset->word_count);
+                (right[guesser] | of_kind[TRAINED_CARRIED]) == low_bits(trained->word_count);
         }
     }
     return scores;

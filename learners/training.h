@@ -7,14 +7,14 @@
 #define ASCVM_LEARNERS_TRAINING_H
 
 #include "learners/predictor.h"
-#include "learners/preset.h"
+#include "learners/trained_model.h"
 #include "state/progress.h"
 
 struct training;
 
-/* `preset` is borrowed, and has its words but no predictors. `needed` has each word's bits that
+/* `trained` is borrowed, and has its words but no predictors. `needed` has each word's bits that
  * count. */
-struct training *training_create(struct preset *preset, const struct row *needed,
+struct training *training_create(struct trained_model *trained, const struct row *needed,
                                  struct learner_set learners);
 void training_destroy(struct training *training);
 

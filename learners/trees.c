@@ -117,7 +117,7 @@ static json_t *tree_of(const struct bit_trees *model, uint32_t root, uint32_t en
     return tree;
 }
 
-static void save(json_t *object, const struct preset *preset, const void *fitted)
+static void save(json_t *object, const struct trained_model *trained, const void *fitted)
 {
     const struct bit_trees *model = fitted;
     json_t *trees = json_array();
@@ -126,7 +126,7 @@ static void save(json_t *object, const struct preset *preset, const void *fitted
             trees,
             tree_of(model, model->roots[i],
                     i + 1 < model->layout.output_count ? model->roots[i + 1] : model->node_count));
-    bits_save_layout(object, preset, &model->layout);
+    bits_save_layout(object, trained, &model->layout);
     json_object_set_new(object, "trees", trees);
 }
 

@@ -56,8 +56,8 @@ static json_t *options_object(const struct vm_options *options, const struct vm 
         json_array_append_new(learners, json_string(learner_at(index)->name));
     if (speculation->learners.garbage)
         json_array_append_new(learners, json_string("garbage"));
-    if (vm && vm->preset) {
-        g_autoptr(json_t) model = preset_to_json(vm->preset);
+    if (vm && vm->trained) {
+        g_autoptr(json_t) model = trained_model_to_json(vm->trained);
         g_autofree char *text = json_dumps(model, JSON_COMPACT);
         hash_to_text(XXH3_128bits(text, strlen(text)), hash);
     }

@@ -36,11 +36,11 @@ static json_t *loop_object(const struct speculation_options *options, struct nam
         json_array_append_new(learners, json_string("slice"));
     for (size_t i = 0; i < summary.culprit_count; i++)
         json_array_append_new(culprits, word_name(names, summary.culprits[i]));
-    json_t *preset =
-        options->preset && options->preset->head == loop->head
-            ? json_pack("{sI sI sb}", "hits", (json_int_t)loop->preset_hits, "misses",
-                        (json_int_t)loop->preset_misses, "abandoned", !model_is_preset(loop->model))
-            : NULL;
+    json_t *trained = options->trained && options->trained->head == loop->head
+                          ? json_pack("{sI sI sb}", "hits", (json_int_t)loop->trained_hits,
+                                      "misses", (json_int_t)loop->trained_misses, "abandoned",
+                                      !model_is_trained(loop->model))
+                          : NULL;
     json_t *speedup =
         options->simulates && loop->time_followed > 0
             ? json_real(options->costs.of[COST_INSTRUCTION] * (double)loop->instructions_followed /
@@ -55,7 +55,7 @@ static json_t *loop_object(const struct speculation_options *options, struct nam
         (json_int_t)loop->instructions_skipped, "learners", learners, "words_folded",
         (int)summary.words_folded, "words_replayed", (int)summary.words_replayed, "words_guarded",
         (int)summary.words_guarded, "mispredicted", culprits, "arrivals_before_first_job",
-        (json_int_t)loop->arrivals_before_job, "model", preset, "simulated_speedup", speedup);
+        (json_int_t)loop->arrivals_before_job, "model", trained, "simulated_speedup", speedup);
 }
 
 static bool is_more_useful(const struct loop *loop, const json_t *listed)

@@ -23,7 +23,7 @@ static void end_program(struct vm *vm, struct runner *runner)
 static void forget_overrides(struct runner *runner)
 {
     runner->options.at = runner->options.period = 0;
-    runner->options.preset = NULL;
+    runner->options.trained = NULL;
 }
 
 static void on_program_end(void *context, struct space *space, bool for_good)
@@ -68,13 +68,13 @@ static bool resolve_at(struct vm *vm, GError **error)
                 at);
 }
 
-static bool load_preset(struct vm *vm, GError **error)
+static bool load_trained_model(struct vm *vm, GError **error)
 {
     const char *path = vm->options.model_path;
     if (!path)
         return true;
-    vm->options.speculation.preset = vm->preset = preset_load(path, error);
-    return vm->preset && preset_fits(vm->preset, path, vm->program_hash, error);
+    vm->options.speculation.trained = vm->trained = trained_model_load(path, error);
+    return vm->trained && trained_model_fits(vm->trained, path, vm->program_hash, error);
 }
 
 static bool start_tracer(struct vm *vm, const struct runner *runner, GError **error)
@@ -129,7 +129,7 @@ static bool start_program(struct vm *vm, GError **error)
     if (!loaded)
         return false;
     g_strlcpy(vm->program_hash, vm->kernel->first_space->hash, sizeof vm->program_hash);
-    const struct runner *runner = resolve_at(vm, error) && load_preset(vm, error)
+    const struct runner *runner = resolve_at(vm, error) && load_trained_model(vm, error)
                                       ? runner_for(vm, vm->kernel->first_space, error)
                                       : NULL;
     if (runner && vm->pc)
@@ -158,7 +158,7 @@ void vm_destroy(struct vm *vm)
         kernel_destroy(vm->kernel);
     recording_release(vm);
     output_abandon(vm->trace_file);
-    preset_destroy(vm->preset);
+    trained_model_destroy(vm->trained);
     json_decref(vm->findings.loops);
     g_ptr_array_unref(vm->runners);
     g_free(vm->fault_text);

@@ -79,7 +79,7 @@ struct vm {
     struct kernel *kernel;
     struct pc *pc; /* NULL unless the program is freestanding */
     char program_hash[STATE_HASH_DIGITS + 1];
-    struct preset *preset;
+    struct trained_model *trained;
     struct tracer *tracer;        /* NULL once the trace is complete */
     struct output *trace_file;    /* which gets its name only when the run ends */
     struct log_writer *recording; /* NULL unless one is being written */

@@ -66,7 +66,8 @@ static void send_jobs(struct exchange *exchange, const GQueue *messages)
     connection_send(exchange->out, "MULTI");
     for (const GList *link = messages->head; link; link = link->next) {
         const struct message *message = link->data;
-        g_autoptr(GBytes) packed = message->is_job ? seal(message->bytes, message->size) : NULL;
+        g_autoptr(GBytes) packed =
+            message->is_job ? pack_bytes(message->bytes, message->size) : NULL;
         if (!packed)
             continue;
         exchange->job_bytes += g_bytes_get_size(packed);
@@ -85,7 +86,7 @@ static void send_messages(struct exchange *exchange, const GQueue *messages)
         has_jobs |= message->is_job;
         if (message->is_job)
             continue;
-        g_autoptr(GBytes) packed = seal(message->bytes, message->size);
+        g_autoptr(GBytes) packed = pack_bytes(message->bytes, message->size);
         exchange->page_bytes += g_bytes_get_size(packed);
         connection_send(exchange->out, "SET " PAGE_KEY " %b EX %d",
                         text_of_hash(message->name).text, BYTES_ARGUMENT(packed), PAGE_SECONDS);
@@ -138,7 +139,7 @@ static void count_workers(struct exchange *exchange)
 static void deliver(struct exchange *exchange, GBytes *packed)
 {
     size_t size = 0;
-    g_autofree uint64_t *result = unseal(packed, NULL, &size);
+    g_autofree uint64_t *result = unpack_bytes(packed, NULL, &size);
     if (!result || size < sizeof *result)
         return;
     exchange->results++;

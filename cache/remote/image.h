@@ -8,7 +8,7 @@
 #define ASCVM_CACHE_REMOTE_IMAGE_H
 
 #include "cache/remote/exchange.h"
-#include "cache/remote/intake.h"
+#include "cache/remote/job_queue.h"
 #include "state/page_hashes.h"
 
 enum { CHUNK_PAGES = 64 };
@@ -38,7 +38,7 @@ struct mirror;
 struct mirror *mirror_create(struct memory *memory);
 void mirror_destroy(struct mirror *mirror);
 /* Makes the memory that of the image. False if a page is missing or the image is unsound. */
-bool mirror_update(struct mirror *mirror, struct intake *intake, const struct chunk *chunks,
+bool mirror_update(struct mirror *mirror, struct job_queue *queue, const struct chunk *chunks,
                    size_t count);
 
 #endif

@@ -75,13 +75,13 @@ static bool update_flags(struct memory *memory, guest_addr page, unsigned old, u
     return true;
 }
 
-static bool update_chunk(struct mirror *mirror, struct intake *intake, const struct chunk *chunk)
+static bool update_chunk(struct mirror *mirror, struct job_queue *queue, const struct chunk *chunk)
 {
     struct held_chunk *held = held_at(mirror, chunk->address);
     struct chunk_table *old = &held->table;
     struct chunk_table table;
     held->name = (XXH128_hash_t){0, 0};
-    if (!intake_page(intake, chunk->table, &table, sizeof table))
+    if (!job_queue_page(queue, chunk->table, &table, sizeof table))
         return false;
     for (size_t i = 0; i < CHUNK_PAGES; i++) {
         const guest_addr page = chunk->address + i * PAGE_BYTES;
@@ -97,7 +97,7 @@ static bool update_chunk(struct mirror *mirror, struct intake *intake, const str
             continue;
         if (hash_is_zero(table.pages[i]))
             memory_zero(mirror->memory, page_range(page));
-        else if (!intake_page(intake, table.pages[i], bytes, sizeof bytes) ||
+        else if (!job_queue_page(queue, table.pages[i], bytes, sizeof bytes) ||
                  !memory_fill(mirror->memory, page, bytes, sizeof bytes))
             return false;
         old->pages[i] = table.pages[i];
@@ -106,12 +106,12 @@ static bool update_chunk(struct mirror *mirror, struct intake *intake, const str
     return true;
 }
 
-static void list_new_pages(struct mirror *mirror, struct intake *intake, const struct chunk *chunk,
-                           GArray *names)
+static void list_new_pages(struct mirror *mirror, struct job_queue *queue,
+                           const struct chunk *chunk, GArray *names)
 {
     const struct chunk_table *old = &held_at(mirror, chunk->address)->table;
     struct chunk_table table;
-    if (!intake_page(intake, chunk->table, &table, sizeof table))
+    if (!job_queue_page(queue, chunk->table, &table, sizeof table))
         return;
     for (size_t i = 0; i < CHUNK_PAGES; i++)
         if (!hash_is_zero(table.pages[i]) &&
@@ -120,7 +120,7 @@ static void list_new_pages(struct mirror *mirror, struct intake *intake, const s
             g_array_append_val(names, table.pages[i]);
 }
 
-bool mirror_update(struct mirror *mirror, struct intake *intake, const struct chunk *chunks,
+bool mirror_update(struct mirror *mirror, struct job_queue *queue, const struct chunk *chunks,
                    size_t count)
 {
     g_autoptr(GPtrArray) changed = g_ptr_array_new();
@@ -134,12 +134,12 @@ bool mirror_update(struct mirror *mirror, struct intake *intake, const struct ch
         g_ptr_array_add(changed, (gpointer)&chunks[i]);
         g_array_append_vals(names, &chunks[i].table, 1);
     }
-    intake_fetch(intake, names);
+    job_queue_fetch(queue, names);
     for (guint i = 0; i < changed->len; i++)
-        list_new_pages(mirror, intake, changed->pdata[i], names);
-    intake_fetch(intake, names);
+        list_new_pages(mirror, queue, changed->pdata[i], names);
+    job_queue_fetch(queue, names);
     for (guint i = 0; i < changed->len; i++)
-        if (!update_chunk(mirror, intake, changed->pdata[i]))
+        if (!update_chunk(mirror, queue, changed->pdata[i]))
             return false;
     return true;
 }

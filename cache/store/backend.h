@@ -6,7 +6,7 @@
 #ifndef ASCVM_CACHE_STORE_BACKEND_H
 #define ASCVM_CACHE_STORE_BACKEND_H
 
-#include "cache/store/seal.h"
+#include "cache/store/packing.h"
 
 /* A run reads only this many index records, the newest. */
 enum { MAX_INDEX_RECORDS = 1 << 16, MAX_NOTES = 256 };
@@ -20,7 +20,7 @@ enum { MAX_INDEX_RECORDS = 1 << 16, MAX_NOTES = 256 };
 struct packed_item {
     XXH128_hash_t name;
     guest_addr head;
-    GBytes *card;
+    GBytes *record;
     GBytes *body;
 };
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-/* A card's *shape* is where its first words lie, and a lookup hashes the state once for each shape.
- * Further shapes at an address are filed under the empty one. */
+/* An index record's *shape* is where its first words lie, and a lookup hashes the state once for
+ * each shape. Further shapes at an address are filed under the empty one. */
 enum { KEY_WORDS = 4, MAX_SHAPES = 32 };
 
 struct key {
@@ -14,18 +14,18 @@ struct key {
 struct catalog {
     GPtrArray *all, *matches;
     GHashTable *shapes;         /* rip -> array of keys without values */
-    GHashTable *by_key;         /* a key's hash -> listings */
-    GHashTable *by_predecessor; /* name -> listings */
+    GHashTable *by_key;         /* a key's hash -> items */
+    GHashTable *by_predecessor; /* name -> items */
 };
 
 struct catalog *catalog_create(void)
 {
-    const GDestroyNotify free_listings = (GDestroyNotify)g_ptr_array_unref;
+    const GDestroyNotify free_items = (GDestroyNotify)g_ptr_array_unref;
     const struct catalog catalog = {
         g_ptr_array_new_with_free_func(g_free), g_ptr_array_new(),
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
-        g_hash_table_new_full(NULL, NULL, NULL, free_listings),
-        g_hash_table_new_full(hash_key, hash_keys_equal, NULL, free_listings)};
+        g_hash_table_new_full(NULL, NULL, NULL, free_items),
+        g_hash_table_new_full(hash_key, hash_keys_equal, NULL, free_items)};
     return g_memdup2(&catalog, sizeof catalog);
 }
 
@@ -58,33 +58,33 @@ static bool add_shape(GArray *shapes, struct key key, guint room)
     return true;
 }
 
-static void file_under(GHashTable *table, gpointer key, struct listing *listing)
+static void file_under(GHashTable *table, gpointer key, struct catalog_item *item)
 {
-    GPtrArray *listings = g_hash_table_lookup(table, key);
-    if (!listings)
-        g_hash_table_insert(table, key, listings = g_ptr_array_new());
-    g_ptr_array_add(listings, listing);
+    GPtrArray *items = g_hash_table_lookup(table, key);
+    if (!items)
+        g_hash_table_insert(table, key, items = g_ptr_array_new());
+    g_ptr_array_add(items, item);
 }
 
-bool catalog_add(struct catalog *catalog, const struct card *card)
+bool catalog_add(struct catalog *catalog, const struct index_record *record)
 {
-    if (card->instructions == 0 || (card->instructions | card->gap) >= BIT(48) ||
-        card->rip >= GUEST_LIMIT)
+    if (record->instructions == 0 || (record->instructions | record->gap) >= BIT(48) ||
+        record->rip >= GUEST_LIMIT)
         return false;
-    struct listing *listing = g_new(struct listing, 1);
-    *listing = (struct listing){.card = *card, .number = catalog->all->len};
-    g_ptr_array_add(catalog->all, listing);
-    file_under(catalog->by_predecessor, &listing->card.after, listing);
+    struct catalog_item *item = g_new(struct catalog_item, 1);
+    *item = (struct catalog_item){.record = *record, .number = catalog->all->len};
+    g_ptr_array_add(catalog->all, item);
+    file_under(catalog->by_predecessor, &item->record.after, item);
 
-    GArray *shapes = g_hash_table_lookup(catalog->shapes, GSIZE_TO_POINTER(card->rip));
+    GArray *shapes = g_hash_table_lookup(catalog->shapes, GSIZE_TO_POINTER(record->rip));
     if (!shapes)
-        g_hash_table_insert(catalog->shapes, GSIZE_TO_POINTER(card->rip),
+        g_hash_table_insert(catalog->shapes, GSIZE_TO_POINTER(record->rip),
                             shapes = g_array_new(false, false, sizeof(struct key)));
-    struct key key = {.rip = card->rip};
-    memcpy(key.words, card->words, sizeof key.words);
+    struct key key = {.rip = record->rip};
+    memcpy(key.words, record->words, sizeof key.words);
     if (!add_shape(shapes, key, MAX_SHAPES))
-        add_shape(shapes, key = (struct key){.rip = card->rip}, MAX_SHAPES + 1);
-    file_under(catalog->by_key, hash_of(&key), listing);
+        add_shape(shapes, key = (struct key){.rip = record->rip}, MAX_SHAPES + 1);
+    file_under(catalog->by_key, hash_of(&key), item);
     return true;
 }
 
@@ -100,8 +100,8 @@ const GPtrArray *catalog_after(const struct catalog *catalog, XXH128_hash_t name
 
 static gint compare_ages(gconstpointer a, gconstpointer b)
 {
-    return (gint)(*(struct listing *const *)a)->number -
-           (gint)(*(struct listing *const *)b)->number;
+    return (gint)(*(struct catalog_item *const *)a)->number -
+           (gint)(*(struct catalog_item *const *)b)->number;
 }
 
 const GPtrArray *catalog_matches(struct catalog *catalog, const struct state *state)
@@ -115,7 +115,7 @@ const GPtrArray *catalog_matches(struct catalog *catalog, const struct state *st
             word->value = state_value(state, word->address, sizeof word->value) & word->bits;
         const GPtrArray *bucket = g_hash_table_lookup(catalog->by_key, hash_of(&key));
         for (guint i = 0; bucket && i < bucket->len; i++)
-            if (card_matches(&((struct listing *)bucket->pdata[i])->card, state))
+            if (index_record_matches(&((struct catalog_item *)bucket->pdata[i])->record, state))
                 g_ptr_array_add(catalog->matches, bucket->pdata[i]);
     }
     g_ptr_array_sort(catalog->matches, compare_ages);

@@ -5,12 +5,12 @@
 
 #include "cache/store/portable.h"
 
-struct listing {
-    struct card card;
+struct catalog_item {
+    struct index_record record;
     unsigned number;   /* the oldest has 0 */
     unsigned refusals; /* how often its entry did not hold after all */
     /* The store's own. */
-    enum { LISTING_STORED, LISTING_WANTED, LISTING_FETCHED, LISTING_LOST } status;
+    enum { ITEM_STORED, ITEM_WANTED, ITEM_FETCHED, ITEM_LOST } status;
     struct entry *entry;
     GList held;
 };
@@ -20,9 +20,9 @@ struct catalog;
 struct catalog *catalog_create(void);
 void catalog_destroy(struct catalog *catalog);
 /* False if the record makes no sense. */
-bool catalog_add(struct catalog *catalog, const struct card *card);
+bool catalog_add(struct catalog *catalog, const struct index_record *record);
 
-/* All three give borrowed arrays of listings, oldest first. */
+/* All three give borrowed arrays of items, oldest first. */
 const GPtrArray *catalog_all(const struct catalog *catalog);
 /* NULL if there are none. */
 const GPtrArray *catalog_after(const struct catalog *catalog, XXH128_hash_t name);

@@ -176,7 +176,7 @@ static bool get(struct store_backend *base, const XXH128_hash_t *names, size_t c
 static void put_one(struct file_backend *backend, XXH128_hash_t program,
                     const struct packed_item *item)
 {
-    if (!item->card) {
+    if (!item->record) {
         query(backend, "REPLACE INTO loops VALUES (?, ?, ?)",
               BLOBS(BLOB_OF(program), BLOB_OF(item->head), blob_in(item->body)), NULL);
         return;
@@ -184,7 +184,7 @@ static void put_one(struct file_backend *backend, XXH128_hash_t program,
     query(backend, "REPLACE INTO entries VALUES (?, ?, ?)",
           BLOBS(BLOB_OF(program), BLOB_OF(item->name), blob_in(item->body)), NULL);
     query(backend, "INSERT INTO cards VALUES (?, ?, ?)",
-          BLOBS(BLOB_OF(program), BLOB_OF(item->name), blob_in(item->card)), NULL);
+          BLOBS(BLOB_OF(program), BLOB_OF(item->name), blob_in(item->record)), NULL);
 }
 
 static bool put(struct store_backend *base, XXH128_hash_t program, const struct packed_item *items,
@@ -311,7 +311,7 @@ static void set_up(struct file_backend *backend, bool is_new, uint64_t limit_byt
         return;
     SQLITE(db_config)(backend->database, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
     SQLITE(db_config)(backend->database, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
-    SQLITE(limit)(backend->database, SQLITE_LIMIT_LENGTH, (int)(2 * LARGEST_SEALED));
+    SQLITE(limit)(backend->database, SQLITE_LIMIT_LENGTH, (int)(2 * LARGEST_PACKED));
     SQLITE(busy_timeout)(backend->database, BUSY_MILLISECONDS);
     /* Reading undoes a creation that was cut short, which leaves the file empty. */
     if (is_new || query(backend, "PRAGMA application_id", NULL, NULL) == 0)

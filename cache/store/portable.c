@@ -86,7 +86,7 @@ bool portable_is_well_formed(const void *bytes, size_t size)
 }
 
 /* Adds the words of `range` that the entry reads, and either changes or does not. */
-static size_t add_words(struct card *card, size_t count, const struct entry_parts *parts,
+static size_t add_words(struct index_record *record, size_t count, const struct entry_parts *parts,
                         struct range range, bool changing)
 {
     for (guest_addr at = range.start; at < range.end && count < INDEX_WORDS;
@@ -99,13 +99,13 @@ static size_t add_words(struct card *card, size_t count, const struct entry_part
                              ((after ^ word.value) & word.bits) != 0;
         word.value &= word.bits;
         if (word.bits != 0 && changes == changing)
-            card->words[count++] = word;
+            record->words[count++] = word;
     }
     return count;
 }
 
 struct entry *portable_create(const struct entry *entry, const struct state *state,
-                              struct page_hashes *hashes, struct card *card)
+                              struct page_hashes *hashes, struct index_record *record)
 {
     const struct entry_parts parts = entry_parts(entry);
     const size_t size = entry_size(entry) + parts.page_count * sizeof(XXH128_hash_t);
@@ -114,18 +114,18 @@ struct entry *portable_create(const struct entry *entry, const struct state *sta
     for (size_t i = 0; i < parts.page_count; i++)
         hashes_of(portable)[i] = page_hash_of_range(hashes, parts.pages[i]);
 
-    *card = (struct card){.name = XXH3_128bits(portable, size),
-                          .instructions = entry->header.instructions,
-                          .size_bytes = size,
-                          .rip = entry->header.start_rip};
+    *record = (struct index_record){.name = XXH3_128bits(portable, size),
+                                    .instructions = entry->header.instructions,
+                                    .size_bytes = size,
+                                    .rip = entry->header.start_rip};
     const guest_addr rsp = state->registers.gpr[RSP] & ~UINT64_C(7);
     const struct range registers = {REGISTER_PAGE, REGISTER_ADDRESS(rip)};
     const struct range stack = {rsp - STACK_BELOW_RSP, rsp + STACK_ABOVE_RSP};
     /* What changes tells entries apart soonest. */
-    size_t count = add_words(card, 0, &parts, registers, true);
-    count = add_words(card, count, &parts, stack, true);
-    count = add_words(card, count, &parts, registers, false);
-    add_words(card, count, &parts, stack, false);
+    size_t count = add_words(record, 0, &parts, registers, true);
+    count = add_words(record, count, &parts, stack, true);
+    count = add_words(record, count, &parts, registers, false);
+    add_words(record, count, &parts, stack, false);
     return portable;
 }
 
@@ -143,11 +143,11 @@ bool portable_admit(struct entry *portable, const struct state *state, struct pa
     return true;
 }
 
-bool card_matches(const struct card *card, const struct state *state)
+bool index_record_matches(const struct index_record *record, const struct state *state)
 {
-    for (const struct index_word *word = card->words;
-         word < card->words + INDEX_WORDS && word->bits != 0; word++)
+    for (const struct index_word *word = record->words;
+         word < record->words + INDEX_WORDS && word->bits != 0; word++)
         if ((state_value(state, word->address, sizeof(uint64_t)) & word->bits) != word->value)
             return false;
-    return card->rip == state->registers.rip;
+    return record->rip == state->registers.rip;
 }

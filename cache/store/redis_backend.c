@@ -60,7 +60,7 @@ static bool put(struct store_backend *backend, XXH128_hash_t program,
     struct connection *connection = connection_of(backend);
     const struct hash_text owner = text_of_hash(program);
     for (const struct packed_item *item = items; count > 0; item++, count--) {
-        if (!item->card) {
+        if (!item->record) {
             connection_send(connection, "HSET " LOOPS_KEY "%s %llx %b", owner.text,
                             (unsigned long long)item->head, BYTES_ARGUMENT(item->body));
             continue;
@@ -68,7 +68,7 @@ static bool put(struct store_backend *backend, XXH128_hash_t program,
         connection_send(connection, "SET " ENTRY_KEY "%s %b EX %d", text_of_hash(item->name).text,
                         BYTES_ARGUMENT(item->body), KEPT_SECONDS);
         connection_send(connection, "RPUSH " INDEX_KEY "%s %b", owner.text,
-                        BYTES_ARGUMENT(item->card));
+                        BYTES_ARGUMENT(item->record));
     }
     connection_send(connection, "LTRIM " INDEX_KEY "%s %d -1", owner.text, -MAX_INDEX_RECORDS);
     connection_send(connection, "EXPIRE " INDEX_KEY "%s %d", owner.text, KEPT_SECONDS);

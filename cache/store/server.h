@@ -4,7 +4,7 @@
 #ifndef ASCVM_CACHE_STORE_SERVER_H
 #define ASCVM_CACHE_STORE_SERVER_H
 
-#include "cache/store/seal.h"
+#include "cache/store/packing.h"
 #include "state/state.h"
 
 #include <hiredis/hiredis.h>

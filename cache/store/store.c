@@ -13,7 +13,7 @@ enum { BATCH_TASKS = 64, PREFETCHED_ENTRIES = 256 };
 
 /* Something to write: an entry, or else a note. */
 struct writing {
-    struct card card;
+    struct index_record record;
     bool is_note;
     void *bytes;
 };
@@ -28,10 +28,10 @@ struct store {
     GThread *thread;
     atomic_bool cannot_write, cannot_read;
 
-    GMutex lock; /* for the rest, and for the listings' status */
+    GMutex lock; /* for the rest, and for the items' status */
     GCond changed;
-    GQueue wanted; /* listings */
-    GQueue held;   /* listings that are fetched, oldest first */
+    GQueue wanted; /* items */
+    GQueue held;   /* items that are fetched, oldest first */
     GQueue writings;
     uint64_t held_bytes, queued_bytes;
     bool closing;
@@ -54,37 +54,37 @@ static void give_up_writing(struct store *store, const GError *error)
         store->warn(error->message);
 }
 
-static struct entry *release(struct store *store, struct listing *listing)
+static struct entry *release(struct store *store, struct catalog_item *item)
 {
-    g_queue_unlink(&store->held, &listing->held);
-    store->held_bytes -= listing->card.size_bytes;
-    listing->status = LISTING_STORED;
-    return g_steal_pointer(&listing->entry);
+    g_queue_unlink(&store->held, &item->held);
+    store->held_bytes -= item->record.size_bytes;
+    item->status = ITEM_STORED;
+    return g_steal_pointer(&item->entry);
 }
 
-static void hold(struct store *store, struct listing *listing, struct entry *entry)
+static void hold(struct store *store, struct catalog_item *item, struct entry *entry)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
-    listing->status = entry ? LISTING_FETCHED : LISTING_LOST;
+    item->status = entry ? ITEM_FETCHED : ITEM_LOST;
     store->counts.entries_lost += !entry;
     g_cond_broadcast(&store->changed);
     if (!entry)
         return;
     while (store->held_bytes > MOST_HELD_BYTES)
         g_free(release(store, store->held.head->data));
-    listing->entry = entry;
-    listing->held.data = listing;
-    g_queue_push_tail_link(&store->held, &listing->held);
-    store->held_bytes += listing->card.size_bytes;
+    item->entry = entry;
+    item->held.data = item;
+    g_queue_push_tail_link(&store->held, &item->held);
+    store->held_bytes += item->record.size_bytes;
 }
 
-static void fetch(struct store *store, struct listing **listings, size_t count)
+static void fetch(struct store *store, struct catalog_item **items, size_t count)
 {
     XXH128_hash_t names[BATCH_TASKS];
     GBytes *bodies[BATCH_TASKS] = {NULL};
     g_autoptr(GError) error = NULL;
     for (size_t i = 0; i < count; i++)
-        names[i] = listings[i]->card.name;
+        names[i] = items[i]->record.name;
     if (!store->cannot_read &&
         !store->backend->methods->get(store->backend, names, count, bodies, &error)) {
         store->cannot_read = true;
@@ -93,10 +93,10 @@ static void fetch(struct store *store, struct listing **listings, size_t count)
     for (size_t i = 0; i < count; i++) {
         size_t size = 0;
         g_autoptr(GBytes) body = bodies[i];
-        g_autofree struct entry *entry = unseal(body, &names[i], &size);
+        g_autofree struct entry *entry = unpack_bytes(body, &names[i], &size);
         const bool sound =
-            entry && size == listings[i]->card.size_bytes && portable_is_well_formed(entry, size);
-        hold(store, listings[i], sound ? g_steal_pointer(&entry) : NULL);
+            entry && size == items[i]->record.size_bytes && portable_is_well_formed(entry, size);
+        hold(store, items[i], sound ? g_steal_pointer(&entry) : NULL);
     }
 }
 
@@ -105,10 +105,11 @@ static void write_out(struct store *store, struct writing **writings, size_t cou
     struct packed_item items[BATCH_TASKS];
     g_autoptr(GError) error = NULL;
     for (size_t i = 0; i < count; i++) {
-        const struct card *card = &writings[i]->card;
-        items[i] = (struct packed_item){card->name, card->rip,
-                                        writings[i]->is_note ? NULL : seal(card, sizeof *card),
-                                        seal(writings[i]->bytes, card->size_bytes)};
+        const struct index_record *record = &writings[i]->record;
+        items[i] =
+            (struct packed_item){record->name, record->rip,
+                                 writings[i]->is_note ? NULL : pack_bytes(record, sizeof *record),
+                                 pack_bytes(writings[i]->bytes, record->size_bytes)};
     }
     if (!store->cannot_write &&
         !store->backend->methods->put(store->backend, store->program, items, count, &error))
@@ -116,13 +117,13 @@ static void write_out(struct store *store, struct writing **writings, size_t cou
 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
     for (size_t i = 0; i < count; i++) {
-        if (items[i].card && !store->cannot_write) {
+        if (items[i].record && !store->cannot_write) {
             store->counts.entries_written++;
             store->counts.bytes_written +=
-                g_bytes_get_size(items[i].card) + g_bytes_get_size(items[i].body);
+                g_bytes_get_size(items[i].record) + g_bytes_get_size(items[i].body);
         }
-        store->queued_bytes -= writings[i]->card.size_bytes;
-        g_bytes_unref(items[i].card);
+        store->queued_bytes -= writings[i]->record.size_bytes;
+        g_bytes_unref(items[i].record);
         g_bytes_unref(items[i].body);
         g_free(writings[i]->bytes);
         g_free(writings[i]);
@@ -136,7 +137,7 @@ static size_t take_batch(GQueue *queue, gpointer *batch)
     size_t count = 0;
     for (uint64_t bytes = 0; queue->length > 0 && count < BATCH_TASKS && bytes < BATCH_BYTES;) {
         batch[count] = g_queue_pop_head(queue);
-        bytes += ((const struct card *)batch[count++])->size_bytes;
+        bytes += ((const struct index_record *)batch[count++])->size_bytes;
     }
     return count;
 }
@@ -153,7 +154,7 @@ static gpointer serve(gpointer context)
         count = take_batch(reads ? &store->wanted : &store->writings, batch);
         g_mutex_unlock(&store->lock);
         if (reads)
-            fetch(store, (struct listing **)batch, count);
+            fetch(store, (struct catalog_item **)batch, count);
         else if (count > 0)
             write_out(store, (struct writing **)batch, count);
     }
@@ -171,9 +172,10 @@ void store_begin(struct store *store, XXH128_hash_t program)
     if (!store->backend->methods->list(store->backend, program, records, store->notes, &failure))
         give_up_writing(store, failure);
     for (guint i = 0; i < records->len; i++) {
-        struct card card;
-        store->counts.entries_lost += !unseal_into(records->pdata[i], NULL, &card, sizeof card) ||
-                                      !catalog_add(store->catalog, &card);
+        struct index_record record;
+        store->counts.entries_lost +=
+            !unpack_into(records->pdata[i], NULL, &record, sizeof record) ||
+            !catalog_add(store->catalog, &record);
     }
     store->counts.entries_listed = catalog_all(store->catalog)->len;
     store->counts.loops_listed = store->notes->len;
@@ -205,30 +207,30 @@ struct catalog *store_catalog(const struct store *store)
     return store->catalog;
 }
 
-void store_prefetch(struct store *store, struct listing *listing)
+void store_prefetch(struct store *store, struct catalog_item *item)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
     for (uint64_t count = 0, bytes = 0;
-         listing && count < PREFETCHED_ENTRIES && bytes < PREFETCHED_BYTES; count++) {
-        if (listing->status == LISTING_STORED) {
-            listing->status = LISTING_WANTED;
-            g_queue_push_tail(&store->wanted, listing);
+         item && count < PREFETCHED_ENTRIES && bytes < PREFETCHED_BYTES; count++) {
+        if (item->status == ITEM_STORED) {
+            item->status = ITEM_WANTED;
+            g_queue_push_tail(&store->wanted, item);
         }
-        bytes += listing->card.size_bytes;
-        const GPtrArray *next = catalog_after(store->catalog, listing->card.name);
-        listing = next ? next->pdata[next->len - 1] : NULL;
+        bytes += item->record.size_bytes;
+        const GPtrArray *next = catalog_after(store->catalog, item->record.name);
+        item = next ? next->pdata[next->len - 1] : NULL;
     }
     if (store->wanted.length > 0)
         g_cond_broadcast(&store->changed);
 }
 
-struct entry *store_take(struct store *store, struct listing *listing, bool is_patient)
+struct entry *store_take(struct store *store, struct catalog_item *item, bool is_patient)
 {
-    store_prefetch(store, listing);
+    store_prefetch(store, item);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
-    while (listing->status == LISTING_WANTED && (is_patient || !store->backend->is_remote))
+    while (item->status == ITEM_WANTED && (is_patient || !store->backend->is_remote))
         g_cond_wait(&store->changed, &store->lock);
-    return listing->status == LISTING_FETCHED ? release(store, listing) : NULL;
+    return item->status == ITEM_FETCHED ? release(store, item) : NULL;
 }
 
 void store_count_recall(struct store *store, const struct entry *entry)
@@ -242,18 +244,18 @@ static void enqueue(struct store *store, struct writing writing)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
     while (store->queued_bytes > MOST_QUEUED_BYTES && !store->backend->is_remote)
         g_cond_wait(&store->changed, &store->lock);
-    if (store->queued_bytes > MOST_QUEUED_BYTES || writing.card.size_bytes > LARGEST_SEALED) {
+    if (store->queued_bytes > MOST_QUEUED_BYTES || writing.record.size_bytes > LARGEST_PACKED) {
         g_free(writing.bytes);
         return;
     }
-    store->queued_bytes += writing.card.size_bytes;
+    store->queued_bytes += writing.record.size_bytes;
     g_queue_push_tail(&store->writings, g_memdup2(&writing, sizeof writing));
     g_cond_broadcast(&store->changed);
 }
 
-void store_put(struct store *store, const struct card *card, struct entry *portable)
+void store_put(struct store *store, const struct index_record *record, struct entry *portable)
 {
-    enqueue(store, (struct writing){*card, false, portable});
+    enqueue(store, (struct writing){*record, false, portable});
 }
 
 bool store_is_writable(const struct store *store)

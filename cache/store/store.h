@@ -32,13 +32,13 @@ struct store_counts store_close(struct store *store);
 struct catalog *store_catalog(const struct store *store);
 
 /* Starts to fetch this entry and those that followed it. */
-void store_prefetch(struct store *store, struct listing *listing);
+void store_prefetch(struct store *store, struct catalog_item *item);
 /* A well-formed portable entry for the caller to free. NULL if it is lost or, unless
  * `is_patient`, still on its way from a server. */
-struct entry *store_take(struct store *store, struct listing *listing, bool is_patient);
+struct entry *store_take(struct store *store, struct catalog_item *item, bool is_patient);
 void store_count_recall(struct store *store, const struct entry *entry);
 /* Takes the entry. It is dropped if a server cannot keep up. */
-void store_put(struct store *store, const struct card *card, struct entry *portable);
+void store_put(struct store *store, const struct index_record *record, struct entry *portable);
 bool store_is_writable(const struct store *store);
 
 /* What earlier runs noted about loops, as packed GBytes. */

@@ -25,7 +25,7 @@ static struct state new_state(void)
 }
 
 /* Reads rbx and the table, counts rbx, and replays an addition into OUTPUT. */
-static struct entry *new_portable(const struct state *state, struct card *card)
+static struct entry *new_portable(const struct state *state, struct index_record *record)
 {
     const struct replay_step steps[] = {{.other = OUTPUT, .operation = OPERATION_LOAD},
                                         {.other = 7, .operation = OPERATION_ADD}};
@@ -45,7 +45,7 @@ static struct entry *new_portable(const struct state *state, struct card *card)
                               .steps = steps,
                               .step_count = G_N_ELEMENTS(steps)});
     struct page_hashes *hashes = page_hashes_create(state->memory);
-    struct entry *portable = portable_create(entry, state, hashes, card);
+    struct entry *portable = portable_create(entry, state, hashes, record);
     page_hashes_destroy(hashes);
     entry_unref(entry);
     return portable;
@@ -56,10 +56,10 @@ START_TEST(a_portable_entry_depends_on_content_and_permissions)
     struct state first = new_state();
     struct state second = new_state();
     struct page_hashes *hashes = page_hashes_create(second.memory);
-    struct card card;
-    g_autofree struct entry *portable = new_portable(&first, &card);
+    struct index_record record;
+    g_autofree struct entry *portable = new_portable(&first, &record);
 
-    ck_assert(card_matches(&card, &second));
+    ck_assert(index_record_matches(&record, &second));
     ck_assert(portable_admit(portable, &second, hashes, 1000));
     ck_assert(!portable_admit(portable, &second, hashes, 999));
     memory_write(second.memory, TABLE + KIB(900), "x", 1);
@@ -70,7 +70,7 @@ START_TEST(a_portable_entry_depends_on_content_and_permissions)
     memory_protect(second.memory, page_range(TABLE), PAGE_READ);
     ck_assert(!portable_admit(portable, &second, hashes, 1000));
     second.registers.gpr[RBX]++;
-    ck_assert(!card_matches(&card, &second));
+    ck_assert(!index_record_matches(&record, &second));
 
     page_hashes_destroy(hashes);
     memory_destroy(first.memory);
@@ -83,46 +83,46 @@ START_TEST(a_well_formed_entry_is_safe_to_apply)
     struct state state = new_state();
     struct page_hashes *hashes = page_hashes_create(state.memory);
     g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint64_t));
-    struct card card;
-    g_autofree struct entry *portable = new_portable(&state, &card);
+    struct index_record record;
+    g_autofree struct entry *portable = new_portable(&state, &record);
     const struct registers registers = state.registers;
     unsigned refused = 0;
     unsigned applied = 0;
 
-    for (size_t bit = 0; bit < 8 * card.size_bytes; bit++) {
-        g_autofree struct entry *changed = g_memdup2(portable, card.size_bytes);
+    for (size_t bit = 0; bit < 8 * record.size_bytes; bit++) {
+        g_autofree struct entry *changed = g_memdup2(portable, record.size_bytes);
         ((uint8_t *)changed)[bit / 8] ^= (uint8_t)BIT(bit % 8);
         state.registers = registers;
-        if (!portable_is_well_formed(changed, card.size_bytes))
+        if (!portable_is_well_formed(changed, record.size_bytes))
             refused++;
         else if (portable_admit(changed, &state, hashes, UINT64_MAX))
             applied += entry_apply(changed, &state, scratch);
     }
     ck_assert_uint_gt(refused, 0);
     ck_assert_uint_gt(applied, 0);
-    for (size_t size = 0; size < card.size_bytes; size++)
+    for (size_t size = 0; size < record.size_bytes; size++)
         ck_assert(!portable_is_well_formed(portable, size));
     page_hashes_destroy(hashes);
     memory_destroy(state.memory);
 }
 
-START_TEST(no_flipped_bit_changes_what_is_unsealed)
+START_TEST(no_flipped_bit_changes_what_is_unpacked)
 {
     static const char text[] = "some bytes, and some bytes, and some more bytes";
     const XXH128_hash_t name = XXH3_128bits(text, sizeof text);
-    g_autoptr(GBytes) packed = seal(text, sizeof text);
+    g_autoptr(GBytes) packed = pack_bytes(text, sizeof text);
     const size_t packed_size = g_bytes_get_size(packed);
     char found[sizeof text];
-    ck_assert(unseal_into(packed, &name, found, sizeof found));
+    ck_assert(unpack_into(packed, &name, found, sizeof found));
     ck_assert_str_eq(found, text);
-    ck_assert(!unseal_into(packed, &(XXH128_hash_t){1, 2}, found, sizeof found));
+    ck_assert(!unpack_into(packed, &(XXH128_hash_t){1, 2}, found, sizeof found));
 
     for (size_t bit = 0; bit < 8 * packed_size; bit++) {
         uint8_t *bytes = g_memdup2(g_bytes_get_data(packed, NULL), packed_size);
         bytes[bit / 8] ^= (uint8_t)BIT(bit % 8);
         g_autoptr(GBytes) flipped = g_bytes_new_take(bytes, packed_size);
         size_t size = 0;
-        g_autofree char *result = unseal(flipped, NULL, &size);
+        g_autofree char *result = unpack_bytes(flipped, NULL, &size);
         ck_assert(!result || (size == sizeof text && memcmp(result, text, size) == 0));
     }
 }
@@ -144,7 +144,7 @@ START_TEST(a_file_gives_entries_back_to_their_program_alone)
     g_autofree char *path = NULL;
     g_close(g_file_open_tmp(NULL, &path, NULL), NULL);
     struct state state = new_state();
-    struct card records[2];
+    struct index_record records[2];
     struct store *store = open_store(path, 1);
     for (size_t i = 0; i < 2; i++, state.registers.gpr[RBX]++) {
         struct entry *portable = new_portable(&state, &records[i]);
@@ -189,5 +189,5 @@ START_TEST(only_plain_redis_urls_are_read)
 }
 
 SUITE(store, a_portable_entry_depends_on_content_and_permissions,
-      a_well_formed_entry_is_safe_to_apply, no_flipped_bit_changes_what_is_unsealed,
+      a_well_formed_entry_is_safe_to_apply, no_flipped_bit_changes_what_is_unpacked,
       a_file_gives_entries_back_to_their_program_alone, only_plain_redis_urls_are_read)

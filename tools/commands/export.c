@@ -1,5 +1,5 @@
 /* tools/commands/export.c - `ascvm trace export`. */
-#include "learners/preset.h"
+#include "learners/trained_model.h"
 #include "state/failure.h"
 #include "state/progress.h"
 #include "tools/commands.h"
@@ -24,7 +24,7 @@ struct export
     const struct table_format *format;
     struct table_layout layout;
     void *table;
-    struct preset *preset;
+    struct trained_model *trained;
     guint places[ROW_WORDS]; /* the column of each of its words */
     uint64_t *predicted;
     GError *error;
@@ -33,23 +33,23 @@ struct export
 static bool take_sample(void *context, const struct sample *sample)
 {
     struct export *export = context;
-    if (export->preset) {
+    if (export->trained) {
         struct row row = {{0}};
         memcpy(export->predicted, sample->before, export->layout.columns->len * sizeof(uint64_t));
-        for (unsigned i = 0; i < export->preset->word_count; i++)
+        for (unsigned i = 0; i < export->trained->word_count; i++)
             row.words[i] = sample->before[export->places[i]];
-        for (unsigned i = 0; i < export->preset->word_count; i++)
-            export->predicted[export->places[i]] = preset_predict(export->preset, i, &row);
+        for (unsigned i = 0; i < export->trained->word_count; i++)
+            export->predicted[export->places[i]] = trained_model_predict(export->trained, i, &row);
     }
     return export->format->add(export->table, sample, export->predicted, &export->error);
 }
 
-static void add_preset_columns(struct export *export, GArray *columns)
+static void add_trained_columns(struct export *export, GArray *columns)
 {
-    for (unsigned i = 0; i < export->preset->word_count; i++)
-        columns_add(columns, export->preset->words[i].address);
-    for (unsigned i = 0; i < export->preset->word_count; i++)
-        export->places[i] = columns_add(columns, export->preset->words[i].address);
+    for (unsigned i = 0; i < export->trained->word_count; i++)
+        columns_add(columns, export->trained->words[i].address);
+    for (unsigned i = 0; i < export->trained->word_count; i++)
+        export->places[i] = columns_add(columns, export->trained->words[i].address);
 }
 
 static void write_table(struct export *export, struct trace_reader *reader, struct output *output,
@@ -79,8 +79,8 @@ static void export_samples(struct export *export, struct trace_reader *reader, s
         columns = word_usage_columns(usage, COLUMNS_IN_USE, (size_t) export->most_columns);
     }
     word_usage_destroy(usage);
-    if (export->preset)
-        add_preset_columns(export, columns);
+    if (export->trained)
+        add_trained_columns(export, columns);
 
     g_auto(GStrv) column_names = g_new0(char *, columns->len + 1);
     g_autofree uint64_t *predicted = g_new(uint64_t, columns->len + 1);
@@ -91,7 +91,7 @@ static void export_samples(struct export *export, struct trace_reader *reader, s
                                            export->layout.sampling,
                                            trace_manifest_text(reader, "program_hash"),
                                            export->bits,
-                                           export->preset != NULL};
+                                           export->trained != NULL};
     export->predicted = predicted;
     write_table(export, reader, output, &progress);
     export->predicted = NULL;
@@ -104,29 +104,29 @@ static void export_samples(struct export *export, struct trace_reader *reader, s
             samples, export->layout.sampling.period);
 }
 
-static bool load_preset(struct export *export, const struct trace_reader *reader)
+static bool load_trained_model(struct export *export, const struct trace_reader *reader)
 {
-    export->preset = preset_load(export->model_path, &export->error);
-    if (export->preset && !export->at)
-        export->at = g_strdup_printf("0x%" PRIx64, export->preset->head);
-    return export->preset &&
-           preset_fits(export->preset, export->model_path,
-                       trace_manifest_text(reader, "program_hash"), &export->error);
+    export->trained = trained_model_load(export->model_path, &export->error);
+    if (export->trained && !export->at)
+        export->at = g_strdup_printf("0x%" PRIx64, export->trained->head);
+    return export->trained &&
+           trained_model_fits(export->trained, export->model_path,
+                              trace_manifest_text(reader, "program_hash"), &export->error);
 }
 
 static void export_trace(struct export *export, struct trace_reader *reader)
 {
     struct names *names =
-        !export->model_path || load_preset(export, reader)
+        !export->model_path || load_trained_model(export, reader)
             ? choose_samples(reader, export->at, &export->layout.sampling, &export->error)
             : NULL;
     if (!names)
         return;
-    if (export->preset && export->preset->period != export->layout.sampling.period)
+    if (export->trained && export->trained->period != export->layout.sampling.period)
         fail(&export->error, STATUS_FAILED,
              "%s has period %" PRIu64 ", and the trace %" PRIu64
              "; trace with the model's --period",
-             export->model_path, export->preset->period, export->layout.sampling.period);
+             export->model_path, export->trained->period, export->layout.sampling.period);
     struct output *output =
         export->error ? NULL
                       : output_open(export->output_path, export->format->kind, &export->error);
@@ -189,7 +189,7 @@ int export_command(int argc, char **argv)
     int status = reader ? finish_reading(reader, g_steal_pointer(&export.error))
                         : report_error(export.error);
     g_clear_error(&export.error);
-    preset_destroy(export.preset);
+    trained_model_destroy(export.trained);
     g_free(export.output_path);
     g_free(export.at);
     g_free(export.model_path);

@@ -31,7 +31,7 @@ struct trainer {
     GArray *sources;
     struct sampling sampling;
     struct names *names;
-    struct preset *preset;
+    struct trained_model *trained;
     struct training *training;
     uint64_t samples_left; /* in the current trace */
     uint64_t samples;
@@ -84,8 +84,8 @@ static bool take_sample(void *context, const struct sample *sample)
     struct trainer *trainer = context;
     struct row before = {{0}};
     struct row after = {{0}};
-    memcpy(before.words, sample->before, trainer->preset->word_count * sizeof(uint64_t));
-    memcpy(after.words, sample->after, trainer->preset->word_count * sizeof(uint64_t));
+    memcpy(before.words, sample->before, trainer->trained->word_count * sizeof(uint64_t));
+    memcpy(after.words, sample->after, trainer->trained->word_count * sizeof(uint64_t));
     training_add(trainer->training, &before, &after, sample->follows);
     trainer->samples++;
     trainer->instructions += sample->instructions;
@@ -94,20 +94,20 @@ static bool take_sample(void *context, const struct sample *sample)
 
 static bool fit(struct trainer *trainer, const GArray *columns, struct learner_set learners)
 {
-    struct preset *preset = trainer->preset = g_new0(struct preset, 1);
+    struct trained_model *trained = trainer->trained = g_new0(struct trained_model, 1);
     struct row needed = {{0}};
-    preset->program_hash = g_strdup(trace_manifest_text(
+    trained->program_hash = g_strdup(trace_manifest_text(
         g_array_index(trainer->sources, struct source, 0).reader, "program_hash"));
-    preset->head = trainer->sampling.head;
-    preset->period = trainer->sampling.period;
-    for (; preset->word_count < columns->len; preset->word_count++) {
-        const struct word_use *use = &g_array_index(columns, struct word_use, preset->word_count);
-        preset->words[preset->word_count] = (struct preset_word){
+    trained->head = trainer->sampling.head;
+    trained->period = trainer->sampling.period;
+    for (; trained->word_count < columns->len; trained->word_count++) {
+        const struct word_use *use = &g_array_index(columns, struct word_use, trained->word_count);
+        trained->words[trained->word_count] = (struct trained_word){
             .address = use->address, .column = column_name(trainer->names, use->address)};
         FOR_EACH_BIT(byte, use->bytes_read)
-            needed.words[preset->word_count] |= UINT64_C(0xff) << 8 * byte;
+            needed.words[trained->word_count] |= UINT64_C(0xff) << 8 * byte;
     }
-    trainer->training = training_create(preset, &needed, learners);
+    trainer->training = training_create(trained, &needed, learners);
     for (guint i = 0; i < trainer->sources->len; i++) {
         const struct source *source = &g_array_index(trainer->sources, struct source, i);
         trainer->samples_left = source->samples;
@@ -117,7 +117,7 @@ static bool fit(struct trainer *trainer, const GArray *columns, struct learner_s
             source->reader->failure)
             return false;
     }
-    preset->unit_instructions = trainer->instructions / MAX(trainer->samples, 1);
+    trained->unit_instructions = trainer->instructions / MAX(trainer->samples, 1);
     training_fit(trainer->training, &trainer->progress);
     return true;
 }
@@ -125,14 +125,14 @@ static bool fit(struct trainer *trainer, const GArray *columns, struct learner_s
 static void report(const struct trainer *trainer)
 {
     const struct scores scores = training_score(trainer->training);
-    g_autofree char *symbol = names_describe(trainer->names, trainer->preset->head);
+    g_autofree char *symbol = names_describe(trainer->names, trainer->trained->head);
     print_line("loop 0x%" PRIx64 " %s, period %" PRIu64 ": %" PRIu64 " samples, of which %" PRIu64
                " are held out",
-               trainer->preset->head, symbol, trainer->preset->period, trainer->samples,
+               trainer->trained->head, symbol, trainer->trained->period, trainer->samples,
                scores.samples);
-    print_scores(trainer->preset, &scores);
+    print_scores(trainer->trained, &scores);
     if (trainer->prints)
-        print_predictors(trainer->preset);
+        print_predictors(trainer->trained);
 }
 
 static void train(struct trainer *trainer, char **paths, int count)
@@ -156,7 +156,7 @@ static void train(struct trainer *trainer, char **paths, int count)
         output_abandon(output);
         return;
     }
-    g_autoptr(json_t) json = preset_to_json(trainer->preset);
+    g_autoptr(json_t) json = trained_model_to_json(trainer->trained);
     if (output_commit_json(output, json, 0, &trainer->error))
         report(trainer);
 }
@@ -196,7 +196,7 @@ int train_command(int argc, char **argv)
         training_destroy(trainer.training);
     if (trainer.names)
         names_destroy(trainer.names);
-    preset_destroy(trainer.preset);
+    trained_model_destroy(trainer.trained);
     g_clear_error(&trainer.error);
     g_array_unref(trainer.sources);
     g_free(trainer.output_path);

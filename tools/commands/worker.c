@@ -21,13 +21,13 @@ static void on_termination(int signal)
 
 /* A worker outlives its server. It warns when that has failed twice running, since a cleared cache
  * makes it fail once. */
-static bool serve(struct intake *intake, struct remote_worker *worker, GError **error)
+static bool serve(struct job_queue *queue, struct remote_worker *worker, GError **error)
 {
     for (unsigned failures = 0; !is_stopping;) {
         g_autoptr(GError) trouble = NULL;
         if (!remote_worker_serve(worker, error))
             return false;
-        failures = intake_recover(intake, &trouble) ? 0 : MIN(failures + 1, 3);
+        failures = job_queue_recover(queue, &trouble) ? 0 : MIN(failures + 1, 3);
         if (failures == 2)
             say("warning: %s. The worker keeps trying.", trouble->message);
         if (failures > 0)
@@ -44,17 +44,17 @@ static bool work(const char *url, unsigned width, GError **error)
     g_autofree char *name = g_strdup_printf("%.64s:%d:%04x", host, getpid(), g_random_int() >> 16);
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    struct intake *intake = cache_target_server(url, &server, error)
-                                ? intake_open(&server, cache_build_id(), name, width, error)
-                                : NULL;
-    if (!intake)
+    struct job_queue *queue = cache_target_server(url, &server, error)
+                                  ? job_queue_open(&server, cache_build_id(), name, width, error)
+                                  : NULL;
+    if (!queue)
         return false;
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_termination}, NULL);
     sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_termination}, NULL);
-    struct remote_worker *worker = remote_worker_create(intake, name, width);
-    const bool served = serve(intake, worker, error);
+    struct remote_worker *worker = remote_worker_create(queue, name, width);
+    const bool served = serve(queue, worker, error);
     remote_worker_destroy(worker);
-    intake_close(intake);
+    job_queue_close(queue);
     return served;
 }
 
@@ -79,8 +79,8 @@ static int worker_command(int argc, char **argv)
         return report_error(error);
     if (!url || !is_url(url))
         fail(&error, STATUS_FAILED, "a worker needs a server; give --cache redis://HOST:PORT");
-    else if (width < 1 || width > MAX_INTAKE)
-        fail(&error, STATUS_FAILED, "--workers takes a number from 1 to %d", MAX_INTAKE);
+    else if (width < 1 || width > MAX_JOBS_AT_ONCE)
+        fail(&error, STATUS_FAILED, "--workers takes a number from 1 to %d", MAX_JOBS_AT_ONCE);
     else
         work(url, (unsigned)width, &error);
     return error ? report_error(error) : 0;

@@ -4,7 +4,7 @@
 
 #include "learners/training.h"
 
-void print_scores(const struct preset *preset, const struct scores *scores);
-void print_predictors(const struct preset *preset);
+void print_scores(const struct trained_model *trained, const struct scores *scores);
+void print_predictors(const struct trained_model *trained);
 
 #endif

@@ -3,7 +3,7 @@
 #define ASCVM_VM_SPECULATE_OPTIONS_H
 
 #include "learners/predictor.h"
-#include "learners/preset.h"
+#include "learners/trained_model.h"
 #include "vm/engine/engine.h"
 #include "vm/speculate/events.h"
 #include "vm/speculate/policy/policy.h"
@@ -15,10 +15,10 @@ struct speculation_options {
     unsigned workers;
     uint64_t cache_bytes;
     struct learner_set learners;
-    guest_addr at;               /* 0 leaves the choice to the recognizer */
-    uint64_t period;             /* 0 leaves it to the scheduler */
-    const struct preset *preset; /* may be NULL */
-    bool simulates;              /* the workers are cores in virtual time */
+    guest_addr at;                       /* 0 leaves the choice to the recognizer */
+    uint64_t period;                     /* 0 leaves it to the scheduler */
+    const struct trained_model *trained; /* may be NULL */
+    bool simulates;                      /* the workers are cores in virtual time */
     const struct policy *policy;
     struct tuning tuning;
     struct costs costs;

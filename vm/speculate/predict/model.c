@@ -44,21 +44,21 @@ struct watched *model_add_word(struct model *model, guest_addr address)
     return word;
 }
 
-void model_preset(struct model *model, const struct preset *preset)
+void model_use_trained(struct model *model, const struct trained_model *trained)
 {
-    model->preset = model->settled = true;
+    model->trained = model->settled = true;
     model->first_count = FIRST_SNAPSHOTS;
-    for (unsigned i = 0; i < preset->word_count; i++) {
-        model_add_word(model, preset->words[i].address)->needed = BOTH_CELLS;
+    for (unsigned i = 0; i < trained->word_count; i++) {
+        model_add_word(model, trained->words[i].address)->needed = BOTH_CELLS;
         predictor_attend(model->predictor, i, ATTENTION_FULL);
-        if (preset->words[i].kind != PRESET_ONLINE)
-            predictor_preset(model->predictor, i, preset->words[i].fields);
+        if (trained->words[i].kind != TRAINED_ONLINE)
+            predictor_use_trained(model->predictor, i, trained->words[i].fields);
     }
 }
 
-bool model_is_preset(const struct model *model)
+bool model_is_trained(const struct model *model)
 {
-    return model->preset;
+    return model->trained;
 }
 
 void model_drop_word(struct model *model, struct watched *word)
@@ -328,7 +328,7 @@ struct demands model_demands(struct model *model, bool units_are_short)
 {
     const enum readiness readiness = readiness_of(model, units_are_short);
     return (struct demands){readiness, run_in_units(model), predictor_is_stepwise(model->predictor),
-                            model_uses_slice(model), model->preset};
+                            model_uses_slice(model), model->trained};
 }
 
 static void carry(struct carry_plan *plan, guest_addr address, unsigned halves, bool deferred)
@@ -428,7 +428,7 @@ void model_adopt_slice(struct model *model, const struct slice *slice)
         model->slice->line_count = 0;
         return;
     }
-    model->hopeless = model->fold_counters = model->preset = false;
+    model->hopeless = model->fold_counters = model->trained = false;
     model->stray_culprit = 0;
     model_note_hit(model);
     for (unsigned i = 0; i < ROW_WORDS; i++) {

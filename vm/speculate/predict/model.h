@@ -9,7 +9,7 @@
 #define ASCVM_VM_SPECULATE_PREDICT_MODEL_H
 
 #include "learners/predictor.h"
-#include "learners/preset.h"
+#include "learners/trained_model.h"
 #include "vm/speculate/policy/record.h"
 #include "vm/speculate/predict/snapshot.h"
 #include "vm/speculate/workers/job.h"
@@ -21,11 +21,11 @@ struct model;
 struct model *model_create(struct learner_set learners, enum effort effort,
                            struct learner_scores *scores);
 /* For a new model: takes its words and their predictors, so that one observation is enough. */
-void model_preset(struct model *model, const struct preset *preset);
+void model_use_trained(struct model *model, const struct trained_model *trained);
 /* Has the slow learners finish with a word before it is replayed, which may cost more than it
  * gains. */
 void model_be_patient(struct model *model);
-bool model_is_preset(const struct model *model);
+bool model_is_trained(const struct model *model);
 void model_destroy(struct model *model);
 
 /* Records the state at a unit's start. Units increase. `memory` supplies words that the snapshot

@@ -46,7 +46,7 @@ struct model {
      * in mid-change, so it is copied at each unit. */
     GArray *kept_lines;
     GArray *restless; /* the addresses of the first kind */
-    bool preset;
+    bool trained;
     bool patient;
     bool restarting;
     bool settled; /* an entry has shown which words are needed */

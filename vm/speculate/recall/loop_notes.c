@@ -58,7 +58,7 @@ void loop_notes_restore(struct store *store,
     const GPtrArray *notes = store_notes(store);
     for (guint i = 0; i < notes->len; i++) {
         struct loop_note note;
-        if (!unseal_into(notes->pdata[i], NULL, &note, sizeof note) || !is_sound(&note))
+        if (!unpack_into(notes->pdata[i], NULL, &note, sizeof note) || !is_sound(&note))
             continue;
         struct loop *loop = expect(context, note.head, note.gap, note.period);
         if (loop && note.settled)

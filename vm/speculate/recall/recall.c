@@ -25,7 +25,7 @@ struct search {
 
 struct expectation {
     uint64_t at;
-    struct listing *listing;
+    struct catalog_item *item;
     bool is_guess; /* the entry before it was not taken */
 };
 
@@ -40,10 +40,10 @@ static void expect_successors(struct recall *recall, XXH128_hash_t name, uint64_
 {
     const GPtrArray *next = catalog_after(store_catalog(recall->store), name);
     for (guint i = next ? next->len : 0; i-- > 0 && recall->expected->len < MAX_EXPECTED;) {
-        struct listing *listing = next->pdata[i];
-        const struct expectation expectation = {end + listing->card.gap, listing, is_guess};
+        struct catalog_item *item = next->pdata[i];
+        const struct expectation expectation = {end + item->record.gap, item, is_guess};
         g_array_append_val(recall->expected, expectation);
-        store_prefetch(recall->store, listing);
+        store_prefetch(recall->store, item);
     }
 }
 
@@ -70,15 +70,16 @@ static void probe_heads(struct recall *recall)
 
 static void start_searching(struct recall *recall)
 {
-    const GPtrArray *listings = catalog_all(store_catalog(recall->store));
-    for (guint i = 0; i < listings->len; i++) {
-        const struct card *card = &((const struct listing *)listings->pdata[i])->card;
-        gpointer head = GSIZE_TO_POINTER(card->rip);
-        if (!card->at_head)
+    const GPtrArray *items = catalog_all(store_catalog(recall->store));
+    for (guint i = 0; i < items->len; i++) {
+        const struct index_record *record = &((const struct catalog_item *)items->pdata[i])->record;
+        gpointer head = GSIZE_TO_POINTER(record->rip);
+        if (!record->at_head)
             continue;
         if (!g_hash_table_contains(recall->searches, head))
             g_hash_table_insert(recall->searches, head, g_new0(struct search, 1));
-        ((struct search *)g_hash_table_lookup(recall->searches, head))->worth += card->instructions;
+        ((struct search *)g_hash_table_lookup(recall->searches, head))->worth +=
+            record->instructions;
     }
     probe_heads(recall);
 }
@@ -107,13 +108,13 @@ void recall_destroy(struct recall *recall)
     g_free(recall);
 }
 
-void recall_link(const struct recall *recall, struct card *card)
+void recall_link(const struct recall *recall, struct index_record *record)
 {
-    card->after = recall->last_name;
-    card->gap = recall->run->now - recall->last_end;
-    card->gap_is_barren =
+    record->after = recall->last_name;
+    record->gap = recall->run->now - recall->last_end;
+    record->gap_is_unprofitable =
         recall->skipped_before_gap != UNLIMITED &&
-        recall->run->tally.instructions_skipped - recall->skipped_before_gap < card->gap / 4;
+        recall->run->tally.instructions_skipped - recall->skipped_before_gap < record->gap / 4;
 }
 
 void recall_extend_chain(struct recall *recall, XXH128_hash_t name)
@@ -130,10 +131,10 @@ void recall_freeze_if_due(struct recall *recall)
         main_run_note_waste(recall->run, pages * PAGE_HASHING_NANOSECONDS);
 }
 
-/* A run that came to a stored entry by another way files a second card for it. Otherwise its own
- * chain would be a dead end for later runs. Takes the entry. */
-static void join_chains(struct recall *recall, const struct card *stored, struct card *own,
-                        struct entry *portable)
+/* A run that came to a stored entry by another way files a second index record for it. Otherwise
+ * its own chain would be a dead end for later runs. Takes the entry. */
+static void join_chains(struct recall *recall, const struct index_record *stored,
+                        struct index_record *own, struct entry *portable)
 {
     if (XXH128_isEqual(own->after, stored->after) && own->gap == stored->gap) {
         g_free(portable);
@@ -143,15 +144,15 @@ static void join_chains(struct recall *recall, const struct card *stored, struct
     store_put(recall->store, own, portable);
 }
 
-static bool try_listing(struct recall *recall, struct listing *listing)
+static bool try_item(struct recall *recall, struct catalog_item *item)
 {
     struct main_run *run = recall->run;
-    g_autofree struct entry *entry = store_take(recall->store, listing, run->options->lockstep);
+    g_autofree struct entry *entry = store_take(recall->store, item, run->options->lockstep);
     if (!entry)
         return false;
     const uint64_t instructions = entry->header.instructions;
-    struct card card = listing->card;
-    recall_link(recall, &card);
+    struct index_record record = item->record;
+    recall_link(recall, &record);
     recall->is_recalling = true;
     const bool holds = portable_admit(entry, run->state, recall->hashes, main_run_room(run)) &&
                        main_run_commit(run, entry);
@@ -163,13 +164,13 @@ static bool try_listing(struct recall *recall, struct listing *listing)
         holds ? (double)cost_of(run->clock.costs, COST_INSTRUCTION, instructions) : 0;
     main_run_book(run, &recall->ledger);
     if (!holds) {
-        listing->refusals++;
+        item->refusals++;
         return false;
     }
     store_count_recall(recall->store, entry);
-    join_chains(recall, &listing->card, &card, g_steal_pointer(&entry));
+    join_chains(recall, &item->record, &record, g_steal_pointer(&entry));
     main_run_tell(run, (struct event){.kind = EVENT_HIT, .instructions = instructions});
-    recall_extend_chain(recall, listing->card.name);
+    recall_extend_chain(recall, item->record.name);
     return true;
 }
 
@@ -182,11 +183,11 @@ static bool can_afford_refusal(const struct recall *recall)
 
 /* After `taken` was recalled. A later run may have filled part of a gap with it, so the expectation
  * at the gap's far side stands. */
-static void renew_expectations(struct recall *recall, const struct card *taken)
+static void renew_expectations(struct recall *recall, const struct index_record *taken)
 {
     for (guint i = recall->expected->len; i-- > 0;) {
         struct expectation *expectation = expectation_at(recall, i);
-        if (XXH128_isEqual(expectation->listing->card.after, taken->after))
+        if (XXH128_isEqual(expectation->item->record.after, taken->after))
             expectation->is_guess = false;
         if (expectation->is_guess || expectation->at < recall->run->now)
             g_array_remove_index(recall->expected, i);
@@ -194,21 +195,22 @@ static void renew_expectations(struct recall *recall, const struct card *taken)
     g_array_set_size(recall->expected, MIN(recall->expected->len, MAX_EXPECTED / 2));
     expect_successors(recall, recall->last_name, recall->run->now, false);
     const struct expectation *next = next_expectation(recall);
-    recall->quiet_until = next && next->listing->card.gap_is_barren ? next->at : 0;
+    recall->quiet_until = next && next->item->record.gap_is_unprofitable ? next->at : 0;
     recall->guess_until = recall->run->now + GUESS_SPAN;
     recall->is_on_chain = true;
 }
 
 /* Lists the entries to try at this state, and returns their number. Those that are due come first:
- * where a program keeps its state in memory, many cards look alike. */
-static unsigned list_candidates(struct recall *recall, struct listing *candidates[MAX_TRIES])
+ * where a program keeps its state in memory, many index records look alike. */
+static unsigned list_candidates(struct recall *recall, struct catalog_item *candidates[MAX_TRIES])
 {
     const struct state *state = recall->run->state;
     unsigned count = 0;
     for (guint i = 0; i < recall->expected->len && count < MAX_TRIES; i++) {
         const struct expectation *expectation = expectation_at(recall, i);
-        if (expectation->at == recall->run->now && card_matches(&expectation->listing->card, state))
-            candidates[count++] = expectation->listing;
+        if (expectation->at == recall->run->now &&
+            index_record_matches(&expectation->item->record, state))
+            candidates[count++] = expectation->item;
     }
     const uint64_t room = recall_room(recall);
     if (recall->is_on_chain && room != 0 && room != UNLIMITED)
@@ -216,23 +218,23 @@ static unsigned list_candidates(struct recall *recall, struct listing *candidate
     const unsigned due = count;
     const GPtrArray *matches = catalog_matches(store_catalog(recall->store), state);
     for (guint i = matches->len; i-- > 0 && count < MAX_TRIES;) {
-        struct listing *listing = matches->pdata[i];
-        bool is_wanted = listing->refusals < MAX_REFUSALS;
+        struct catalog_item *item = matches->pdata[i];
+        bool is_wanted = item->refusals < MAX_REFUSALS;
         for (unsigned known = 0; known < due; known++)
-            is_wanted &= candidates[known] != listing;
+            is_wanted &= candidates[known] != item;
         if (is_wanted)
-            candidates[count++] = listing;
+            candidates[count++] = item;
     }
     return count;
 }
 
 /* The entry that was due here, if the chain was lost only lately. With other arguments a few
  * entries may name a loop's bound, and those after them hold again. */
-static const struct listing *missed_listing(const struct recall *recall)
+static const struct catalog_item *missed_item(const struct recall *recall)
 {
     const struct expectation *next = next_expectation(recall);
     return next && next->at == recall->run->now && recall->run->now < recall->guess_until
-               ? next->listing
+               ? next->item
                : NULL;
 }
 
@@ -240,19 +242,19 @@ static const struct listing *missed_listing(const struct recall *recall)
  * chain goes on. */
 static void recall_one(struct recall *recall)
 {
-    struct listing *candidates[MAX_TRIES];
+    struct catalog_item *candidates[MAX_TRIES];
     const unsigned count = can_afford_refusal(recall) ? list_candidates(recall, candidates) : 0;
     for (unsigned i = 0; i < count; i++) {
-        if (candidates[i]->card.instructions <= main_run_room(recall->run) &&
-            try_listing(recall, candidates[i])) {
-            renew_expectations(recall, &candidates[i]->card);
+        if (candidates[i]->record.instructions <= main_run_room(recall->run) &&
+            try_item(recall, candidates[i])) {
+            renew_expectations(recall, &candidates[i]->record);
             return;
         }
     }
-    const struct listing *passed = count > 0 ? candidates[0] : missed_listing(recall);
+    const struct catalog_item *passed = count > 0 ? candidates[0] : missed_item(recall);
     if (passed)
-        expect_successors(recall, passed->card.name, recall->run->now + passed->card.instructions,
-                          true);
+        expect_successors(recall, passed->record.name,
+                          recall->run->now + passed->record.instructions, true);
 }
 
 static void keep_searching(struct recall *recall, guest_addr head)

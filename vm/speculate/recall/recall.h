@@ -39,8 +39,8 @@ bool recall_entries(struct recall *recall, const struct stop *stop);
 /* The instructions until the next expected entry, or UNLIMITED. */
 uint64_t recall_room(const struct recall *recall);
 
-/* Says in the card where an entry that starts now lies in this run's chain. */
-void recall_link(const struct recall *recall, struct card *card);
+/* Says in the index record where an entry that starts now lies in this run's chain. */
+void recall_link(const struct recall *recall, struct index_record *record);
 /* That entry has been committed. */
 void recall_extend_chain(struct recall *recall, XXH128_hash_t name);
 

@@ -23,7 +23,7 @@ struct storing {
 
     /* Of the entry that is being committed. */
     struct entry *portable;
-    struct card card;
+    struct index_record record;
 };
 
 /* By the prices, since going by the clock would leave gaps whenever the machine is busy. It earns
@@ -58,9 +58,9 @@ static void will_commit(void *context, const struct entry *entry)
     if (storing->recall->is_recalling || !is_worth_storing(storing, entry))
         return;
     storing->portable =
-        portable_create(entry, storing->run->state, storing->recall->hashes, &storing->card);
-    storing->card.at_head = storing->anchor && storing->anchor->head == entry->header.start_rip;
-    recall_link(storing->recall, &storing->card);
+        portable_create(entry, storing->run->state, storing->recall->hashes, &storing->record);
+    storing->record.at_head = storing->anchor && storing->anchor->head == entry->header.start_rip;
+    recall_link(storing->recall, &storing->record);
 }
 
 static void did_commit(void *context, const struct entry *entry)
@@ -75,8 +75,8 @@ static void did_commit(void *context, const struct entry *entry)
     }
     if (!storing->portable)
         return;
-    recall_extend_chain(storing->recall, storing->card.name);
-    store_put(storing->recall->store, &storing->card, g_steal_pointer(&storing->portable));
+    recall_extend_chain(storing->recall, storing->record.name);
+    store_put(storing->recall->store, &storing->record, g_steal_pointer(&storing->portable));
 }
 
 struct storing *storing_create(struct recall *recall, struct proxy *proxy)

@@ -49,7 +49,7 @@ struct loop {
     uint64_t instructions_followed, time_followed;
     uint64_t arrivals_before_job; /* those watched before its first job was posted */
     bool has_had_job;
-    uint64_t preset_hits, preset_misses; /* its share while a model file predicted */
+    uint64_t trained_hits, trained_misses; /* its share while a model file predicted */
 };
 
 /* The size of a unit: enough that stopping once in each costs little. */

@@ -50,7 +50,7 @@ static void note_hit(struct main_run *run, struct loop *loop, const struct entry
     run->unbooked.saved += record_time_for(&loop->record, header->instructions);
     record_hit(&loop->record, jobs, header->instructions, header->arrivals);
     loop->hits++;
-    loop->preset_hits += model_is_preset(loop->model);
+    loop->trained_hits += model_is_trained(loop->model);
     loop->instructions_skipped += header->instructions;
     model_note_hit(loop->model);
 }
@@ -84,7 +84,7 @@ static bool note_miss(struct main_run *run, struct loop *loop, const struct slot
                                       .entry = slot_entry(slot)});
     record_miss(&loop->record, has_learnt);
     loop->misses++;
-    loop->preset_misses += model_is_preset(loop->model);
+    loop->trained_misses += model_is_trained(loop->model);
     loop->page_misses += verdict == VERDICT_PAGE_CHANGED;
     return has_learnt || loop->record.trial.misses > 1;
 }

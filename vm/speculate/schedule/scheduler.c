@@ -376,7 +376,7 @@ static void correct_period(struct scheduler *scheduler, const struct stop *stop)
 {
     struct loop *loop = scheduler->visit.loop;
     if (stop->reason != STOP_ARRIVAL || stop->arrivals == 0 || scheduler->run->options->period ||
-        loop->record.recursive || model_is_preset(loop->model))
+        loop->record.recursive || model_is_trained(loop->model))
         return;
     const uint64_t gap = stop->instructions / stop->arrivals;
     const bool is_tiny = period_for(gap) > MAX_TINY_UNITS * loop->record.period;

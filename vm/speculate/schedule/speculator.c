@@ -54,13 +54,13 @@ static struct loop *expect_loop(void *context, guest_addr head, uint64_t gap, ui
 static void expect_known_loops(struct speculator *speculator)
 {
     const struct speculation_options *options = &speculator->options;
-    const struct preset *preset = options->preset;
-    if (preset && options->workers > 0) {
+    const struct trained_model *trained = options->trained;
+    if (trained && options->workers > 0) {
         const uint64_t unit =
-            preset->unit_instructions ? preset->unit_instructions : UNIT_INSTRUCTIONS;
-        model_preset(
-            expect_loop(speculator, preset->head, unit / preset->period, preset->period)->model,
-            preset);
+            trained->unit_instructions ? trained->unit_instructions : UNIT_INSTRUCTIONS;
+        model_use_trained(
+            expect_loop(speculator, trained->head, unit / trained->period, trained->period)->model,
+            trained);
     } else if (options->store && !options->at && !options->period) {
         loop_notes_restore(options->store, expect_loop, speculator);
     }
@@ -207,8 +207,8 @@ static void abandon_visit(struct speculator *speculator)
 static bool may_displace(struct speculator *speculator, struct loop *loop)
 {
     struct loop *followed = speculator->scheduler.visit.loop;
-    return !followed || (!model_is_preset(followed->model) &&
-                         ((loop->is_armed && model_is_preset(loop->model)) ||
+    return !followed || (!model_is_trained(followed->model) &&
+                         ((loop->is_armed && model_is_trained(loop->model)) ||
                           recognizer_encloses(speculator->recognizer, loop, followed,
                                               (uint64_t)record_gap(&followed->record))));
 }

@@ -37,7 +37,7 @@ struct result_message {
     uint64_t elapsed; /* nanoseconds from its posting until it stopped running */
     uint64_t joins;
     char worker[WORKER_NAME_BYTES];
-    struct intake_counts counts;
+    struct job_queue_counts counts;
     struct job_result result;
 };
 

@@ -12,7 +12,7 @@
 #define STALE_AFTER SECONDS(1)
 
 struct remote_worker {
-    struct intake *intake;
+    struct job_queue *queue;
     const char *name;
     unsigned width;
     struct engine_config config;
@@ -30,9 +30,10 @@ struct task {
     struct result_message answer;
 };
 
-struct remote_worker *remote_worker_create(struct intake *intake, const char *name, unsigned width)
+struct remote_worker *remote_worker_create(struct job_queue *queue, const char *name,
+                                           unsigned width)
 {
-    const struct remote_worker worker = {.intake = intake, .name = name, .width = width};
+    const struct remote_worker worker = {.queue = queue, .name = name, .width = width};
     return g_memdup2(&worker, sizeof worker);
 }
 
@@ -66,7 +67,7 @@ static bool equip(struct remote_worker *worker, const struct job_message *messag
     return true;
 }
 
-static bool is_sound(const struct order *order)
+static bool is_sound(const struct received_job *order)
 {
     const struct job_message *message = order->bytes;
     if (order->size < sizeof *message ||
@@ -103,7 +104,7 @@ static bool collect(struct remote_worker *worker, struct task *task)
     const struct entry *original = slot_entry(task->slot);
     if (!original || task->message->job.kind == JOB_STUDY)
         return true;
-    const size_t size = MIN(entry_size(original), LARGEST_SEALED / 2);
+    const size_t size = MIN(entry_size(original), LARGEST_PACKED / 2);
     g_autofree struct entry *entry = g_memdup2(original, size);
     if (entry_checked_size(entry, size) == 0) {
         task->answer.result.segment.outcome = SEGMENT_REFUSED;
@@ -141,14 +142,14 @@ static void answer(struct remote_worker *worker, struct task *task)
         task->slot && slot_entry(task->slot) && task->message->job.kind == JOB_STUDY;
     g_autoptr(GByteArray) bytes = g_byte_array_new();
     task->answer.ticket = task->message->ticket;
-    task->answer.counts = intake_take_counts(worker->intake);
+    task->answer.counts = job_queue_take_counts(worker->queue);
     g_strlcpy(task->answer.worker, worker->name, sizeof task->answer.worker);
     g_byte_array_append(bytes, (const guint8 *)&task->answer, sizeof task->answer);
     if (has_slice)
         g_byte_array_append(bytes, task->slot->output, sizeof(struct slice));
     else if (task->entry)
         g_byte_array_append(bytes, (const guint8 *)task->entry, (guint)entry_size(task->entry));
-    intake_answer(worker->intake, task->message->run, bytes->data, bytes->len);
+    job_queue_answer(worker->queue, task->message->run, bytes->data, bytes->len);
     entry_unref(task->entry);
     if (task->slot)
         POOL(worker->pool, release, task->slot, false);
@@ -161,7 +162,7 @@ static bool do_together(struct remote_worker *worker, struct task *tasks, unsign
     if (!equip(worker, tasks->message, error))
         return false;
     const bool has_pages =
-        mirror_update(worker->mirror, worker->intake, tasks->message->chunks, tasks->chunk_count);
+        mirror_update(worker->mirror, worker->queue, tasks->message->chunks, tasks->chunk_count);
     bool is_quiet = true;
     for (unsigned i = 0; i < count; i++) {
         tasks[i].answer.answer = has_pages ? ANSWER_NOTHING : ANSWER_PAGES_MISSING;
@@ -188,10 +189,10 @@ static bool share_an_image(const struct task *a, const struct task *b)
 
 bool remote_worker_serve(struct remote_worker *worker, GError **error)
 {
-    struct order orders[MAX_INTAKE];
-    const size_t order_count = intake_take(worker->intake, orders);
+    struct received_job orders[MAX_JOBS_AT_ONCE];
+    const size_t order_count = job_queue_take(worker->queue, orders);
     const uint64_t now = host_nanoseconds();
-    g_autofree struct task *tasks = g_new0(struct task, MAX_INTAKE);
+    g_autofree struct task *tasks = g_new0(struct task, MAX_JOBS_AT_ONCE);
     unsigned count = 0;
     for (size_t i = 0; i < order_count; i++) {
         struct job_message *message = orders[i].bytes;

@@ -6,12 +6,13 @@
 #ifndef ASCVM_VM_SPECULATE_WORKERS_REMOTE_WORKER_H
 #define ASCVM_VM_SPECULATE_WORKERS_REMOTE_WORKER_H
 
-#include "cache/remote/intake.h"
+#include "cache/remote/job_queue.h"
 
 struct remote_worker;
 
-/* The intake and the name must outlast it. */
-struct remote_worker *remote_worker_create(struct intake *intake, const char *name, unsigned width);
+/* The job queue and the name must outlast it. */
+struct remote_worker *remote_worker_create(struct job_queue *queue, const char *name,
+                                           unsigned width);
 void remote_worker_destroy(struct remote_worker *worker);
 
 /* Waits a little for jobs, and does them. False if this machine cannot. */

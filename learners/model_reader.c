@@ -1,4 +1,4 @@
-/* learners/preset_reader.c - reads a model file, which other programs or people may have written.
+/* learners/model_reader.c - reads a model file, which other programs or people may have written.
  */
 #include "learners/registry.h"
 #include "learners/stored_form.h"
@@ -14,7 +14,7 @@
 #define LARGEST_MODELS MIB(256)
 
 struct model_reader {
-    struct preset *preset;
+    struct trained_model *trained;
     const char *path;
     const char *column;    /* the one being read, or NULL */
     struct fitted *fitted; /* the one being read */
@@ -72,17 +72,17 @@ bool stored_is_below(const json_t *json, uint64_t limit, uint64_t *value)
 /* Adds the column's word if need be. */
 bool reader_find_word(struct model_reader *reader, const char *column, unsigned *index)
 {
-    struct preset *preset = reader->preset;
+    struct trained_model *trained = reader->trained;
     guest_addr address = column ? column_address(column) : 0;
     if (address == 0)
         return reader_refuse(reader, "'%s' is not the name of a column", column ? column : "");
-    for (*index = 0; *index < preset->word_count; ++*index)
-        if (preset->words[*index].address == address)
+    for (*index = 0; *index < trained->word_count; ++*index)
+        if (trained->words[*index].address == address)
             return true;
-    if (preset->word_count == ROW_WORDS)
+    if (trained->word_count == ROW_WORDS)
         return reader_refuse(reader, "it uses more than %d columns", ROW_WORDS);
-    preset->words[preset->word_count++] =
-        (struct preset_word){.address = address, .column = g_strdup(column)};
+    trained->words[trained->word_count++] =
+        (struct trained_word){.address = address, .column = g_strdup(column)};
     return true;
 }
 
@@ -138,16 +138,16 @@ static bool read_word(struct model_reader *reader, const json_t *object)
         return false;
     reader->column = column;
 
-    struct preset_word *word = &reader->preset->words[index];
+    struct trained_word *word = &reader->trained->words[index];
     if (part && field == WHOLE && !stored_is_text(part, "whole"))
         return reader_refuse(reader, "'part' must be \"whole\", \"low\" or \"high\"");
-    if (word->kind == PRESET_CARRIED || word->fields[field].learner ||
+    if (word->kind == TRAINED_CARRIED || word->fields[field].learner ||
         word->fields[WHOLE].learner ||
-        (word->kind == PRESET_FIXED &&
+        (word->kind == TRAINED_FIXED &&
          (field == WHOLE || stored_is_text(name, "online") || stored_is_text(name, "carried"))))
         return reader_refuse(reader, "it has two predictors for the same bits");
     if (stored_is_text(name, "online") || stored_is_text(name, "carried")) {
-        word->kind = stored_is_text(name, "online") ? PRESET_ONLINE : PRESET_CARRIED;
+        word->kind = stored_is_text(name, "online") ? TRAINED_ONLINE : TRAINED_CARRIED;
         return true;
     }
     word->fields[field].learner =
@@ -155,40 +155,40 @@ static bool read_word(struct model_reader *reader, const json_t *object)
     if (!word->fields[field].learner)
         return reader_refuse(reader,
                              "'learner' must name a learner, or be \"online\" or \"carried\"");
-    word->kind = PRESET_FIXED;
+    word->kind = TRAINED_FIXED;
     return read_model(reader, object, field_for(index, field), &word->fields[field]);
 }
 
-static bool read_preset(struct model_reader *reader, const json_t *json)
+static bool read_trained_model(struct model_reader *reader, const json_t *json)
 {
-    struct preset *preset = reader->preset;
+    struct trained_model *trained = reader->trained;
     const json_t *words = json_object_get(json, "words");
     uint64_t format = 0;
     if (!stored_to_number(json_object_get(json, "format"), &format) || format == 0 ||
         !json_is_array(words))
         return reader_refuse(reader, "it lacks 'format' or 'words'");
-    if (format > PRESET_FORMAT)
+    if (format > MODEL_FORMAT)
         return fail(reader->error, STATUS_FAILED,
                     "%s has a newer format than version %d; use a newer ascvm", reader->path,
-                    PRESET_FORMAT);
-    preset->program_hash = g_strdup(json_string_value(json_object_get(json, "program_hash")));
-    if (!preset->program_hash)
+                    MODEL_FORMAT);
+    trained->program_hash = g_strdup(json_string_value(json_object_get(json, "program_hash")));
+    if (!trained->program_hash)
         return reader_refuse(reader, "it lacks 'program_hash'");
-    if (!stored_is_below(json_object_get(json, "loop"), GUEST_LIMIT, &preset->head) ||
-        preset->head < GUEST_FLOOR)
+    if (!stored_is_below(json_object_get(json, "loop"), GUEST_LIMIT, &trained->head) ||
+        trained->head < GUEST_FLOOR)
         return reader_refuse(reader, "'loop' must be the address of a loop's head");
-    if (!stored_is_below(json_object_get(json, "period"), UINT32_MAX, &preset->period) ||
-        preset->period == 0)
+    if (!stored_is_below(json_object_get(json, "period"), UINT32_MAX, &trained->period) ||
+        trained->period == 0)
         return reader_refuse(reader, "'period' must be a number of arrivals from 1 on");
     if (json_object_get(json, "unit_instructions") &&
         !stored_is_below(json_object_get(json, "unit_instructions"), BIT(40),
-                         &preset->unit_instructions))
+                         &trained->unit_instructions))
         return reader_refuse(reader, "'unit_instructions' must be a number of instructions");
     for (size_t i = 0; i < json_array_size(words); i++)
         if (!read_word(reader, json_array_get(words, i)))
             return false;
     /* A half that has no predictor stays as it is. */
-    for (struct preset_word *word = preset->words; word < preset->words + preset->word_count;
+    for (struct trained_word *word = trained->words; word < trained->words + trained->word_count;
          word++)
         for (unsigned half = LOW_HALF; half <= HIGH_HALF; half++)
             if (word->fields[!half].learner && !word->fields[half].learner)
@@ -196,10 +196,12 @@ static bool read_preset(struct model_reader *reader, const json_t *json)
     return true;
 }
 
-struct preset *preset_parse(const char *text, size_t size, const char *path, GError **error)
+struct trained_model *trained_model_parse(const char *text, size_t size, const char *path,
+                                          GError **error)
 {
     static const char byte_order_mark[] = "\357\273\277";
-    struct model_reader reader = {.preset = g_new0(struct preset, 1), .path = path, .error = error};
+    struct model_reader reader = {
+        .trained = g_new0(struct trained_model, 1), .path = path, .error = error};
     size_t skipped = size >= strlen(byte_order_mark) &&
                              memcmp(text, byte_order_mark, strlen(byte_order_mark)) == 0
                          ? strlen(byte_order_mark)
@@ -208,15 +210,15 @@ struct preset *preset_parse(const char *text, size_t size, const char *path, GEr
     g_autoptr(json_t) json =
         json_loadb(text + skipped, size - skipped, JSON_REJECT_DUPLICATES, &problem);
     bool wide = size >= 2 && (memcmp(text, "\377\376", 2) == 0 || memcmp(text, "\376\377", 2) == 0);
-    if (json   ? read_preset(&reader, json)
+    if (json   ? read_trained_model(&reader, json)
         : wide ? reader_refuse(&reader, "it is saved as UTF-16, and must be UTF-8")
                : reader_refuse(&reader, "it is not JSON (line %d: %s)", problem.line, problem.text))
-        return reader.preset;
-    preset_destroy(reader.preset);
+        return reader.trained;
+    trained_model_destroy(reader.trained);
     return NULL;
 }
 
-struct preset *preset_load(const char *path, GError **error)
+struct trained_model *trained_model_load(const char *path, GError **error)
 {
     g_autofree char *text = NULL;
     g_autoptr(GError) cause = NULL;
@@ -231,5 +233,5 @@ struct preset *preset_load(const char *path, GError **error)
              path);
     else if (!g_file_get_contents(path, &text, &size, &cause))
         fail(error, STATUS_FAILED, "%s; check the path", cause->message);
-    return text ? preset_parse(text, size, path, error) : NULL;
+    return text ? trained_model_parse(text, size, path, error) : NULL;
 }

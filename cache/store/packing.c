@@ -1,4 +1,4 @@
-#include "cache/store/seal.h"
+#include "cache/store/packing.h"
 
 #include <string.h>
 #include <zstd.h>
@@ -39,7 +39,7 @@ static ZSTD_DCtx *decompressor(void)
     return g_private_get(&own);
 }
 
-GBytes *seal(const void *bytes, size_t size)
+GBytes *pack_bytes(const void *bytes, size_t size)
 {
     const struct header header = {CACHE_FORMAT, (uint32_t)size, XXH3_128bits(bytes, size)};
     const size_t room = ZSTD_compressBound(size);
@@ -55,10 +55,10 @@ static bool read_header(GBytes *packed, struct header *header)
     if (!packed || g_bytes_get_size(packed) < sizeof *header)
         return false;
     memcpy(header, g_bytes_get_data(packed, NULL), sizeof *header);
-    return header->format == CACHE_FORMAT && header->size <= LARGEST_SEALED;
+    return header->format == CACHE_FORMAT && header->size <= LARGEST_PACKED;
 }
 
-bool unseal_into(GBytes *packed, const XXH128_hash_t *name, void *bytes, size_t size)
+bool unpack_into(GBytes *packed, const XXH128_hash_t *name, void *bytes, size_t size)
 {
     struct header header;
     return read_header(packed, &header) && header.size == size &&
@@ -69,12 +69,12 @@ bool unseal_into(GBytes *packed, const XXH128_hash_t *name, void *bytes, size_t 
            XXH128_isEqual(XXH3_128bits(bytes, size), header.name);
 }
 
-void *unseal(GBytes *packed, const XXH128_hash_t *name, size_t *size)
+void *unpack_bytes(GBytes *packed, const XXH128_hash_t *name, size_t *size)
 {
     struct header header;
     if (!read_header(packed, &header))
         return NULL;
     g_autofree void *bytes = g_malloc(header.size);
     *size = header.size;
-    return bytes && unseal_into(packed, name, bytes, header.size) ? g_steal_pointer(&bytes) : NULL;
+    return bytes && unpack_into(packed, name, bytes, header.size) ? g_steal_pointer(&bytes) : NULL;
 }

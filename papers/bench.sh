@@ -67,13 +67,13 @@ heading() {
 # A row that counts towards `means`.
 counted_row() { row "$@" | tee -a rows; }
 
-# means FIRST-COLUMN: the geometric mean of each column from that one on.
+# means FIRST-COLUMN: the geometric mean of each column from that one on, without empty cells.
 means() {
     awk -F'|' -v first="$1" '
-        { for (i = first + 1; i < NF; i++) sum[i] += log($i); columns = NF }
+        { for (i = first + 1; i < NF; i++) if ($i !~ /^ *$/) { sum[i] += log($i); count[i]++ }; columns = NF }
         END {
             printf "| geometric mean "
-            for (i = 3; i < columns; i++) printf(i > first ? "| %.2f " : "| ", exp(sum[i] / NR))
+            for (i = 3; i < columns; i++) printf "| %s", count[i] ? sprintf("%.2f ", exp(sum[i] / count[i])) : ""
             print "|"
         }' rows
 }
@@ -175,15 +175,57 @@ table_carried() {
 }
 
 table_numeric() {
-    heading "Numerical kernels, native engine" Program "Native s" Speedup
-    for run in syrk:1300 syr2k:1000 trmm:1250 doitgen:230 correlation:1250 lu:1850 cholesky:2400 \
+    heading "Numerical kernels, native engine" Program "Native s" Speedup OpenMP
+    for run in ${NUMERIC:-syrk:1300 syr2k:1000 trmm:1250 doitgen:230 correlation:1250 lu:1850 cholesky:2400 \
         jacobi-2d:1850 blur:1250 floyd-warshall:1300 matrix-chain:1900 power-method:2700 3mm:800 \
         k-means:80000 neighbours:15500 alignments:210 symm:1600 trisolve:1650 gram-schmidt:1400 \
-        kernel-density:19000; do
-        measure "hardware native" "$programs/${run%:*}" "${run#*:}"
-        counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio hardware native)"
+        kernel-density:19000 stencil-3d:130 adi:650 conjugate-gradients:80000 multigrid:1536 fft-3d:64 \
+        lattice-boltzmann:380}; do
+        local by_hand=
+        [[ ! -e $programs/${run%:*}.openmp ]] || by_hand=openmp
+        measure "hardware native $by_hand" "$programs/${run%:*}" "${run#*:}"
+        counted_row "${run/:/ }" "$(time_of hardware)" "$(ratio hardware native)" "${by_hand:+$(ratio hardware openmp)}"
     done
     means 3
+}
+
+# In KiB. It counts files in memory once each, whether or not a process has mapped all of them.
+shared_memory() { awk '$1 == "Shmem:" { print $2 }' /proc/meminfo; }
+
+# total_peak_mebibytes COMMAND...: sampled over all its processes, with their page tables.
+total_peak_mebibytes() {
+    local before peak=0 now process
+    before=$(shared_memory)
+    setsid "$@" >/dev/null &
+    while kill -0 $! 2>/dev/null; do
+        now=$(for process in $(pgrep -s $!); do cat "/proc/$process"/{smaps_rollup,status} 2>/dev/null || :; done |
+            awk '/^(Pss_Anon|Pss_File|VmPTE):/ { sum += $2 } END { print sum + 0 }')
+        now=$((now + $(shared_memory) - before))
+        ((now < peak)) || peak=$now
+        sleep 0.02
+    done
+    wait $! && echo $((peak / 1024))
+}
+
+table_in-place() {
+    local sweeps=10000 size run
+    heading "Short sweeps, native engine" Program "Sweep µs" Speedup OpenMP
+    for size in 120 350 1000; do
+        measure "hardware native openmp" "$programs/jacobi-2d" $size 1 $sweeps
+        row "jacobi-2d $size" "$(calculate "1e6 * ${median[hardware]} / $sweeps" 0)" "$(ratio hardware native)" \
+            "$(ratio hardware openmp)"
+    done
+    heading "Sweeps on simulated cores" Program Cores Speedup
+    native --simulate 16 --stats stats.json "$programs/jacobi-2d" 1850 >/dev/null
+    row "jacobi-2d 1850" 16 "$(calculate "$(jq .simulation.speedup stats.json)")"
+    # The second size of each program has ten times the data.
+    heading "Peak memory of all processes, native engine" Program "Native MiB" "ascvm MiB" "1.5 x native + 64"
+    for run in jacobi-2d:{1850,5850} floyd-warshall:{1300,4110} stencil-3d:{130,280} lattice-boltzmann:{380,1200}; do
+        local program=("$programs/${run%:*}" "${run#*:}") alone together
+        alone=$(total_peak_mebibytes "${program[@]}")
+        together=$(total_peak_mebibytes "$ascvm" --engine native "${program[@]}")
+        row "${run/:/ }" "$alone" "$together" $((alone * 3 / 2 + 64))
+    done
 }
 
 peak_mebibytes() {

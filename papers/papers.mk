@@ -3,6 +3,7 @@ PROGRAM_FOLDERS := papers/kernels papers/loops papers/carried papers/numeric pap
 PROGRAM_HEADERS := $(wildcard $(addsuffix /*.h*,$(PROGRAM_FOLDERS)) papers/numeric/*.inc)
 PROGRAMS := $(basename $(notdir $(wildcard $(foreach kind,c cpp f90,$(addsuffix /*.$(kind),$(PROGRAM_FOLDERS))))))
 SEVEN_KERNELS := collatz ising 3sum readmap gemm cov 2mm
+WITH_OPENMP = $(basename $(notdir $(shell grep -l 'omp parallel' papers/numeric/*)))
 
 vpath %.c $(PROGRAM_FOLDERS)
 vpath %.cpp $(PROGRAM_FOLDERS)
@@ -15,7 +16,11 @@ $(BUILD)/programs/%: %.cpp $(PROGRAM_HEADERS) | $(BUILD)/programs
 $(BUILD)/programs/%: %.f90 $(PROGRAM_HEADERS) | $(BUILD)/programs
 	gfortran -O2 -o $@ $<
 $(BUILD)/programs/%.openmp: %.c $(PROGRAM_HEADERS) | $(BUILD)/programs
-	gcc -O2 -fopenmp -o $@ $<
+	gcc -O2 -fopenmp -o $@ $< -lm
+$(BUILD)/programs/%.openmp: %.cpp $(PROGRAM_HEADERS) | $(BUILD)/programs
+	g++ -O2 -fopenmp -o $@ $<
+$(BUILD)/programs/%.openmp: %.f90 $(PROGRAM_HEADERS) | $(BUILD)/programs
+	gfortran -O2 -fopenmp -o $@ $<
 $(BUILD)/programs/%.autopar: %.c $(PROGRAM_HEADERS) | $(BUILD)/programs
 	gcc -O2 -ftree-parallelize-loops=2 -o $@ $<
 
@@ -30,5 +35,5 @@ $(BUILD)/thaw-cost: $(call objects,papers/thaw_cost.c)
 
 programs: $(addprefix $(BUILD)/programs/,$(PROGRAMS))
 
-bench-programs: programs $(BUILD)/bare-unicorn $(BUILD)/thaw-cost \
+bench-programs: programs $(BUILD)/bare-unicorn $(BUILD)/thaw-cost $(WITH_OPENMP:%=$(BUILD)/programs/%.openmp) \
     $(foreach kernel,$(SEVEN_KERNELS),$(addprefix $(BUILD)/programs/$(kernel),.openmp .autopar))

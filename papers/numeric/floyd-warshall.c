@@ -7,6 +7,7 @@ int main(int argc, char **argv)
     double *path = random_matrix(n, n);
 
     for (long k = 0; k < n; k++)
+#pragma omp parallel for
         for (long i = 0; i < n; i++)
             for (long j = 0; j < n; j++)
                 path[i * n + j] = path[i * n + j] < path[i * n + k] + path[k * n + j]

@@ -8,6 +8,7 @@ program gram_schmidt
   a = random_matrix(n, n, 1)
   do k = 1, n
     a(:, k) = a(:, k)/sqrt(dot_product(a(:, k), a(:, k)))
+    !$omp parallel do
     do j = k + 1, n
       a(:, j) = a(:, j) - dot_product(a(:, k), a(:, j))*a(:, k)
     end do

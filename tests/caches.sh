@@ -291,7 +291,9 @@ disturbed() {
     "$@"
     echo | tee -a fed >&3
     wait $run || exit 1
-    input=<(cat fed) run_as undisturbed --engine native --plain ./halves 50000
+    exec 3>&-
+    cat fed >held &
+    input=held run_as undisturbed --engine native --plain ./halves 50000
     same_run undisturbed disturbed
 }
 

@@ -5,6 +5,7 @@
 #include "vm/linux/replayer.h"
 #include "vm/manifest.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { RECORDING_FORMAT = 2 };
@@ -22,7 +23,19 @@ static bool open_replay(struct vm_options *options, GError **error)
     struct kernel_options *kernel = &options->kernel;
     if (format_of(recording) < 1 || format_of(recording) > RECORDING_FORMAT)
         return container_damaged(recording, 0, "its format is unknown", error);
-    kernel->released = options->speculation.engine.unicorn_quirks = format_of(recording) == 1;
+    kernel->released = format_of(recording) == 1;
+    /* Its undefined flags and NaNs are Unicorn's, and a worker's would be the processor's. */
+    struct engine_config *engine = &options->speculation.engine;
+    engine->unicorn_quirks =
+        kernel->released && engine->kind == ENGINE_UNICORN &&
+        g_strcmp0(json_string_value(json_object_get(recording->manifest, "engine")),
+                  engine_names[ENGINE_UNICORN]) == 0;
+    if (engine->unicorn_quirks && !options->plain &&
+        (options->speculation.simulates || speculation_is_patient(&options->speculation)))
+        (void)fprintf(stderr,
+                      "ascvm: warning: a recording of format 1 by the default engine is replayed "
+                      "as with --plain; record the program again to speculate on it\n");
+    options->plain |= engine->unicorn_quirks;
     kernel->replay = log_reader_create(recording, error);
     kernel->symbols = kernel->replay ? container_symbols(recording, error) : NULL;
     return kernel->symbols != NULL;

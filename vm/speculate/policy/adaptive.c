@@ -9,6 +9,7 @@ enum {
     UNITS_PER_RUN_IN = 6,    /* a run-in is thrown away, so it must be a small part of a job */
     MAX_STEPWISE_UNITS = 64, /* each one costs the main run a prediction */
     OPEN_END = 4,            /* how many times its share an open-ended job may cover */
+    SHORTEST_SLICED_JOB = 8, /* as a fraction of its wave's time */
     LEAST_LEARNING_UNITS = 10,
     MOST_LEARNING_UNITS = 1024,
 };
@@ -80,6 +81,21 @@ static double likely_visit_time(const struct loop_record *loop)
     return loop->trial.visits == 0 ? INFINITY : MAX(loop->trial.visit_time, loop->visit_time);
 }
 
+/* The workers that a job posted now can count on. Those that start do so in growing numbers. */
+static unsigned available_workers(const struct outlook *outlook)
+{
+    const unsigned ready = outlook->workers - outlook->starting_workers;
+    return MIN(ready + ready / 2 + 1, outlook->workers);
+}
+
+/* The share of a unit's time that a slice takes to pass it. */
+static double slice_share(const struct loop_record *loop)
+{
+    return loop->demands.sliced
+               ? rate_or(loop->lead_up_time, 0) * (double)loop->period / record_unit_time(loop)
+               : 0;
+}
+
 /* Beyond this many, another job costs the main run more than it takes off the others. `work` is the
  * plain time of what is left to place. */
 static double useful_width(const struct outlook *outlook, double work)
@@ -93,14 +109,12 @@ static unsigned wave_width(const struct outlook *outlook, double work)
     const struct tuning *tuning = outlook->tuning;
     const struct loop_record *loop = outlook->loop;
     double width = tuning->first_width + tuning->width_per_hit * loop->trial.hit_streak;
+    /* The end that is in sight may be a mirage, so it counts on no more work than it has seen. */
+    width = MIN(width, MAX(useful_width(outlook, loop->trial.hit_time), tuning->first_width));
     width = MIN(width, useful_width(outlook, work));
     if (loop->demands.stepwise)
         width = MIN(width, MAX_STEPWISE_UNITS / 4.0);
-    /* Each job runs its slice past all the jobs before it. */
-    if (loop->demands.sliced && loop->lead_up_time.per > 0)
-        width = MIN(width, 4 * record_unit_time(loop) / (double)loop->period /
-                               rate_or(loop->lead_up_time, 1));
-    return (unsigned)CLAMP(width, 1, outlook->workers);
+    return (unsigned)CLAMP(width, 1, available_workers(outlook));
 }
 
 /* Each job has its overhead, and a miss or an unforeseen end loses one or two. The sum is least
@@ -156,11 +170,22 @@ static struct placement plan_wave(const struct outlook *outlook, uint64_t from, 
     const double busy = is_first ? 0 : width * rate_or(loop->job_cost, 0);
     double lead = MAX(round((time - busy) / unit_time), is_first ? least : 0);
     if (is_last && width > 1)
-        width = (unsigned)CLAMP(ceil((left - lead) / length), 1, outlook->workers);
+        width = (unsigned)CLAMP(ceil((left - lead) / length), 1, available_workers(outlook));
     if (lead >= left || last_time < outlook->travel_time / 4 ||
         last_time * width < 2 * rate_or(loop->job_cost, outlook->costs->of[COST_POST]))
         length = 0;
     return (struct placement){from + (uint64_t)lead, (uint64_t)length, width - 1, time, false};
+}
+
+/* A job first runs its slice past all that lies before it, so each has less time than the last. */
+static struct placement shorten_for_slice(const struct outlook *outlook, struct placement job)
+{
+    const double whole = job.time / record_unit_time(outlook->loop);
+    const double left =
+        whole - (double)(job.start - outlook_unit(outlook)) * slice_share(outlook->loop);
+    job.length = (uint64_t)CLAMP(left * efficiency(outlook), 1, (double)job.length);
+    job.followers = left < MAX(whole / SHORTEST_SLICED_JOB, 1) ? 0 : job.followers;
+    return job;
 }
 
 static struct placement place(const struct outlook *outlook)
@@ -198,6 +223,8 @@ static struct placement place(const struct outlook *outlook)
     }
     if (next.length == 0 || next.start >= limit || (fixed == 0 && next.start >= visit_end))
         return (struct placement){0};
+    if (fixed == 0 && slice_share(loop) > 0)
+        next = shorten_for_slice(outlook, next);
 
     /* With no job after it, it may as well go on until the main run comes. */
     next.open_ended = fixed == 0 && (slides ? next.start + next.length * 3 / 2 >= visit_end

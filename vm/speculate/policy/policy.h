@@ -26,6 +26,7 @@ struct outlook {
     const struct costs *costs;
     const struct account *account;
     unsigned workers;
+    unsigned starting_workers; /* those of them that cannot take a job yet */
     double travel_time; /* the shortest job that is worth sending to another machine; else 0 */
     bool is_patient;    /* the user wants hits, whatever time they take */
 

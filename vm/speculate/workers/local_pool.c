@@ -77,8 +77,7 @@ static void note_death(struct local_pool *pool, unsigned worker)
 {
     struct queue *queue = pool->setup.queue;
     queue->pids[worker] = NO_PROCESS;
-    for (unsigned i = worker + 1; i < pool->workers && queue->pids[i] == BEING_FORKED; i++)
-        queue->pids[i] = NO_PROCESS;
+    queue_mark_descendants(queue, pool->workers, worker, BEING_FORKED, NO_PROCESS);
     for (unsigned i = 0; i < pool->setup.slot_count; i++) {
         if (queue->states[i] != slot_state(0, worker, SLOT_RUNNING))
             continue;
@@ -131,7 +130,14 @@ static void keep_off_this_core(struct local_pool *pool)
     pool->shunned_core = core;
 }
 
-/* Starts the first row of workers that are missing. */
+static void count_live(struct local_pool *pool)
+{
+    pool->live = 0;
+    for (unsigned i = 0; i < pool->workers; i++)
+        pool->live += pool->setup.queue->pids[i] != NO_PROCESS;
+}
+
+/* Starts the first worker that is missing, and through it the missing ones below it. */
 static void spawn(struct local_pool *pool)
 {
     struct queue *queue = pool->setup.queue;
@@ -142,13 +148,11 @@ static void spawn(struct local_pool *pool)
         first++;
     if (first == most || queue->has_trouble || host_nanoseconds() < pool->respawn_at)
         return;
-    unsigned end = first;
-    while (end < most && queue->pids[end] == NO_PROCESS)
-        queue->pids[end++] = BEING_FORKED;
+    queue_mark_descendants(queue, most, first, NO_PROCESS, BEING_FORKED);
 
     const pid_t pid = fork();
     if (pid == 0)
-        worker_main(&pool->setup, first, end);
+        worker_main(&pool->setup, most, first);
     if (pid < 0) {
         if (pool->live == 0)
             queue_report_trouble(queue, "cannot fork", errno);
@@ -157,7 +161,7 @@ static void spawn(struct local_pool *pool)
         return;
     }
     queue->pids[first] = pid;
-    pool->live += end - first;
+    count_live(pool);
     pool->shunned_core = -1;
     keep_off_this_core(pool);
     /* Until then it holds the guest's pipes open, which a reader would notice. */
@@ -183,14 +187,13 @@ static void check_health(struct local_pool *pool)
     }
     pool->starved_since = is_any_busy ? 0 : pool->starved_since;
     const bool all_hang = pool->starved_since != 0 && now - pool->starved_since > PATIENCE;
-    pool->live = 0;
     for (unsigned i = 0; i < pool->workers; i++) {
         if (all_hang)
             end_worker(pool, i);
         else if (queue->pids[i] > 0 && waitpid(queue->pids[i], NULL, WNOHANG) != 0)
             note_death(pool, i);
-        pool->live += queue->pids[i] != NO_PROCESS;
     }
+    count_live(pool);
     if (pool->live < before) {
         delay_respawn(pool);
         pool->starved_since = 0;
@@ -228,8 +231,9 @@ static struct pool_status status(struct pool *base)
     const struct queue *queue = pool->setup.queue;
     if (!pool->trouble && queue && queue->has_trouble)
         pool->trouble = g_strndup(queue->trouble, sizeof queue->trouble);
-    return (struct pool_status){pool->trouble ? 0 : pool->workers, 0,
-                                queue && queue->idle_workers > 0, pool->trouble};
+    const unsigned workers = pool->trouble ? 0 : pool->workers;
+    return (struct pool_status){workers, 0, queue && queue->idle_workers > 0, pool->trouble,
+                                workers - (queue ? MIN(queue->started_workers, workers) : 0)};
 }
 
 static void reclaim_cancelled(struct local_pool *pool)
@@ -240,6 +244,15 @@ static void reclaim_cancelled(struct local_pool *pool)
             g_queue_push_head(&pool->free, slot);
         else
             g_queue_push_tail(&pool->cancelled, slot);
+    }
+}
+
+static void call_workers(struct local_pool *pool, unsigned count)
+{
+    struct queue *queue = pool->setup.queue;
+    if (MIN(count, pool->workers) > queue->called_workers) {
+        queue->called_workers = workers_called_for(count);
+        doorbell_ring(&queue->called, MAX_WORKERS);
     }
 }
 
@@ -264,6 +277,10 @@ static void submit(struct pool *base, struct slot *slot, unsigned worker)
     struct local_pool *pool = local(base);
     if (worker != ANY_WORKER && pool->setup.queue->pids[worker] == NO_PROCESS)
         worker = ANY_WORKER;
+    /* Those that are missing make room for others. */
+    call_workers(pool, worker != ANY_WORKER ? worker + 1
+                                            : pool->setup.slot_count - pool->free.length +
+                                                  pool->workers - pool->live);
     keep_off_this_core(pool);
     mailbox_of(pool, slot)->request = JOB_CONTINUE;
     *state_of(pool, slot) = slot_state(++pool->tickets, worker, SLOT_QUEUED);

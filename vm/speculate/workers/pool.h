@@ -31,12 +31,20 @@ static inline unsigned slots_for(unsigned workers)
     return 2 * workers + workers / 2 + 2;
 }
 
-/* Workers fork each other, so the main run pays for one fork however many it wants. One that is to
- * start those from `first` to `end` hands half to a new sibling. Worker 0 hands over all the
- * others, to get to the first job soon. */
-static inline unsigned first_to_hand_over(unsigned first, unsigned end)
+/* Workers fork each other as a binary heap, so the main run pays for one fork however many it
+ * wants, and none is ready later because more are to come. Worker `index` forks those from
+ * `first_child(index)` up to `first_child(index + 1)`. Worker 0 forks one, to get to its job soon.
+ */
+static inline unsigned first_child(unsigned index)
 {
-    return first == 0 ? 1 : (first + end + 1) / 2;
+    return MAX(2 * index, 1);
+}
+
+/* The workers that take jobs once so many slots are claimed. The others sleep on, since each that
+ * joins in has to warm up. It never shrinks, and doubles so that they are seldom woken. */
+static inline unsigned workers_called_for(unsigned claimed)
+{
+    return 1U << g_bit_storage(claimed) >> ((claimed & (claimed - 1)) == 0);
 }
 
 struct pool_status {
@@ -44,6 +52,7 @@ struct pool_status {
     uint64_t travel_time; /* see `struct outlook` */
     bool has_idle_worker;
     const char *trouble; /* why workers cannot start, with the remedy; or NULL */
+    unsigned starting;   /* the workers that cannot take a job yet */
 };
 
 struct pool {

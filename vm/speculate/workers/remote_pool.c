@@ -168,7 +168,7 @@ static struct pool_status status(struct pool *base)
         status = (struct pool_status){
             MIN(status.workers + others, MAX_WORKERS),
             CLAMP(pool->latency * LATENCIES_PER_JOB, SHORTEST_JOB, LONGEST_JOB), false,
-            status.trouble};
+            status.trouble, 0};
     return status;
 }
 

@@ -11,7 +11,7 @@
 
 struct core {
     unsigned index;
-    uint64_t free_at;
+    uint64_t ready_at, free_at;
     uint64_t generation;
     bool is_warm;
     GSequenceIter *place;
@@ -33,7 +33,9 @@ struct simulated_pool {
     const struct state *state;
     struct pool *real;
     unsigned workers, claimed;
-    GSequence *cores; /* those that have been started, the soonest free first */
+    struct core *cores;
+    unsigned ready, called;  /* the first so many */
+    GSequence *by_free_time; /* those that are called, the soonest first */
     GQueue queue;
     GPtrArray *spare; /* slots */
 };
@@ -59,7 +61,7 @@ static int sooner_free(gconstpointer first, gconstpointer second, gpointer unuse
 
 static struct core *soonest_core(const struct simulated_pool *pool)
 {
-    return g_sequence_get(g_sequence_get_begin_iter(pool->cores));
+    return g_sequence_get(g_sequence_get_begin_iter(pool->by_free_time));
 }
 
 static void set_free_at(struct core *core, uint64_t time)
@@ -105,7 +107,8 @@ static void destroy(struct pool *base)
 {
     struct simulated_pool *pool = simulated(base);
     POOL(pool->real, destroy);
-    g_sequence_free(pool->cores);
+    g_sequence_free(pool->by_free_time);
+    g_free(pool->cores);
     g_ptr_array_unref(pool->spare);
     g_free(pool);
 }
@@ -114,25 +117,35 @@ static struct pool_status status(struct pool *base)
 {
     struct simulated_pool *pool = simulated(base);
     const char *trouble = POOL(pool->real, status).trouble;
-    advance(pool, pool->clock->virtual_now, NULL);
-    return (struct pool_status){trouble ? 0 : pool->workers, 0,
-                                !g_sequence_is_empty(pool->cores) && !pool->queue.head &&
-                                    soonest_core(pool)->free_at <= pool->clock->virtual_now,
-                                trouble};
+    const uint64_t now = pool->clock->virtual_now;
+    advance(pool, now, NULL);
+    while (pool->called > 0 && pool->ready < pool->workers &&
+           pool->cores[pool->ready].ready_at <= now)
+        pool->ready++;
+    const unsigned workers = trouble ? 0 : pool->workers;
+    const bool has_idle = pool->ready > pool->called || (pool->called > 0 && !pool->queue.head &&
+                                                         soonest_core(pool)->free_at <= now);
+    return (struct pool_status){workers, 0, has_idle, trouble, workers - MIN(pool->ready, workers)};
 }
 
-/* As worker.c forks them: the first is there at `time`, and each then starts half of its share. */
-static void start_cores(struct simulated_pool *pool, unsigned first, unsigned end, uint64_t time)
+/* As worker.c forks them. The core `index` is there at `time`. */
+static void start_cores(struct simulated_pool *pool, unsigned index, uint64_t time)
 {
-    for (unsigned middle = 0; end - first > 1; end = middle) {
-        middle = first_to_hand_over(first, end);
+    for (unsigned child = first_child(index); child < MIN(first_child(index + 1), pool->workers);
+         child++) {
         time += price(pool, COST_SPAWN);
-        start_cores(pool, middle, end, time);
+        start_cores(pool, child, time);
     }
-    struct core *core = g_new0(struct core, 1);
-    core->index = first;
-    core->free_at = time;
-    core->place = g_sequence_insert_sorted(pool->cores, core, sooner_free, NULL);
+    pool->cores[index] = (struct core){.index = index, .ready_at = time};
+}
+
+static void call_cores(struct simulated_pool *pool, unsigned count)
+{
+    for (; pool->called < MIN(count, pool->workers); pool->called++) {
+        struct core *core = &pool->cores[pool->called];
+        core->free_at = MAX(core->ready_at, pool->clock->virtual_now);
+        core->place = g_sequence_insert_sorted(pool->by_free_time, core, sooner_free, NULL);
+    }
 }
 
 static struct slot *claim(struct pool *base)
@@ -140,8 +153,9 @@ static struct slot *claim(struct pool *base)
     struct simulated_pool *pool = simulated(base);
     if (pool->workers == 0 || pool->claimed == slots_for(pool->workers))
         return NULL;
-    if (g_sequence_is_empty(pool->cores))
-        start_cores(pool, 0, pool->workers, clock_charge(pool->clock, COST_SPAWN, 1, 0));
+    if (pool->called == 0)
+        start_cores(pool, 0, clock_charge(pool->clock, COST_SPAWN, 1, 0));
+    call_cores(pool, workers_called_for(pool->claimed + 1));
     struct simulated_slot *slot = pool->spare->len > 0
                                       ? g_ptr_array_steal_index(pool->spare, pool->spare->len - 1)
                                       : g_new(struct simulated_slot, 1);
@@ -274,7 +288,8 @@ struct pool *simulated_pool_create(unsigned workers, const struct state *state,
                                         .state = state,
                                         .real = local_pool_create(1, state->memory, config, true),
                                         .workers = workers,
-                                        .cores = g_sequence_new(g_free),
+                                        .cores = g_new(struct core, workers),
+                                        .by_free_time = g_sequence_new(NULL),
                                         .spare = g_ptr_array_new_with_free_func(g_free)};
     return g_memdup2(&pool, sizeof pool);
 }

@@ -51,19 +51,31 @@ static void give_up_access(struct memory *memory)
     memory->observer = NULL;
 }
 
-/* Returns this process's number. */
-static unsigned fork_siblings(struct queue *queue, unsigned first, unsigned end)
+void queue_mark_descendants(struct queue *queue, unsigned workers, unsigned index, pid_t from,
+                            pid_t to)
 {
-    while (end - first > 1) {
-        const unsigned middle = first_to_hand_over(first, end);
+    for (unsigned child = first_child(index); child < MIN(first_child(index + 1), workers); child++)
+        if (atomic_compare_exchange_strong(&queue->pids[child], &(pid_t){from}, to))
+            queue_mark_descendants(queue, workers, child, from, to);
+}
+
+/* Returns this process's number. */
+static unsigned fork_siblings(struct queue *queue, unsigned workers, unsigned index)
+{
+    for (unsigned child = first_child(index); child < MIN(first_child(index + 1), workers);
+         child++) {
+        if (queue->pids[child] != BEING_FORKED)
+            continue;
         const long pid = syscall(SYS_clone, CLONE_PARENT | CLONE_PARENT_SETTID | SIGCHLD, NULL,
-                                 &queue->pids[middle], NULL, NULL);
-        for (unsigned i = middle; pid < 0 && i < end; i++)
-            queue->pids[i] = NO_PROCESS;
-        first = pid == 0 ? middle : first;
-        end = pid == 0 ? end : middle;
+                                 &queue->pids[child], NULL, NULL);
+        if (pid == 0)
+            return fork_siblings(queue, workers, child);
+        if (pid < 0) {
+            queue_mark_descendants(queue, workers, child, BEING_FORKED, NO_PROCESS);
+            queue->pids[child] = NO_PROCESS;
+        }
     }
-    return first;
+    return index;
 }
 
 /* Takes the oldest job that is for this worker. False if there is none. */
@@ -136,7 +148,7 @@ static void do_job(struct worker *worker, unsigned slot)
     doorbell_ring(&queue->finished, 1);
 }
 
-_Noreturn void worker_main(const struct worker_setup *setup, unsigned first, unsigned end)
+_Noreturn void worker_main(const struct worker_setup *setup, unsigned workers, unsigned index)
 {
     struct queue *queue = setup->queue;
     struct worker worker = {.setup = setup, .state.memory = setup->memory};
@@ -145,7 +157,7 @@ _Noreturn void worker_main(const struct worker_setup *setup, unsigned first, uns
 
     give_up_access(setup->memory);
     doorbell_ring(&queue->files_closed, 1);
-    worker.index = fork_siblings(queue, first, end);
+    worker.index = fork_siblings(queue, workers, index);
     if (!sandbox_bind_to(setup->parent, SIG_DFL))
         _exit(EXIT_FAILURE);
     config.tracked = true;
@@ -155,6 +167,12 @@ _Noreturn void worker_main(const struct worker_setup *setup, unsigned first, uns
                              worker.engine ? ENOSYS : ENOMEM);
         _exit(EXIT_FAILURE);
     }
+    queue->started_workers++;
+    queue->idle_workers++;
+    for (uint32_t rings = queue->called.rings; worker.index >= queue->called_workers;
+         rings = queue->called.rings)
+        doorbell_wait(&queue->called, rings, NULL, SECONDS(3600));
+    queue->idle_workers--;
     for (;;) {
         const uint32_t rings = queue->posted.rings;
         unsigned slot = 0;

@@ -41,8 +41,10 @@ struct mailbox {
 enum { NO_PROCESS = 0, BEING_FORKED = -1 };
 
 struct queue {
-    struct doorbell posted, finished, files_closed;
+    struct doorbell posted, finished, files_closed, called;
     _Alignas(64) _Atomic int idle_workers;
+    _Atomic unsigned called_workers;  /* see `workers_called_for` */
+    _Atomic unsigned started_workers; /* ever, replacements included */
     _Alignas(64) _Atomic pid_t pids[MAX_WORKERS];
     char trouble[256]; /* why a worker could not start */
     _Atomic bool has_trouble;
@@ -60,8 +62,13 @@ struct worker_setup {
     uint64_t spin_nanoseconds;
 };
 
-/* The whole life of the newly forked worker `first`, which forks those up to `end`. */
-_Noreturn void worker_main(const struct worker_setup *setup, unsigned first, unsigned end);
+/* The whole life of the newly forked worker `index`. It forks its descendants that are marked. */
+_Noreturn void worker_main(const struct worker_setup *setup, unsigned workers, unsigned index);
+
+/* Changes the pids of a worker's children from `from` to `to`, and so on for each that it changed.
+ */
+void queue_mark_descendants(struct queue *queue, unsigned workers, unsigned index, pid_t from,
+                            pid_t to);
 
 /* `what` failed with `number` as errno. */
 void queue_report_trouble(struct queue *queue, const char *what, int number);

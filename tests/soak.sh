@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Usage: soak.sh RUNS [FIRST-SEED]
-# Seeded runs of the guests, on any engine, with any workers, some of which are crashed, killed or
-# stopped. Each must equal the plain run, and leave no process, file or heap block behind.
+# Seeded runs of the guests and of random loop nests, on any engine, with any workers, some of which are
+# crashed, killed or stopped. Each must equal the plain run, and leave no process, file or heap block behind.
 source "$(dirname "$0")/common.sh"
+source "$root/tests/in_place/builds.sh"
 
 mapfile -t guests < <(basename -s .c "$root"/tests/guest/*.c)
 engines=(unicorn native)
@@ -23,7 +24,14 @@ soak_once() {
     local guest=${guests[RANDOM % ${#guests[@]}]} engine=${engines[RANDOM % 2]} workers=$((RANDOM % 5))
     local manner=${manners[RANDOM % ${#manners[@]}]} fault=${faults[RANDOM % ${#faults[@]}]} preload=
     local plain=$guest.$engine.$((RANDOM % 3))
-    ln -f "$guest.program" guest
+    rm -f guest
+    if (($1 % 5 == 0)); then
+        guest=nests engine=native plain=nests.0
+        rm -f "$plain.json"
+        compile_nests "$1" guest
+    else
+        ln "$guest.program" guest
+    fi
     [[ -e $plain.json ]] || run_as "$plain" --engine "$engine" --seed "${plain##*.}" --plain ./guest
     # The leak checker cannot load Unicorn, and waits for ever if a fault hits its own child process.
     [[ $engine != native || -n $fault || $((RANDOM % 2)) != 0 ]] || preload=$leak_checker

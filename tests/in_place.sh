@@ -1,0 +1,126 @@
+#!/usr/bin/env bash
+# Usage: [EVERY_BUILD=1] [NEST_SEEDS="1 2 ..."] in_place.sh [PATTERN]
+# Segments that run in place: the guests of tests/in_place, or the checks whose names match.
+source "$(dirname "$0")/common.sh"
+source "$root/tests/in_place/builds.sh"
+
+pattern=${1:-}
+machine=(--engine native --cpu x86-64-v3)
+kept='.speculation.in_place.kept > 0'
+kept_often='.speculation.in_place.kept >= 100'
+undone='.speculation.in_place.undone > 0'
+
+check_matching() { [[ ! $1 =~ $pattern ]] || check "in place: $1" "${@:2}"; }
+
+# agrees STATUS CONDITION ARGUMENTS...: the condition is on the statistics of the runs in lockstep.
+agrees() {
+    local status=$1 condition=$2 name
+    shift 2
+    run_as plain "${machine[@]}" --plain "$@"
+    expect plain ".run.exit_status == $status"
+    run_as one "${machine[@]}" --lockstep --workers 1 "$@"
+    run_as three "${machine[@]}" --lockstep --workers 3 "$@"
+    run_as simulated "${machine[@]}" --simulate 4 "$@"
+    run_as real "${machine[@]}" --workers 1 "$@"
+    for name in one three simulated real; do
+        same_run plain $name
+    done
+    expect one "$condition"
+    expect three "$condition"
+}
+
+# The two limits are half a visit apart, so one of them falls before a worker's share.
+stops_within_a_visit() {
+    local limit
+    for limit in 80000000 80190000; do
+        agrees 124 "$kept_often" --max-instructions $limit ./disturbed none
+        cat one.json >>stops.json
+    done
+    jq -se "any($undone)" stops.json >/dev/null || fail "nothing was undone"
+}
+
+ablates() {
+    run_as plain "${machine[@]}" --plain ./disturbed early-exit
+    run_as ablated "${machine[@]}" --lockstep --workers 1 --ablate in-place ./disturbed early-exit
+    same_run plain ablated
+    expect ablated '.speculation | .hits > 0 and .in_place.kept == 0 and .in_place.undone == 0'
+}
+
+# What befalls a worker. One that goes on after a stop must not store into a segment that was undone.
+killed() { kill -KILL "$1"; }
+stopped() { kill -STOP "$1"; }
+paused() { kill -STOP "$1" && sleep 0.02 && kill -CONT "$1"; }
+
+# run_with_fate FATE OPTIONS...: it strikes from the guest's first line on. Fails if it never did.
+run_with_fate() {
+    local fate=$1 strikes=0 worker
+    rm -f struck.out struck.json
+    timeout -k 5 120 "$ascvm" "${machine[@]}" --stats struck.json "${@:2}" ./disturbed none 1200 \
+        >struck.out 2>struck.err </dev/null &
+    while kill -0 $! 2>/dev/null; do
+        [[ -s struck.out ]] && worker=$(pgrep -n -P "$(pgrep -P $!)") && $fate "$worker" && ((++strikes))
+        sleep 0.005
+    done 2>/dev/null
+    wait $! || fail "status $?: $(cat struck.err)"
+    same_run plain struck
+    ((strikes > 0))
+}
+
+# A signal may find the worker between two segments, so runs repeat until one meets the condition.
+struck_so_that() { run_with_fate "${@:2}" && jq -e "$1" struck.json >/dev/null; }
+
+# survives CONDITION FATE OPTIONS...
+survives() {
+    run_as plain "${machine[@]}" --plain ./disturbed none 1200
+    eventually struck_so_that "$@"
+}
+
+# has_shape SOURCE BUILD SHAPE
+has_shape() {
+    local program=./shapes-${2// /}
+    [[ -e $program ]] || $2 -o "$program" "$root/tests/in_place/$1" -lm || exit 1
+    agrees 0 "$kept" "$program" "$3"
+}
+
+# check_shapes SOURCE BUILDS SHAPE...: the shapes take the builds in turn, unless EVERY_BUILD is set.
+check_shapes() {
+    local -n builds=$2
+    local turn=0 shape way
+    for shape in "${@:3}"; do
+        for way in "${!builds[@]}"; do
+            [[ -n ${EVERY_BUILD:-} ]] || ((way == turn % ${#builds[@]})) || continue
+            check_matching "$shape, ${builds[way]}" has_shape "$1" "${builds[way]}" "$shape"
+        done
+        ((turn += 3))
+    done
+}
+
+random_nests() {
+    compile_nests "$1" nests
+    agrees 0 true ./nests
+}
+
+gcc -O2 -o disturbed "$root/tests/in_place/disturbed.c" || exit 1
+for name in source-{behind,ahead} read-{earlier,later}-row write-later-row write-{earlier,later}-source \
+    colliding-rows early-exit shorter-range {early,late}-fault timer system-call fork; do
+    check_matching "$name" agrees 0 "$kept_often and $undone" ./disturbed "$name"
+done
+# A store through an index has no box, so it need not run in place.
+check_matching colliding-cells agrees 0 true ./disturbed colliding-cells
+check_matching "--max-instructions" stops_within_a_visit
+check_matching "--ablate" ablates
+
+check_matching "worker killed, in lockstep" survives "$kept_often and $undone" killed --lockstep --workers 1
+check_matching "worker paused, in lockstep" survives "$kept_often" paused --lockstep --workers 3
+for fate in killed stopped paused; do
+    check_matching "worker $fate" survives true $fate --workers 1
+done
+
+shapes=(three-dimensions swapping column-walk triangle pivot-row gather scratch-array carried-{sum,maximum}
+    calls-and-branches)
+check_shapes shapes.c c_builds "${shapes[@]}" two-dimensions row-pointers library-copies many-loops
+check_shapes shapes.f90 fortran_builds "${shapes[@]}"
+
+for seed in ${NEST_SEEDS:-1 2 3 4}; do
+    check_matching "random nests $seed" random_nests "$seed"
+done

@@ -65,6 +65,7 @@ timeline_agrees() {
         | def named(name; phase): map(select(.name == name and .ph == phase));
         (named("hit"; "i") | length) == $counts.hits and $counts.misses > 0
         and (named("miss"; "X") | length) == $counts.misses
+        and all(.ph != "X" or .dur > 0)
         and (named("thread_name"; "M") | length) == 4
         and (map(select(.ph == "X")) | group_by(.tid) | all(sort_by(.ts) | [.[:-1], .[1:]] | transpose
             | all(.[0].ts + .[0].dur <= .[1].ts + 0.001)))' first.trace

@@ -11,7 +11,7 @@
 /* A job, as far as the story follows it. */
 struct told_job {
     uint64_t position, iterations;
-    uint64_t start, duration; /* it is taken to start when it is posted, until it is done */
+    uint64_t start, duration; /* until it is done: when it was posted, and 0 */
     unsigned worker;
     bool is_done, is_open_ended;
 };
@@ -239,7 +239,6 @@ static void give_out(struct story *story, struct moment *moment, const struct ev
         before = before->prev;
     g_queue_insert_after(&story->program->jobs, before, g_memdup2(&job, sizeof job));
     story->totals.jobs++;
-    story->totals.workers = MAX(story->totals.workers, event->worker + 1);
 }
 
 /* False if it was no loop's job. */

@@ -111,7 +111,7 @@ static void show(void *self, const struct moment *moment)
     if (moment->kind == MOMENT_RAN)
         add_slice(timeline, "executing", MAIN_TRACK, moment,
                   json_pack("{sI}", "instructions", (json_int_t)moment->instructions));
-    else if (moment->kind == MOMENT_JOB_ENDS)
+    else if (moment->kind == MOMENT_JOB_ENDS && moment->duration > 0)
         add_job(timeline, moment);
     else if (instants[moment->kind])
         add_instant(timeline, instants[moment->kind], moment);

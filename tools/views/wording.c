@@ -153,7 +153,7 @@ static void tell_observation(GString *text, const struct moment *moment)
 static void tell_job(GString *text, const struct moment *moment)
 {
     g_string_printf(
-        text, "Worker %u starts %s ahead", moment->worker + 1,
+        text, "A job starts %s ahead",
         counted(moment->position - moment->main_position, "iteration", "iterations").text);
     append_words(text, moment, ", guessing ", guess);
 }

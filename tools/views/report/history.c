@@ -154,7 +154,7 @@ void history_add(struct history *history, const struct moment *moment)
         add_to_loop(&history->loops[moment->subject->index], moment);
     if (moment->kind == MOMENT_RAN)
         add_span(history, history->stretches, moment->start, moment->duration);
-    if (moment->kind == MOMENT_JOB_ENDS)
+    if (moment->kind == MOMENT_JOB_ENDS && moment->duration > 0)
         add_span(history,
                  history->spans[MIN(1 + moment->worker / history->workers_per_lane, LANES - 1)]
                                [moment->fate],

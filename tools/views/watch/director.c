@@ -136,19 +136,47 @@ static void send_gathered(struct director *director)
     director->gathered = 0;
 }
 
-static void start_round(struct frame *frame)
+static bool is_out(const struct lane *lane)
 {
-    memset(frame->lanes, 0, sizeof frame->lanes);
-    frame->round_start = frame->round_end = frame->main_position;
+    return lane->state == LANE_RUNNING || lane->state == LANE_DONE;
 }
 
+/* Forgets the jobs that have ended. */
+static void slide_window(struct frame *frame)
+{
+    for (struct lane *lane = frame->lanes; lane < frame->lanes + FRAME_LANES; lane++)
+        if (!is_out(lane))
+            *lane = (struct lane){0};
+    frame->window_start = frame->main_position;
+    frame->window_end =
+        frame->jobs_out > 0 ? MAX(frame->window_end, frame->main_position) : frame->main_position;
+}
+
+/* The lane that shows this job, or for a new one the first that is free; or FRAME_LANES. */
+static unsigned lane_of(const struct frame *frame, const struct moment *moment)
+{
+    unsigned index = 0;
+    for (const struct lane *lane = frame->lanes; index < FRAME_LANES; index++, lane++)
+        if (moment->kind == MOMENT_JOB_OUT ? !is_out(lane)
+                                           : is_out(lane) && lane->position == moment->position)
+            break;
+    return index;
+}
+
+/* Which worker has taken a job is known only once it is done, and it then changes lanes. */
 static void set_lane(struct frame *frame, const struct moment *moment, enum lane_state state)
 {
-    if (moment->worker < FRAME_LANES)
-        frame->lanes[moment->worker] = (struct lane){state, moment->position, moment->iterations};
+    const unsigned old = lane_of(frame, moment);
+    const unsigned new = state == LANE_RUNNING || state == LANE_DROPPED ? old : moment->worker;
+    if (old < FRAME_LANES)
+        frame->lanes[old] = new < FRAME_LANES && frame->lanes[new].state == LANE_RUNNING
+                                ? frame->lanes[new]
+                                : (struct lane){0};
+    if (new < FRAME_LANES)
+        frame->lanes[new] = (struct lane){state, moment->position, moment->iterations};
     /* An open-ended job's limit lies far beyond where it will stop. */
     const uint64_t length = moment->is_open_ended ? moment->iterations / 4 : moment->iterations;
-    frame->round_end = MAX(frame->round_end, moment->position + length);
+    frame->window_end = MAX(frame->window_end, moment->position + length);
 }
 
 static void add_output(struct director *director, const struct moment *moment)
@@ -171,10 +199,10 @@ static void observe(struct director *director, const struct moment *moment)
     struct frame *frame = &director->frame;
     const bool is_round_number = (moment->observations & (moment->observations - 1)) == 0;
     frame->main_position = moment->position;
-    if (frame->busy_workers > 0 || (!is_round_number && !has_learnt(director, moment) &&
-                                    moment->totals.time < director->sent_at + LONGEST_SILENCE))
+    if (frame->jobs_out > 0 || (!is_round_number && !has_learnt(director, moment) &&
+                                moment->totals.time < director->sent_at + LONGEST_SILENCE))
         return;
-    start_round(frame);
+    slide_window(frame);
     cut(director, PHASE_LEARN, moment);
 }
 
@@ -208,7 +236,7 @@ void director_show(struct director *director, const struct moment *moment)
     case MOMENT_ADOPTED:
     case MOMENT_RELEASED:
         frame->main_position = 0;
-        start_round(frame);
+        slide_window(frame);
         cut(director, PHASE_SEARCH, moment);
         break;
     case MOMENT_OBSERVED:
@@ -216,8 +244,8 @@ void director_show(struct director *director, const struct moment *moment)
         break;
     case MOMENT_JOB_OUT:
         if (director->gathered == 0)
-            start_round(frame);
-        frame->busy_workers++;
+            slide_window(frame);
+        frame->jobs_out++;
         set_lane(frame, moment, LANE_RUNNING);
         gather(director, PHASE_PREDICT, moment);
         break;
@@ -230,7 +258,7 @@ void director_show(struct director *director, const struct moment *moment)
         cut(director, PHASE_CHECK, moment);
         break;
     case MOMENT_JOB_ENDS:
-        frame->busy_workers--;
+        frame->jobs_out--;
         set_lane(frame, moment, of_fate[moment->fate]);
         break;
     case MOMENT_HIT:
@@ -244,7 +272,7 @@ void director_show(struct director *director, const struct moment *moment)
         add_output(director, moment);
         break;
     default:
-        start_round(frame);
+        slide_window(frame);
         cut(director, PHASE_END, moment);
     }
 }

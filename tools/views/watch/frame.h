@@ -53,9 +53,9 @@ struct frame {
     unsigned word_count;
     struct frame_word words[FRAME_WORDS];
 
-    /* In iterations. The round's jobs lie between its start and its end. */
-    uint64_t main_position, round_start, round_end;
-    uint64_t busy_workers;
+    /* In iterations. The jobs that are shown lie in the window. */
+    uint64_t main_position, window_start, window_end;
+    uint64_t jobs_out;
     struct lane lanes[FRAME_LANES];
 
     char output[FRAME_OUTPUT_BYTES]; /* the latest */

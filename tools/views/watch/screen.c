@@ -196,8 +196,9 @@ static void draw_words(struct box box, const struct frame *frame)
 
 static int column_of(const struct box *box, const struct frame *frame, uint64_t position)
 {
-    const uint64_t span = MAX(MAX(frame->round_end, frame->main_position) - frame->round_start, 1);
-    const uint64_t offset = MIN(position - MIN(position, frame->round_start), span);
+    const uint64_t span =
+        MAX(MAX(frame->window_end, frame->main_position) - frame->window_start, 1);
+    const uint64_t offset = MIN(position - MIN(position, frame->window_start), span);
     const int room = width_of(box) - LABEL_COLUMNS - STATE_COLUMNS - 2;
     return LABEL_COLUMNS + 1 + (int)((double)offset / (double)span * room);
 }
@@ -226,8 +227,8 @@ static void draw_lanes(struct box box, unsigned workers, const struct frame *fra
     const unsigned shown = MIN(MIN(workers, FRAME_LANES), (unsigned)rows_of(&box) - 2);
     g_autoptr(GString) remark = g_string_new("left to right: later iterations");
     if (shown < workers)
-        g_string_append_printf(remark, " (%u of %s shown, %s busy)", shown,
-                               phrase_count(workers).text, phrase_count(frame->busy_workers).text);
+        g_string_append_printf(remark, " (%u of %s shown, %s jobs out)", shown,
+                               phrase_count(workers).text, phrase_count(frame->jobs_out).text);
     heading(&box, "Workers", workers == 0 ? "none; try --simulate 4" : remark->str);
     const int now = column_of(&box, frame, frame->main_position);
     put(&box, 1, STYLE_PLAIN, "main run");

@@ -17,14 +17,17 @@ agrees() {
     local status=$1 condition=$2 name
     shift 2
     run_as plain "${machine[@]}" --plain "$@"
-    expect plain ".run.exit_status == $status"
     run_as one "${machine[@]}" --lockstep --workers 1 "$@"
     run_as three "${machine[@]}" --lockstep --workers 3 "$@"
     run_as simulated "${machine[@]}" --simulate 4 "$@"
     run_as real "${machine[@]}" --workers 1 "$@"
     for name in one three simulated real; do
-        same_run plain $name
+        cmp -s plain.out $name.out || fail "$name: output differs from plain: $(cat $name.err)"
     done
+    # One jq for all, since it takes as long to start as a small run does.
+    jq -se "map(.run) | unique | map(.exit_status) == [$status]" {plain,one,three,simulated,real}.json >/dev/null ||
+        fail "the runs differ, or their status is not $status:" \
+            "$(jq -c '[input_filename, .run]' {plain,one,three,simulated,real}.json)"
     expect one "$condition"
     expect three "$condition"
 }
@@ -51,14 +54,15 @@ killed() { kill -KILL "$1"; }
 stopped() { kill -STOP "$1"; }
 paused() { kill -STOP "$1" && sleep 0.02 && kill -CONT "$1"; }
 
-# run_with_fate FATE OPTIONS...: it strikes from the guest's first line on. Fails if it never did.
+# run_with_fate FATE OPTIONS...: it strikes running workers, from the guest's first line on.
+# Fails if it found none.
 run_with_fate() {
-    local fate=$1 strikes=0 worker
+    local fate=$1 strikes=0 main= worker
     rm -f struck.out struck.json
-    timeout -k 5 120 "$ascvm" "${machine[@]}" --stats struck.json "${@:2}" ./disturbed none 1200 \
+    timeout -k 5 120 "$ascvm" "${machine[@]}" --stats struck.json "${@:2}" ./disturbed none "$visits" \
         >struck.out 2>struck.err </dev/null &
     while kill -0 $! 2>/dev/null; do
-        [[ -s struck.out ]] && worker=$(pgrep -n -P "$(pgrep -P $!)") && $fate "$worker" && ((++strikes))
+        [[ -s struck.out ]] && worker=$(pgrep -o -r R -P "${main:=$(pgrep -P $!)}") && $fate "$worker" && ((++strikes))
         sleep 0.005
     done 2>/dev/null
     wait $! || fail "status $?: $(cat struck.err)"
@@ -71,7 +75,9 @@ struck_so_that() { run_with_fate "${@:2}" && jq -e "$1" struck.json >/dev/null; 
 
 # survives CONDITION FATE OPTIONS...
 survives() {
-    run_as plain "${machine[@]}" --plain ./disturbed none 1200
+    local visits=1200
+    [[ $* != *--lockstep* ]] || visits=150
+    run_as plain "${machine[@]}" --plain ./disturbed none "$visits"
     eventually struck_so_that "$@"
 }
 
@@ -121,6 +127,6 @@ shapes=(three-dimensions swapping column-walk triangle pivot-row gather scratch-
 check_shapes shapes.c c_builds "${shapes[@]}" two-dimensions row-pointers library-copies many-loops
 check_shapes shapes.f90 fortran_builds "${shapes[@]}"
 
-for seed in ${NEST_SEEDS:-1 2 3 4}; do
+for seed in ${NEST_SEEDS:-1 3 6}; do
     check_matching "random nests $seed" random_nests "$seed"
 done

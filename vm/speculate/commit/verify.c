@@ -44,15 +44,21 @@ static void hash_live_state(struct state state, struct engine *engine,
     state_hash(&state, hex);
 }
 
+/* A skip leaves the probes on its way set, so this must too. */
 static bool execute(struct engine *engine, uint64_t instructions)
 {
+    g_autoptr(GArray) passed = g_array_new(false, false, sizeof(guest_addr));
     while (instructions > 0) {
         struct stop stop =
             engine_run(engine, (struct run_limits){UNLIMITED, instructions, UNLIMITED});
         instructions -= stop.instructions;
         if (stop.reason > STOP_INTERRUPT)
             return false;
+        if (stop.reason == STOP_PROBE)
+            g_array_append_val(passed, stop.address);
     }
+    for (guint i = 0; i < passed->len; i++)
+        engine_probe(engine, g_array_index(passed, guest_addr, i));
     return true;
 }
 

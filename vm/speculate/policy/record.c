@@ -77,7 +77,8 @@ void record_job(struct loop_record *record, struct job_report report)
                                       : trial->late_jobs - (trial->late_jobs > 0);
     if (report.is_late)
         return;
-    add_sample(&record->worker_time, report.time, (double)report.instructions, report.time);
+    add_sample(&record->worker_time, report.time - report.lead_up_time, (double)report.instructions,
+               report.time);
     add_sample(&record->lead_up_time, report.lead_up_time, (double)report.lead_up_arrivals,
                report.time);
     trial->longest_job =

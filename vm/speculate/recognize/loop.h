@@ -42,6 +42,7 @@ struct loop {
     struct foresight foresight;
     guest_addr frame; /* of a recursive loop: rsp in the visit that the model knows */
     unsigned page_misses;
+    bool needs_flags; /* or its segments run on past the head, where the next job starts */
 
     /* For the statistics, over all trials. */
     uint64_t hits, misses;

@@ -135,7 +135,10 @@ static struct forwarding take_job(struct window *window, struct loop *loop, cons
     if (own)
         main_run_note_reads(run, own);
     done.has_left = done.has_skipped && has_left(window, done.jobs);
+    const bool has_overrun = done.has_skipped && slot->result->reason == STOP_ARRIVAL &&
+                             run->state->registers.rip != loop->head;
     window_remove(window, done.jobs, done.has_skipped);
+    loop->needs_flags |= has_overrun && window_next_start(window) <= loop->record.position;
     window_drop(window, spoils_the_rest ? UNLIMITED : 0);
     return done;
 }

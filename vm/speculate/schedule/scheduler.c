@@ -43,6 +43,7 @@ struct outlook scheduler_outlook(struct scheduler *scheduler, const struct loop 
         .costs = &options->costs,
         .account = &run->account,
         .workers = status.workers,
+        .starting_workers = options->lockstep ? 0 : status.starting,
         .travel_time = (double)status.travel_time,
         .is_patient = speculation_is_patient(options),
         .loop = &loop->record,
@@ -257,7 +258,8 @@ static void fill_job(struct scheduler *scheduler, struct placement placement, st
     segment->extent.pages *= placement.followers > 0 ? BUDGET_FACTOR : 1;
     segment->unmasked = run->options->unmasked;
     segment->wary = loop->page_misses > 1;
-    job->generation = run->freezer.generation + scheduler->resets;
+    segment->keeps_flags = loop->needs_flags;
+    job->generation = run->freezer.generation + scheduler->resets + loop->needs_flags;
     job->due_in = (uint64_t)(placement.time * (placement.open_ended ? 1 : 1.5));
 }
 
@@ -312,11 +314,12 @@ static uint64_t next_look(const struct scheduler *scheduler)
     if (record->recursive || (demands->readiness != MODEL_READY && scheduler->studied != loop) ||
         demands->stepwise || model_has_doubts(loop->model))
         return 0;
+    /* Its own stretch may turn out long enough to share, and a visit with no exits may end. */
+    const double least =
+        loop->shape.exit_count > 0 ? scheduler->run->options->tuning.job_overhead : 0;
     if (window->jobs.length > 0)
-        return loop->shape.exit_count > 0
-                   ? UNLIMITED
-                   : record->position +
-                         (uint64_t)(window->last.time / LOOKS_PER_JOB / arrival_time);
+        return record->position +
+               (uint64_t)(MAX(window->last.time / LOOKS_PER_JOB, least) / arrival_time);
     /* There may be room for jobs again past the horizon, or if the visit does not end when due. */
     const double arrivals = MIN(scheduler->run->options->tuning.shortest_job / arrival_time,
                                 (double)main_run_room(scheduler->run) / record_gap(record));
@@ -390,7 +393,8 @@ static void correct_period(struct scheduler *scheduler, const struct stop *stop)
 static void serve_units(struct scheduler *scheduler)
 {
     struct main_run *run = scheduler->run;
-    while (is_at_new_unit(scheduler) && !run->failure) {
+    /* A loop whose state repeats could be served from the cache for ever. */
+    while (is_at_new_unit(scheduler) && !run->failure && !engine_is_interrupted(run->engine)) {
         observe(scheduler);
         const struct forwarding done = fast_forward(&scheduler->window, scheduler->visit.loop);
         scheduler->jobs_reached += done.jobs;

@@ -81,6 +81,18 @@ static bool fit_affine(void *model, const struct examples *examples)
     return explains(recurrence, examples, 4);
 }
 
+/* Those unknown top bits do matter to a run that samples the same generator at other steps. There
+ * they add a constant error, in the same bits. */
+static void complete_affine(void *model, uint64_t before, uint64_t after)
+{
+    struct recurrence *recurrence = model;
+    const uint64_t mask = recurrence->modulus - 1;
+    const uint64_t error = after - recurrence->multiplier * before - recurrence->increment;
+    if (after != before && (recurrence->modulus & mask) == 0 &&
+        (error * (after - before) & mask) == 0)
+        recurrence->increment += error & mask;
+}
+
 static const struct stored_form stored = {.parameters = {"multiplier", "increment", "modulus"}};
 
 const struct learner affine_learner = {
@@ -91,6 +103,7 @@ const struct learner affine_learner = {
     .least_examples = 3,
     .fit = fit_affine,
     .predict = predict,
+    .complete = complete_affine,
     .stored = &stored,
 };
 

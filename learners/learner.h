@@ -96,6 +96,9 @@ struct learner {
     bool (*fit)(void *model, const struct examples *examples);
     /* Bits above the field's are ignored. */
     uint64_t (*predict)(const void *model, const struct question *question);
+    /* Settles what the examples of a trained model left open, once the field has gone from `before`
+     * to `after` in one step. May be NULL. */
+    void (*complete)(void *model, uint64_t before, uint64_t after);
     /* Why a model from outside is unsafe to predict with, or NULL. May be NULL if all are safe. */
     const char *(*flaw)(const void *model);
     /* NULL if it predicts from the run's own history, which no file can hold. */

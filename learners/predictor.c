@@ -181,6 +181,10 @@ static bool judge(const struct predictor *predictor, struct series *series,
     bool trusted = is_trusted(series);
     if (series->champion && learner_is_stepwise(series->champion) && question->distance != 1)
         return true;
+    if (predictor->words[question->field.word].trained && question->distance == 1 &&
+        series->champion && series->champion->complete)
+        series->champion->complete(series->model, field_of(question->row, question->field),
+                                   field_of(row, question->field));
     bool right = series->champion && foresees(series->champion, series->model, question, row);
     /* One surprise may be a new visit to the loop, after which the same formula holds again. */
     bool forgiven = trusted && !learner_is_stepwise(series->champion) &&

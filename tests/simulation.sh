@@ -47,7 +47,7 @@ learns_after_a_slow_replay() {
     expect generated '.simulation.speedup > 1.3 and any(.speculation.loops[0].learners[]; . == "gf2")'
 }
 
-# Each change of the salt is a miss that comes after long stints.
+# Each change of the salt is a miss that comes after long jobs.
 keeps_a_loop_through_late_surprises() {
     gcc -O2 -o salted -x c - <<'END' || exit 1
 static volatile unsigned salt = 1;

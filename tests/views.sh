@@ -13,7 +13,7 @@ gcc -O2 -o collatz "$root/papers/kernels/collatz.c" || exit 1
 marked=$'<i>\e[1m'
 cp "$root/tests/views/markup.c" "$marked.c"
 gcc -O0 -g -o "$marked" "$marked.c" && objcopy --redefine-sym squares=$'<b>\e[2J' "$marked" || exit 1
-# The native engine runs a lesson soonest. These costs make its rounds as short as the default one's.
+# The native engine runs a lesson soonest. These costs make its jobs as short as the default one's.
 simulated=(--engine native --simulate 4 --costs instruction=0.8,tracked_instruction=0.85)
 
 # has FILE PATTERN...: each matches a line, in this order.

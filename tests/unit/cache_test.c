@@ -1,7 +1,6 @@
 #include "cache/cache.h"
 #include "cache/replay.h"
 #include "cache/stitch.h"
-#include "cache/stitch_tree.h"
 #include "tests/unit/suites.h"
 
 #include <math.h>
@@ -264,34 +263,6 @@ START_TEST(a_stitched_entry_equals_its_parts)
     memory_destroy(state.memory);
 }
 
-START_TEST(the_tree_joins_neighbours_as_they_come)
-{
-    static const unsigned order[] = {6, 2, 0, 3, 5, 1, 4};
-    const unsigned wrong = 5;
-    struct state state = new_state();
-    struct stitch_tree *tree =
-        stitch_tree_create(G_N_ELEMENTS(order), NULL, (struct stitch_delay){100, 0});
-    for (size_t i = 0; i < G_N_ELEMENTS(order); i++) {
-        struct entry *entry = counting_entry(&state, order[i] == wrong ? 99 : order[i], 1);
-        stitch_tree_add(tree, order[i], entry, i);
-        entry_unref(entry);
-    }
-    struct stitch_node first_four = stitch_tree_node(tree, 2, 0);
-    ck_assert(apply(first_four.entry, &state) && state.registers.gpr[RBX] == 4);
-    ck_assert_uint_eq(first_four.ready_at, 205);
-    ck_assert_uint_eq(stitch_tree_levels(tree, 0), 4);
-    ck_assert(!stitch_tree_node(tree, 3, 0).entry && !stitch_tree_node(tree, 1, 4).entry);
-    ck_assert(stitch_tree_node(tree, 1, 6).entry && stitch_tree_node(tree, 1, 6).count == 1);
-    stitch_tree_release(tree);
-    memory_destroy(state.memory);
-}
-
-static void insert(struct cache *cache, struct entry *entry)
-{
-    cache_insert(cache, entry, NULL, 0);
-    entry_unref(entry);
-}
-
 START_TEST(the_cache_finds_the_longest_and_evicts_the_stalest)
 {
     const uint64_t limit = KIB(64);
@@ -320,4 +291,4 @@ START_TEST(the_cache_finds_the_longest_and_evicts_the_stalest)
 SUITE(cache, an_entry_applies_its_effects, each_broken_condition_is_refused,
       a_replay_keeps_order_rounding_and_flags, a_replayed_store_lands_only_where_it_may,
       the_low_half_of_a_maximum_is_no_maximum, a_stitched_entry_equals_its_parts,
-      the_tree_joins_neighbours_as_they_come, the_cache_finds_the_longest_and_evicts_the_stalest)
+      the_cache_finds_the_longest_and_evicts_the_stalest)

@@ -1,9 +1,9 @@
-/* vm/relax/lane.h - the steps of a round that each of a crew's processes carries out.
+/* vm/relax/lane.h - the steps of a round that each of a team's processes carries out.
  */
 #ifndef ASCVM_VM_RELAX_LANE_H
 #define ASCVM_VM_RELAX_LANE_H
 
-#include "vm/relax/crew.h"
+#include "vm/relax/team.h"
 #include "vm/speculate/workers/doorbell.h"
 
 #include <sys/types.h>
@@ -19,7 +19,7 @@ enum verb {
 };
 
 /* What a lane is to do next, and what came of that. */
-struct desk {
+struct lane_mailbox {
     struct doorbell asked, answered;
     enum verb verb;
     bool flag; /* BEGIN_STRETCH: reset the pages. END_ROUND: take them over */
@@ -35,8 +35,8 @@ struct desk {
 };
 
 /* Shared by the main run and the lanes. */
-struct crew {
-    struct desk desks[LANES];
+struct team {
+    struct lane_mailbox mailboxes[LANES];
     struct doorbell started, finished; /* stretches */
     struct relaxed_plan plan;
     struct stretch stretch;
@@ -53,15 +53,15 @@ struct crew {
 };
 
 struct lane {
-    struct crew *crew;
-    struct desk *desk;
+    struct team *team;
+    struct lane_mailbox *mailbox;
     struct state state;
     struct engine *engine;
     struct lane_pages *pages;
     int shunned_core;
 };
 
-/* Does what its desk asks. */
+/* Does what its mailbox asks. */
 void lane_perform(struct lane *lane);
 /* The life of the second lane, which does that whenever the first asks. */
 _Noreturn void lane_follow(struct lane *lane);

@@ -3,7 +3,7 @@
 #ifndef ASCVM_VM_RELAX_PACE_H
 #define ASCVM_VM_RELAX_PACE_H
 
-#include "vm/relax/crew.h"
+#include "vm/relax/team.h"
 
 enum { SHORTEST_ROUND = 1 << 15 /* instructions */, LEAST_ROUND_ITERATIONS = 4 };
 

@@ -36,7 +36,7 @@ struct relaxer {
     struct cycles *cycles;
     struct unwinder *unwinder;
     struct sampler *sampler;
-    struct crew *crew;
+    struct team *team;
     GPtrArray *loops;
     struct relaxed_loop *current; /* being studied, or run in rounds; or NULL */
     struct progress_in_loop visit;
@@ -80,8 +80,8 @@ static void begin_program(struct relaxer *relaxer, struct runner *runner)
 
 static void forget_program(struct relaxer *relaxer)
 {
-    if (relaxer->crew)
-        crew_destroy(relaxer->crew);
+    if (relaxer->team)
+        team_destroy(relaxer->team);
     sampler_destroy(relaxer->sampler);
     unwinder_destroy(relaxer->unwinder);
     cycles_destroy(relaxer->cycles);
@@ -317,10 +317,10 @@ static struct stop run_rounds(struct relaxer *relaxer, uint64_t horizon, GError 
         relaxer->visit.alone_until = relaxer->visit.iterations + stretch.iterations;
         return stop;
     }
-    if (!relaxer->crew)
-        relaxer->crew = crew_create(relaxer->state->memory, options->engine, relaxer->model,
+    if (!relaxer->team)
+        relaxer->team = team_create(relaxer->state->memory, options->engine, relaxer->model,
                                     options->workers > 0 && usable_cores() > 1, error);
-    if (!relaxer->crew || !crew_run(relaxer->crew, loop->plan, &stretch, &result, error))
+    if (!relaxer->team || !team_run(relaxer->team, loop->plan, &stretch, &result, error))
         return stop;
     if (result.end == STRETCH_COMMITTED) {
         relaxer->state->registers = result.registers;

@@ -7,7 +7,7 @@
 #ifndef ASCVM_VM_RELAX_RELAXATION_H
 #define ASCVM_VM_RELAX_RELAXATION_H
 
-#include "vm/relax/crew.h"
+#include "vm/relax/team.h"
 #include "vm/vm.h"
 
 /* In the order of `enum relaxed_model`, ending with NULL. */

@@ -5,7 +5,7 @@
 
 #include "vm/relax/lane.h"
 
-/* Runs the crew's `stretch`, and leaves its `result`. */
+/* Runs the team's `stretch`, and leaves its `result`. */
 void relaxed_rounds_run(struct lane *lead);
 
 #endif

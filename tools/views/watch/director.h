@@ -12,7 +12,7 @@ struct director {
 
     /* The rest starts as zeros. */
     struct frame frame;
-    enum moment_kind gathering; /* a round's jobs go out, and come back, in one frame each */
+    enum moment_kind gathering; /* a wave's jobs go out, and come back, in one frame each */
     uint64_t gathered;
     uint64_t sent_at;
     const struct subject *listed;

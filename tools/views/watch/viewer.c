@@ -46,7 +46,7 @@ static bool copy_some(int from, int to)
 static bool spool_output(const struct viewer *viewer, GByteArray *overflow)
 {
     char bytes[1 << 16];
-    const ssize_t size = read(viewer->files.stand_in, bytes, sizeof bytes);
+    const ssize_t size = read(viewer->files.pty_master, bytes, sizeof bytes);
     const ssize_t written = size > 0 ? write(viewer->files.spool, bytes, (size_t)size) : 0;
     if (written < size)
         g_byte_array_append(overflow, (guint8 *)bytes + MAX(written, 0),
@@ -82,7 +82,7 @@ static void type(struct viewer *viewer, int key)
         g_string_append_c(input, (char)key);
     }
     if (sends)
-        write_all(viewer->files.stand_in, input->str, input->len);
+        write_all(viewer->files.pty_master, input->str, input->len);
     if (sends || key == ESCAPE)
         g_string_free(g_steal_pointer(&viewer->input), true);
 }
@@ -113,13 +113,13 @@ static void draw(const struct viewer *viewer)
     screen_draw(viewer->terminal, viewer->setting, player_frame(viewer->player), status, keys->str);
 }
 
-enum { TERMINAL, FRAMES, STAND_IN, SIGNALS, SOURCES };
+enum { TERMINAL, FRAMES, PTY_MASTER, SIGNALS, SOURCES };
 
 static void await(struct viewer *viewer, struct pollfd sources[SOURCES], int milliseconds)
 {
     sources[TERMINAL] = (struct pollfd){viewer->files.terminal, POLLIN, 0};
     sources[FRAMES] = (struct pollfd){viewer->files.frames, takes_frames(viewer) ? POLLIN : 0, 0};
-    sources[STAND_IN] = (struct pollfd){viewer->files.stand_in, POLLIN, 0};
+    sources[PTY_MASTER] = (struct pollfd){viewer->files.pty_master, POLLIN, 0};
     sources[SIGNALS] = (struct pollfd){viewer->signals, POLLIN, 0};
     poll(sources, SOURCES, milliseconds);
     receive_frames(viewer);
@@ -165,7 +165,7 @@ static bool has_resumed(const struct viewer *viewer)
 }
 
 /* Prints what the guest wrote meanwhile, and joins it to the terminal for the rest of its run. The
- * stand-in already echoes, edits lines and adds carriage returns. */
+ * pseudo-terminal already echoes, edits lines and adds carriage returns. */
 static void relay(struct viewer *viewer, const GByteArray *overflow)
 {
     const struct viewer_files *files = &viewer->files;
@@ -192,12 +192,12 @@ static void relay(struct viewer *viewer, const GByteArray *overflow)
         await(viewer, sources, -1);
         if (sources[SIGNALS].revents != 0 && has_resumed(viewer))
             tcsetattr(files->terminal, TCSADRAIN, &direct);
-        copy_some(files->stand_in, files->terminal);
+        copy_some(files->pty_master, files->terminal);
         if (sources[TERMINAL].revents == POLLIN && !viewer->has_ended)
-            copy_some(keys, files->stand_in);
+            copy_some(keys, files->pty_master);
     }
     close(keys);
-    while (copy_some(files->stand_in, files->terminal)) {
+    while (copy_some(files->pty_master, files->terminal)) {
     }
     if (was_direct)
         tcsetattr(files->terminal, TCSADRAIN, &usual);

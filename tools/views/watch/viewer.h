@@ -10,9 +10,10 @@
 
 struct viewer_files {
     int terminal;
-    int frames;   /* a socket with a frame in each packet; its end closes the view */
-    int stand_in; /* the master of the pseudo-terminal that the guest has in place of `terminal` */
-    int spool;    /* holds what the guest writes there, until the view closes */
+    int frames;     /* a socket with a frame in each packet; its end closes the view */
+    int pty_master; /* the master of the pseudo-terminal that the guest has in place of `terminal`
+                     */
+    int spool;      /* holds what the guest writes there, until the view closes */
 };
 
 /* Returns once the run has ended and the view has closed. False if it could not be opened. */

@@ -51,7 +51,7 @@ static void restore_streams(struct watch *watch)
 static void close_viewer_files(struct watch *watch)
 {
     close_file(&watch->files.frames);
-    close_file(&watch->files.stand_in);
+    close_file(&watch->files.pty_master);
     close_file(&watch->files.spool);
 }
 
@@ -88,19 +88,19 @@ static bool open_terminal(struct watch *watch, GError **error)
     return terminal_check(terminal, error);
 }
 
-static bool open_stand_in(struct watch *watch, GError **error)
+static bool open_pseudo_terminal(struct watch *watch, GError **error)
 {
     struct winsize size = {0};
     int ends[2];
     ioctl(watch->files.terminal, TIOCGWINSZ, &size);
-    if (openpty(&watch->files.stand_in, &watch->guest_terminal, NULL, &watch->settings, &size) !=
+    if (openpty(&watch->files.pty_master, &watch->guest_terminal, NULL, &watch->settings, &size) !=
             0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return fail(error, STATUS_FAILED, "--watch cannot get a pseudo-terminal: %s; use --explain",
                     g_strerror(errno));
     watch->frames = ends[0];
     watch->files.frames = ends[1];
-    fcntl(watch->files.stand_in, F_SETFL, O_NONBLOCK);
+    fcntl(watch->files.pty_master, F_SETFL, O_NONBLOCK);
 
     g_autofree char *name = NULL;
     g_autoptr(GError) cause = NULL;
@@ -123,7 +123,7 @@ static void *open_watch(const struct options *options, GError **error)
         .guest_terminal = -1,
         .originals = {-1, -1, -1},
         .director = {.options = &options->vm.speculation, .send = send_frame, .context = watch}};
-    if (!open_terminal(watch, error) || !open_stand_in(watch, error)) {
+    if (!open_terminal(watch, error) || !open_pseudo_terminal(watch, error)) {
         destroy(watch);
         return NULL;
     }

@@ -101,7 +101,7 @@ static double slice_share(const struct loop_record *loop)
 static double useful_width(const struct outlook *outlook, double work)
 {
     return MIN(sqrt(work / rate_or(outlook->loop->job_cost, outlook->costs->of[COST_POST])),
-               outlook->workers);
+               available_workers(outlook));
 }
 
 static unsigned wave_width(const struct outlook *outlook, double work)

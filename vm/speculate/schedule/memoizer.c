@@ -10,7 +10,8 @@ enum {
     CALL_PAGES = 128, /* a call that uses more will hardly be repeated */
 };
 
-#define PATIENCE SECONDS(30)
+#define PATIENCE MILLISECONDS(250) /* beyond the time that the call may take */
+#define VIRTUAL_TIME_PATIENCE SECONDS(30)
 
 struct function {
     guest_addr address;
@@ -182,8 +183,12 @@ static const struct entry *make_entry(struct memoizer *memoizer, struct function
     if (!job)
         return NULL;
     fill_job(job, function, run->state);
+    const uint64_t patience =
+        run->clock.is_virtual
+            ? VIRTUAL_TIME_PATIENCE
+            : PATIENCE + cost_of(run->clock.costs, COST_TRACKED_INSTRUCTION, job->extent.budget);
     proxy_submit(memoizer->proxy);
-    const struct proxied done = proxy_finish(memoizer->proxy, PATIENCE);
+    const struct proxied done = proxy_finish(memoizer->proxy, patience);
     function->idle_entries++;
     if (!done.result || done.result->is_cut_short)
         function->idle_entries += (unsigned)run->options->tuning.most_idle_entries / 2;

@@ -114,7 +114,7 @@ static bool collect(struct remote_worker *worker, struct task *task)
     return true;
 }
 
-/* Neighbours in a round come back as one entry, which saves the run bytes and commits. */
+/* Neighbours in a wave come back as one entry, which saves the run bytes and commits. */
 static void stitch_neighbours(struct task *tasks, size_t count)
 {
     for (size_t i = count; i-- > 1;) {

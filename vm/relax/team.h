@@ -1,11 +1,11 @@
-/* vm/relax/crew.h - the two processes that run a relaxed loop, after ALTER.
+/* vm/relax/team.h - the two processes that run a relaxed loop, after ALTER.
  *
  * A round's two chunks start from one snapshot, and commit in the order of their iterations. There
  * are two on any machine, since their number decides the result. The first lane leads, and the main
  * run sleeps meanwhile.
  */
-#ifndef ASCVM_VM_RELAX_CREW_H
-#define ASCVM_VM_RELAX_CREW_H
+#ifndef ASCVM_VM_RELAX_TEAM_H
+#define ASCVM_VM_RELAX_TEAM_H
 
 #include "vm/relax/pages.h"
 
@@ -48,15 +48,15 @@ struct stretch_result {
     uint64_t overhead;   /* an estimate in instructions, which does not depend on timing */
 };
 
-struct crew;
+struct team;
 
 /* Without `spins`, waiting lanes leave their core at once. */
-struct crew *crew_create(struct memory *memory, struct engine_config config,
+struct team *team_create(struct memory *memory, struct engine_config config,
                          enum relaxed_model model, bool spins, GError **error);
-void crew_destroy(struct crew *crew);
+void team_destroy(struct team *team);
 
 /* False if a lane has died, which leaves memory in no state to go on from. */
-bool crew_run(struct crew *crew, const struct relaxed_plan *plan, const struct stretch *stretch,
+bool team_run(struct team *team, const struct relaxed_plan *plan, const struct stretch *stretch,
               struct stretch_result *result, GError **error);
 
 #endif

@@ -42,6 +42,9 @@ check "refuses a bad number" refuses 125 "whole number" --workers -1 ./collatz
 check "refuses a bad size" refuses 125 "not a size" --memory-limit 99999999999T ./collatz
 check "refuses a bad engine" refuses 125 "unicorn or native" --engine qemu ./collatz
 check "refuses a bad learner" refuses 125 "no learner" --learner oracle ./collatz
+check "refuses a bad policy" refuses 125 "the policies are adaptive, newage" --policy oracle ./collatz
+check "refuses an unknown tuning number" refuses 125 "the names are allowance" --tune speed=1 ./collatz
+check "refuses one out of range" refuses 125 "a number from 0 to 1" --tune income=2 ./collatz
 check "refuses a bad symbol" refuses 125 "no symbol" --at nowhere ./collatz
 check "refuses an unwritable --stats file" refuses 125 "cannot write" --stats no/such/file ./collatz
 check "refuses to write --stats over a program" refuses 125 "is a program" --stats ./collatz 100
@@ -213,6 +216,53 @@ abused_workers_cost_only_time() {
     same_run plain abused
 }
 
+tuning_is_listed_and_obeyed() {
+    run_as usual --engine native --simulate 4 ./collatz 300000
+    run_as tuned --engine native --simulate 4 --tune Job_Units=8 --tune income=0.5,first_width=1 ./collatz 300000
+    same_run usual tuned
+    expect tuned '.manifest.options.tuning | .job_units == 8 and .income == 0.5 and .first_width == 1'
+    expect tuned ".speculation.hits > 2 * $(jq .speculation.hits usual.json)"
+    diff <("$ascvm" --tune help | awk '/^  [a-z]/ { print $1 }') <(jq -r '.manifest.options.tuning | keys_unsorted[]' usual.json)
+}
+
+the_newage_policy_gains() {
+    run_as plain --engine native --plain ./collatz 2000000
+    run_as newage --engine native --simulate 4 --policy NewAge ./collatz 2000000
+    run_as real --engine native --workers 2 --policy newage ./collatz 2000000
+    same_run plain newage && same_run plain real
+    expect plain '.manifest.options.policy == "adaptive"'
+    expect newage '.manifest.options.policy == "newage" and .simulation.speedup > 2'
+}
+
+# The guest goes on until it is told to stop, so however busy the machine is, the workers get their turn.
+the_real_time_policy_gets_hits() {
+    mkfifo events
+    "$ascvm" --engine "$1" --workers 1 --timeline events --stats timed.json ./collatz 100000000000 2>timed.err &
+    local run=$!
+    { timeout 60 grep -cm20 '"ph":"X","name":"hit"' >hits; kill $run; cat >/dev/null; } <events
+    wait $run
+    rm events
+    [[ $(<hits) == 20 ]] || fail "$(<hits) hits: $(cat timed.err)"
+    expect timed '.speculation.instructions_skipped > 0 and (.manifest.options.lockstep | not)'
+}
+
+# lacks_workers CALL ERRNO WORDS: where the host refuses that system call. Both programs would speculate.
+lacks_workers() {
+    [[ -e refuse ]] || gcc -O2 -o refuse "$root/tests/refuse.c" -lseccomp || exit 1
+    local program=(sh -c './collatz 30000; ./collatz 30000')
+    run_as plain --plain "${program[@]}"
+    ./refuse "$1" "$2" "$ascvm" --workers 3 --lockstep --stats alone.json "${program[@]}" </dev/null >alone.out 2>alone.err
+    same_run plain alone
+    [[ $(wc -l <alone.err) == 1 ]] && grep -q "^ascvm: running without workers: $3" alone.err || fail "$(cat alone.err)"
+}
+
+workers_lack_memory() {
+    run_as plain --engine "$1" --plain ./collatz 30000
+    (ulimit -d 2000000 && run_as alone --engine "$1" --workers 3 --lockstep ./collatz 30000) || exit 1
+    same_run plain alone
+    [[ $(wc -l <alone.err) == 1 ]] && grep -q 'without workers: cannot get memory.*ulimit -d' alone.err || fail "$(cat alone.err)"
+}
+
 are_gone() { ! ps -o stat= -p "$1" | grep -qv Z; }
 
 no_worker_outlives_the_run() {
@@ -227,14 +277,17 @@ no_worker_outlives_the_run() {
 
 for name in help_and_version options_end_at_the_program overrides the_world_follows_the_seed cpu_models \
     files_keep_their_dates the_environment_chooses_the_engine suggests_the_native_engine \
+    tuning_is_listed_and_obeyed the_newage_policy_gains \
     logs_system_calls pipes_read_alike a_closed_pipe_ends_the_run no_worker_outlives_the_run; do
     check "${name//_/ }" $name
 done
 for engine in unicorn native; do
     for name in fault_message exact_limits verifies lockstep_ignores_load a_signal_leaves_statistics \
-        says_which_cpu_a_program_needs; do
+        says_which_cpu_a_program_needs the_real_time_policy_gets_hits workers_lack_memory; do
         check "${name//_/ } ($engine)" $name $engine
     done
 done
+check "says once that workers cannot be forked" lacks_workers clone 11 "cannot fork.*ulimit -u"
+check "says once that workers cannot be confined" lacks_workers seccomp 38 "cannot confine.*seccomp"
 check "abused workers cost only time (unicorn)" abused_workers_cost_only_time unicorn 1000000
 check "abused workers cost only time (native)" abused_workers_cost_only_time native 5000000

@@ -128,6 +128,7 @@ interrupted() {
     env --default-signal=INT "$ascvm" "${@:2}" &
     eventually has_computed $!
     kill "-$1" $!
+    timeout 60 tail --pid=$! -s 0.02 -f /dev/null || kill -KILL $!
     wait $!
 }
 

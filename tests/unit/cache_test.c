@@ -263,6 +263,12 @@ START_TEST(a_stitched_entry_equals_its_parts)
     memory_destroy(state.memory);
 }
 
+static void insert(struct cache *cache, struct entry *entry)
+{
+    cache_insert(cache, entry, NULL, 0);
+    entry_unref(entry);
+}
+
 START_TEST(the_cache_finds_the_longest_and_evicts_the_stalest)
 {
     const uint64_t limit = KIB(64);

@@ -85,7 +85,7 @@ static double likely_visit_time(const struct loop_record *loop)
 static unsigned available_workers(const struct outlook *outlook)
 {
     const unsigned ready = outlook->workers - outlook->starting_workers;
-    return MIN(ready + ready / 2 + 1, outlook->workers);
+    return MIN(2 * ready + 1, outlook->workers);
 }
 
 /* The share of a unit's time that a slice takes to pass it. */

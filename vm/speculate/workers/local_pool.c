@@ -22,7 +22,7 @@ struct local_slot {
 struct local_pool {
     struct pool base;
     struct worker_setup setup; /* its queue is NULL until the first job */
-    unsigned workers, live;
+    unsigned workers, live, deaths;
     struct spinner spinner;
     bool spares_core;
     int shunned_core;
@@ -77,6 +77,7 @@ static void note_death(struct local_pool *pool, unsigned worker)
 {
     struct queue *queue = pool->setup.queue;
     queue->pids[worker] = NO_PROCESS;
+    pool->deaths++;
     queue_mark_descendants(queue, pool->workers, worker, BEING_FORKED, NO_PROCESS);
     for (unsigned i = 0; i < pool->setup.slot_count; i++) {
         if (queue->states[i] != slot_state(0, worker, SLOT_RUNNING))
@@ -247,11 +248,12 @@ static void reclaim_cancelled(struct local_pool *pool)
     }
 }
 
+/* Those that have died make room for others. */
 static void call_workers(struct local_pool *pool, unsigned count)
 {
     struct queue *queue = pool->setup.queue;
-    if (MIN(count, pool->workers) > queue->called_workers) {
-        queue->called_workers = workers_called_for(count);
+    if (MIN(count, pool->workers) + pool->deaths > queue->called_workers) {
+        queue->called_workers = workers_called_for(count + pool->deaths);
         doorbell_ring(&queue->called, MAX_WORKERS);
     }
 }
@@ -277,10 +279,8 @@ static void submit(struct pool *base, struct slot *slot, unsigned worker)
     struct local_pool *pool = local(base);
     if (worker != ANY_WORKER && pool->setup.queue->pids[worker] == NO_PROCESS)
         worker = ANY_WORKER;
-    /* Those that are missing make room for others. */
-    call_workers(pool, worker != ANY_WORKER ? worker + 1
-                                            : pool->setup.slot_count - pool->free.length +
-                                                  pool->workers - pool->live);
+    call_workers(pool,
+                 worker == ANY_WORKER ? pool->setup.slot_count - pool->free.length : pool->workers);
     keep_off_this_core(pool);
     mailbox_of(pool, slot)->request = JOB_CONTINUE;
     *state_of(pool, slot) = slot_state(++pool->tickets, worker, SLOT_QUEUED);
@@ -318,6 +318,7 @@ static void look_after(struct local_pool *pool, struct slot *slot)
         doorbell_ring(&pool->setup.queue->posted, 1);
     if (pool->live == 0)
         spawn(pool);
+    call_workers(pool, pool->setup.slot_count - pool->free.length);
 }
 
 static bool await(struct pool *base, struct slot *slot, uint64_t nanoseconds)

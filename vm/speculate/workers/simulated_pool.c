@@ -33,7 +33,7 @@ struct simulated_pool {
     const struct state *state;
     struct pool *real;
     unsigned workers, claimed;
-    struct core *cores;
+    struct core *cores;      /* in the order in which they are ready */
     unsigned ready, called;  /* the first so many */
     GSequence *by_free_time; /* those that are called, the soonest first */
     GQueue queue;
@@ -136,13 +136,14 @@ static void start_cores(struct simulated_pool *pool, unsigned index, uint64_t ti
         time += price(pool, COST_SPAWN);
         start_cores(pool, child, time);
     }
-    pool->cores[index] = (struct core){.index = index, .ready_at = time};
+    pool->cores[index] = (struct core){.index = index, .ready_at = time, .free_at = time};
 }
 
 static void call_cores(struct simulated_pool *pool, unsigned count)
 {
     for (; pool->called < MIN(count, pool->workers); pool->called++) {
         struct core *core = &pool->cores[pool->called];
+        core->index = pool->called;
         core->free_at = MAX(core->ready_at, pool->clock->virtual_now);
         core->place = g_sequence_insert_sorted(pool->by_free_time, core, sooner_free, NULL);
     }
@@ -153,8 +154,10 @@ static struct slot *claim(struct pool *base)
     struct simulated_pool *pool = simulated(base);
     if (pool->workers == 0 || pool->claimed == slots_for(pool->workers))
         return NULL;
-    if (pool->called == 0)
+    if (pool->called == 0) {
         start_cores(pool, 0, clock_charge(pool->clock, COST_SPAWN, 1, 0));
+        g_qsort_with_data(pool->cores, (gint)pool->workers, sizeof *pool->cores, sooner_free, NULL);
+    }
     call_cores(pool, workers_called_for(pool->claimed + 1));
     struct simulated_slot *slot = pool->spare->len > 0
                                       ? g_ptr_array_steal_index(pool->spare, pool->spare->len - 1)

@@ -167,9 +167,9 @@ _Noreturn void worker_main(const struct worker_setup *setup, unsigned workers, u
                              worker.engine ? ENOSYS : ENOMEM);
         _exit(EXIT_FAILURE);
     }
-    queue->started_workers++;
+    const unsigned rank = queue->started_workers++;
     queue->idle_workers++;
-    for (uint32_t rings = queue->called.rings; worker.index >= queue->called_workers;
+    for (uint32_t rings = queue->called.rings; rank >= queue->called_workers;
          rings = queue->called.rings)
         doorbell_wait(&queue->called, rings, NULL, SECONDS(3600));
     queue->idle_workers--;

@@ -43,8 +43,8 @@ enum { NO_PROCESS = 0, BEING_FORKED = -1 };
 struct queue {
     struct doorbell posted, finished, files_closed, called;
     _Alignas(64) _Atomic int idle_workers;
-    _Atomic unsigned called_workers;  /* see `workers_called_for` */
     _Atomic unsigned started_workers; /* ever, replacements included */
+    _Atomic unsigned called_workers;  /* the first so many of those take jobs */
     _Alignas(64) _Atomic pid_t pids[MAX_WORKERS];
     char trouble[256]; /* why a worker could not start */
     _Atomic bool has_trouble;

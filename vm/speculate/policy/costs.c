@@ -10,7 +10,8 @@
     X(POST, "post", 1200, 1200, "It posts a job")                                                  \
     X(PROBE, "probe", 1500, 1500, "It stops at a probe")                                           \
     X(WATCH, "watch", 100000, 50000, "It turns to another loop")                                   \
-    X(SPAWN, "spawn", 400000, 400000, "A process forks a worker")                                  \
+    X(SPAWN, "spawn", 240000, 210000, "A process forks a worker")                                  \
+    X(START, "start", 1070000, 340000, "A new worker makes its engine")                            \
     X(PROXY, "proxy", 6500, 5600, "It has a worker run its own segment")                           \
     X(RECALLED_LINE, "recalled_line", 63, 28, "It reads a line of a stored entry")                 \
     X(LATENCY, "latency", 300, 160, "A message passes between two cores")                          \

@@ -28,6 +28,7 @@ enum cost {
     COST_STITCHED_LINE,
     COST_POST,
     COST_SPAWN,
+    COST_START,
     COST_PROBE,
     COST_WATCH,
     COST_PROXY,

@@ -118,11 +118,11 @@ void record_book(struct loop_record *record, struct account *account, const stru
 {
     struct trial *trial = &record->trial;
     const double time = booking.executed + booking.cost;
-    account_book(account, tuning, &trial->ledger, booking);
     /* Meanwhile the workers are kept from other loops, such as those within this one. */
     trial->ledger.balance -=
         (booking.executed + booking.saved) *
         MAX(1 - 1 / record->inner_speedup, trial->hits > 0 ? tuning->least_gain : 0);
+    account_book(account, tuning, &trial->ledger, booking);
     trial->time += time;
     record->visit_time += time;
     if (jobs > 0)

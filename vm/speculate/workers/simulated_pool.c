@@ -136,6 +136,7 @@ static void start_cores(struct simulated_pool *pool, unsigned index, uint64_t ti
         time += price(pool, COST_SPAWN);
         start_cores(pool, child, time);
     }
+    time += price(pool, COST_START);
     pool->cores[index] = (struct core){.index = index, .ready_at = time, .free_at = time};
 }
 

@@ -168,7 +168,7 @@ static void run_tracked(struct engine *worker, struct engine *reference,
     guest_addr where = 0;
 
     traps_route_to(worker);
-    engine_forget_habits(worker);
+    engine_reset_tracking(worker);
     while (result == SEGMENT_RETRY) {
         worker->state->registers = sequence->registers;
         engine_begin_segment(worker, &(struct segment_start){.plan = &sequence->plan,

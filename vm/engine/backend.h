@@ -22,7 +22,7 @@ struct backend {
     void (*attend)(void *self, guest_addr address, bool watch_changed);
     void (*remapped)(void *self, struct range range);                  /* optional */
     void (*closed)(void *self, struct range range, enum openness was); /* of the view */
-    void (*begin_segment)(void *self, bool plan_changed, bool forget_habits);
+    void (*begin_segment)(void *self, bool plan_changed, bool resets_tracking);
     /* Optional, for signal handlers. `catch_signal` returns true if the backend's code raised it.
      */
     bool (*catch_signal)(void *self, const siginfo_t *info, ucontext_t *context);
@@ -73,7 +73,7 @@ struct engine {
     struct carry_plan plan;
     bool runs_slice;
     bool segment_failed;
-    bool forget_habits;
+    bool resets_tracking;
 };
 
 /* Forgets the code that a new mode, or a change of memory, has made stale. */

@@ -76,7 +76,7 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
     engine->state = state;
     engine->code = code_create((struct code_source){engine, fetch, found_branch});
     engine->tracker = view ? tracker_create(view) : NULL;
-    engine->forget_habits = true;
+    engine->resets_tracking = true;
     engine->stepper =
         (struct stepper){.state = state,
                          .tracker = engine->tracker,

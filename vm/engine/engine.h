@@ -107,6 +107,6 @@ struct segment_result engine_end_segment(struct engine *engine);
 /* True when the segment has `pages` private pages or a long log, or can no longer succeed. */
 bool engine_segment_is_full(const struct engine *engine, uint32_t pages);
 /* Forgets what it has learnt about which memory changes. For when another loop begins. */
-void engine_forget_habits(struct engine *engine);
+void engine_reset_tracking(struct engine *engine);
 
 #endif

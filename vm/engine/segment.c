@@ -9,9 +9,9 @@ enum { MAX_BLOCKS_WITH_LOST_FLAGS = 64 };
 /* Beyond this, a log no longer fits the caches on its way to the main run. */
 enum { FULL_LOG_BYTES = 4 << 20 };
 
-void engine_forget_habits(struct engine *engine)
+void engine_reset_tracking(struct engine *engine)
 {
-    engine->forget_habits = true;
+    engine->resets_tracking = true;
 }
 
 bool engine_begin_segment(struct engine *engine, const struct segment_start *start)
@@ -29,15 +29,15 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     engine->plan = *start->plan;
     engine->runs_slice = engine->lent_code && registers->rip == SLICE_ADDRESS;
     engine_catch_up(engine);
-    view_begin_segment(tracker->view, start->continues && !engine->forget_habits);
-    if (engine->forget_habits) {
+    view_begin_segment(tracker->view, start->continues && !engine->resets_tracking);
+    if (engine->resets_tracking) {
         view_reset(tracker->view);
         tracker->hopeful = engine->backend->loses_flags && !start->keeps_flags;
     }
     engine->segment_failed =
         !tracker_begin(tracker, registers, start) || state_is_paged(engine->state);
-    engine->backend->begin_segment(engine->self, plan_changed, engine->forget_habits);
-    engine->forget_habits = false;
+    engine->backend->begin_segment(engine->self, plan_changed, engine->resets_tracking);
+    engine->resets_tracking = false;
     return !engine->segment_failed;
 }
 

@@ -357,17 +357,17 @@ static void closed(void *self, struct range range, enum openness was)
         windows_close(&((struct native *)self)->windows, range);
 }
 
-static void begin_segment(void *self, bool plan_changed, bool forget_habits)
+static void begin_segment(void *self, bool plan_changed, bool resets_tracking)
 {
     struct native *native = self;
     const struct tracker *tracker = native->engine->tracker;
-    if (forget_habits)
+    if (resets_tracking)
         g_hash_table_remove_all(native->translator.checked_loads);
     const bool changes_way =
         first_runs_choose_way(&native->first_runs, native->segment_instructions);
     native->segment_instructions = 0;
     /* Versions are found by their tags, so only these parts of a plan are built into the code. */
-    if (forget_habits || changes_way || native->hopeful != tracker->hopeful ||
+    if (resets_tracking || changes_way || native->hopeful != tracker->hopeful ||
         (plan_changed && native->folds_counters != tracker->plan.fold_counters))
         clear(native);
     native->folds_counters = tracker->plan.fold_counters;

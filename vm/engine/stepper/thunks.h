@@ -18,7 +18,7 @@ struct thunks;
 struct thunks *thunks_create(void);
 void thunks_destroy(struct thunks *thunks);
 
-/* A stand-in for a memory operand. */
+/* A substitute for a memory operand. */
 uint8_t *thunks_operand(struct thunks *thunks);
 
 /* Runs one instruction, with its memory operand at `operand`. Returns 0, or the signal that it

@@ -430,7 +430,7 @@ static void remapped(void *self, struct range range)
     machine_drop_tables(&((struct unicorn *)self)->machine, range);
 }
 
-static void forget_habits_of(gpointer key, gpointer span, gpointer unused)
+static void reset_span(gpointer key, gpointer span, gpointer unused)
 {
     (void)key;
     (void)unused;
@@ -438,12 +438,12 @@ static void forget_habits_of(gpointer key, gpointer span, gpointer unused)
     ((struct span *)span)->touches_private = false;
 }
 
-static void begin_segment(void *self, bool plan_changed, bool forget_habits)
+static void begin_segment(void *self, bool plan_changed, bool resets_tracking)
 {
     struct unicorn *unicorn = self;
     private_pages_lend_code(unicorn);
-    if (plan_changed || forget_habits)
-        g_hash_table_foreach(unicorn->spans, forget_habits_of, NULL);
+    if (plan_changed || resets_tracking)
+        g_hash_table_foreach(unicorn->spans, reset_span, NULL);
     clear_slots(unicorn);
 }
 

@@ -117,7 +117,7 @@ static struct job_result execute(struct worker *worker, struct mailbox *mailbox,
 {
     const bool is_cold = !worker->is_warm || worker->generation != mailbox->job.generation;
     if (is_cold)
-        engine_forget_habits(worker->engine);
+        engine_reset_tracking(worker->engine);
     worker->is_warm = true;
     worker->generation = mailbox->job.generation;
     struct job_result result =

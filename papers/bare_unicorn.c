@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-static const struct register_set all_registers = {UINT16_MAX, UINT16_MAX, true};
+static const struct register_set all_registers = {UINT16_MAX, UINT16_MAX, true, true};
 
 static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *context)
 {

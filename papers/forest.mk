@@ -17,7 +17,7 @@ $(addprefix $(BUILD)/programs/,$(GENERATED_PROGRAMS)): $(BUILD)/programs/generat
         papers/forest/generate.sh | $(BUILD)/programs
 	@$< $* | gcc -O2 -o $@ -xc - -lm
 
-$(BUILD)/train-forest: $(call objects,$(addprefix learners/,forest.c trees.c bits.c) papers/forest/train.c)
+$(BUILD)/train-forest: $(call objects,$(filter learners/% state/% traces/%,$(LIBRARY_SOURCES)) papers/forest/train.c)
 	@$(CC) -pie $(CFLAGS) -o $@ $^ $(LINK_LIBRARIES)
 
 bench-programs: $(BUILD)/train-forest

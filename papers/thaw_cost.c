@@ -1,4 +1,5 @@
 /* Prints the nanoseconds that the first write to a frozen page costs: a fault, and an mprotect. */
+#include "state/address.h"
 #include "vm/speculate/clock.h"
 
 #include <signal.h>

@@ -100,8 +100,12 @@ static double slice_share(const struct loop_record *loop)
  * plain time of what is left to place. */
 static double useful_width(const struct outlook *outlook, double work)
 {
-    return MIN(sqrt(work / rate_or(outlook->loop->job_cost, outlook->costs->of[COST_POST])),
-               available_workers(outlook));
+    const double share = slice_share(outlook->loop);
+    double width = sqrt(work / rate_or(outlook->loop->job_cost, outlook->costs->of[COST_POST]));
+    /* About so many fit before `shorten_for_slice` ends the wave. */
+    if (share > 0)
+        width = MIN(width, log(SHORTEST_SLICED_JOB) / share + 1);
+    return MIN(width, available_workers(outlook));
 }
 
 static unsigned wave_width(const struct outlook *outlook, double work)
@@ -140,7 +144,8 @@ static bool queues(const struct outlook *outlook)
 {
     const struct loop_record *loop = outlook->loop;
     return !loop->recursive && !loop->demands.sliced && !loop->demands.stepwise &&
-           outlook->travel_time == 0 && outlook->tuning->queue_depth >= 2;
+           outlook->travel_time == 0 && outlook->tuning->queue_depth >= 2 &&
+           outlook->tuning->job_units < 1;
 }
 
 /* The wave after unit `from`, with `left` units in sight. Its first job is returned. */
@@ -188,6 +193,31 @@ static struct placement shorten_for_slice(const struct outlook *outlook, struct 
     return job;
 }
 
+/* A recursive loop has few iterations, of any size, so each of its jobs starts as soon as it can.
+ */
+static struct placement plan_fixed_wave(const struct outlook *outlook, uint64_t from)
+{
+    const struct loop_record *loop = outlook->loop;
+    const uint64_t units = loop->recursive ? 1 : (uint64_t)outlook->tuning->job_units;
+    return (struct placement){from + MAX(units, loop->demands.run_in + 1), units,
+                              wave_width(outlook, INFINITY) - 1, outlook->tuning->longest_job,
+                              false};
+}
+
+/* For another job in the window, with `left` units to go before the limit. */
+static bool has_room(const struct outlook *outlook, double left)
+{
+    const unsigned width = wave_width(outlook, INFINITY);
+    /* A stretch of the usual length is the main run's own share. */
+    if (outlook->jobs_out == 0)
+        return outlook->stretch_end == UNKNOWN ||
+               (queues(outlook) &&
+                left * record_unit_time(outlook->loop) >= 2 * wave_time(outlook, width));
+    return outlook->jobs_out < 2 * width &&
+           (outlook->last.followers > 0 ||
+            (queues(outlook) && outlook->loop->trial.hit_streak > 0));
+}
+
 static struct placement place(const struct outlook *outlook)
 {
     const struct loop_record *loop = outlook->loop;
@@ -198,29 +228,15 @@ static struct placement place(const struct outlook *outlook)
     const uint64_t visit_end =
         loop->visit_end == UNKNOWN ? UNKNOWN : (loop->visit_end + loop->period - 1) / loop->period;
     const uint64_t limit = outlook_last_unit(outlook);
-    const unsigned width = wave_width(outlook, INFINITY);
-    const bool slides = queues(outlook) && fixed == 0;
+    const bool slides = queues(outlook);
     struct placement next = {from, last->length, last->followers - 1, last->time, false};
 
-    /* A stretch of the usual length is the main run's own share. */
-    if (outlook->stretch_end != UNKNOWN && outlook->jobs_out == 0 &&
-        (!slides || (double)(limit - MIN(limit, from)) * record_unit_time(loop) <
-                        2 * wave_time(outlook, width)))
+    if (!has_room(outlook, (double)(limit - MIN(limit, from))))
         return (struct placement){0};
-    if (outlook->jobs_out == 0 || last->followers == 0) {
-        if (outlook->jobs_out >= (slides && loop->trial.hit_streak > 0 ? 2 * width : 1))
-            return (struct placement){0};
-        /* A recursive loop has few iterations, of any size, so each job starts as soon as it can.
-         */
-        if (loop->recursive || fixed > 0)
-            next = (struct placement){
-                from + MAX(loop->recursive ? 0 : fixed, loop->demands.run_in + 1),
-                loop->recursive ? 1 : fixed, width - 1, outlook->tuning->longest_job, false};
-        else
-            next = plan_wave(outlook, from, (double)(MAX(MIN(visit_end, limit), from) - from));
-    } else if (outlook->jobs_out >= 2 * width) {
-        return (struct placement){0};
-    }
+    if (outlook->jobs_out == 0 || last->followers == 0)
+        next = loop->recursive || fixed > 0
+                   ? plan_fixed_wave(outlook, from)
+                   : plan_wave(outlook, from, (double)(MAX(MIN(visit_end, limit), from) - from));
     if (next.length == 0 || next.start >= limit || (fixed == 0 && next.start >= visit_end))
         return (struct placement){0};
     if (fixed == 0 && slice_share(loop) > 0)

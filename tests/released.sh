@@ -35,6 +35,15 @@ cache_opens_whole() {
     expect replayed '.cache.instructions_recalled > .run.instructions / 2'
 }
 
+# Unicorn's undefined flags are in it, and a worker would compute others.
+replays_without_workers() {
+    run_as simulated replay --simulate 4 "$1.recording"
+    expect simulated ".run == $(tail -n1 "$1.out") and .manifest.options.plain"
+    grep -q '^ascvm: warning: .*as with --plain' simulated.err || fail "it does not say so"
+}
+
+check "format-1: the default engine's recording replays without workers" replays_without_workers \
+    "$root/tests/released/format-1/tour-unicorn"
 for set in "$root"/tests/released/*/; do
     name=$(basename "$set")
     for recording in "$set"*.recording; do

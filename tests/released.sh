@@ -38,7 +38,7 @@ cache_opens_whole() {
 # Unicorn's undefined flags are in it, and a worker would compute others.
 replays_without_workers() {
     run_as simulated replay --simulate 4 "$1.recording"
-    expect simulated ".run == $(tail -n1 "$1.out") and .manifest.options.plain"
+    expect simulated ".run == $(tail -n1 "$1.out") and .speculation.loops == []"
     grep -q '^ascvm: warning: .*as with --plain' simulated.err || fail "it does not say so"
 }
 

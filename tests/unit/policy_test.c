@@ -83,7 +83,7 @@ static void post_jobs(struct scene *scene)
         ck_assert_uint_ge(job.placement.start, outlook.jobs_out > 0
                                                    ? scene->last.start + scene->last.length
                                                    : scene->loop.position + 1);
-        ck_assert_uint_lt(outlook.jobs_out, 2 * outlook.workers);
+        ck_assert(outlook.jobs_out < 2 * outlook.workers);
         for (unsigned i = 0; i < outlook.workers; i++)
             job.worker = scene->free_at[i] < scene->free_at[job.worker] ? i : job.worker;
         job.started_at = MAX(scene->now, scene->free_at[job.worker]);
@@ -238,8 +238,8 @@ START_TEST(a_loop_that_ends_early_wastes_one_window)
 {
     struct account account = account_open(&default_tuning);
     struct scene scene = adopted((struct script){.workers = 7}, &account);
-    ck_assert_double_gt(visit(&scene, UNITS / 4, 100 * UNITS), 6);
-    ck_assert_uint_le(scene.dropped, 2 * 7);
+    ck_assert_double_gt(visit(&scene, UNITS / 4, 100 * (uint64_t)UNITS), 6);
+    ck_assert(scene.dropped <= 2 * scene.script.workers);
     ck_assert(!scene.gave_up);
 
     /* One that ends where it was expected to wastes none. */
@@ -318,8 +318,8 @@ START_TEST(a_wave_fits_the_workers_that_are_ready_and_the_horizon)
     visit(&scene, UNITS, UNITS);
     struct outlook outlook = outlook_of(&scene);
     ck_assert_uint_eq(first_wave_width(outlook), 63);
-    outlook.starting_workers = 61;
-    ck_assert_uint_le(first_wave_width(outlook), 4);
+    outlook.starting_workers = 61; /* the 2 that are ready will soon be 5 */
+    ck_assert_uint_eq(first_wave_width(outlook), 5);
 
     outlook.horizon = 100 * (uint64_t)GAP;
     const struct placement job = adaptive_policy.place(&outlook);

@@ -48,6 +48,21 @@ START_TEST(a_break_is_not_the_usual_exit)
     ck_assert_int_eq(shape_distance(&shape, &state), 5);
 }
 
+START_TEST(a_test_that_is_copied_makes_no_inner_loop)
+{
+    static const char code[] = "\xff\xc9" /* 0: dec ecx */
+                               "\x74\x08" /* 2: je 12 */
+                               "\x39\xd0" /* 4: cmp eax, edx */
+                               "\x74\xf8" /* 6: je 0 */
+                               "\xff\xc9" /* 8: dec ecx */
+                               "\x75\xf8" /* 10: jne 4 */
+                               "\xc3";
+    const struct shape rare = shape_of(CODE(code), 0);
+    const struct shape usual = shape_read(cycles, START + 4);
+    ck_assert(rare.is_rare_path && !usual.is_rare_path && usual.cycle == rare.cycle);
+    ck_assert(usual.exit_count == 1 && usual.exits[0] == START + 12);
+}
+
 START_TEST(the_way_to_a_switch_is_no_exit)
 {
     const struct shape shape = shape_of(CODE("\x39\xd0" /* 0: cmp eax, edx */
@@ -80,4 +95,5 @@ START_TEST(an_interpreter_has_no_cycle)
 }
 
 SUITE(shape, a_counted_loop_tells_how_far_its_end_is, a_break_is_not_the_usual_exit,
-      the_way_to_a_switch_is_no_exit, a_loop_may_call_its_own_function, an_interpreter_has_no_cycle)
+      a_test_that_is_copied_makes_no_inner_loop, the_way_to_a_switch_is_no_exit,
+      a_loop_may_call_its_own_function, an_interpreter_has_no_cycle)

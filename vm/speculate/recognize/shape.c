@@ -92,19 +92,51 @@ static bool calls_itself(struct cycles *cycles, const struct cycle *cycle)
     return nearest != 0 && leads_to(cycles_spot(cycles, nearest), cycle, seen);
 }
 
-struct shape shape_read(struct cycles *cycles, guest_addr head)
+static struct shape shape_in(struct cycles *cycles, const struct cycle *cycle, guest_addr head)
 {
-    struct shape shape = {.cycle = cycles_spot(cycles, head)->cycle};
-    if (!shape.cycle)
-        return shape;
-    shape.is_rare_path = !cycle_always_passes(shape.cycle, head);
-    for (guint i = 0; i < shape.cycle->exits->len && shape.exit_count < MAX_EXITS; i++) {
-        const guest_addr exit = g_array_index(shape.cycle->exits, guest_addr, i);
+    struct shape shape = {.cycle = cycle};
+    for (guint i = 0; i < cycle->exits->len && shape.exit_count < MAX_EXITS; i++) {
+        const guest_addr exit = g_array_index(cycle->exits, guest_addr, i);
         if (!leads_to_switch(cycles_spot(cycles, exit), SWITCH_REACH))
             shape.exits[shape.exit_count++] = exit;
     }
-    shape.recurses = calls_itself(cycles, shape.cycle);
     find_usual_exit(&shape, head);
+    return shape;
+}
+
+/* A compiler that copies a loop's test into two paths makes one of them look like an inner loop.
+ * But its own test leaves both. */
+static bool is_path_of_parent(struct cycles *cycles, const struct cycle *cycle)
+{
+    if (!cycle->parent)
+        return false;
+    const struct shape shape = shape_in(cycles, cycle, cycle->head);
+    return shape.test && cycle_exits_at(cycle->parent, shape.exits[0]);
+}
+
+static bool is_bypassed(struct cycles *cycles, const struct cycle *cycle, const struct spot *head)
+{
+    for (guint i = 0; i < cycle->body->len; i++) {
+        const struct spot *spot = cycle->body->pdata[i];
+        const struct cycle *path = spot->cycle;
+        if (path->parent == cycle && path->head == spot->instruction.address &&
+            !cycle_holds(path, head->cycle) && is_path_of_parent(cycles, path))
+            return true;
+    }
+    return !cycle_always_passes(cycle, head->instruction.address);
+}
+
+struct shape shape_read(struct cycles *cycles, guest_addr head)
+{
+    const struct spot *spot = cycles_spot(cycles, head);
+    const struct cycle *cycle = spot->cycle;
+    if (!cycle)
+        return (struct shape){0};
+    if (is_path_of_parent(cycles, cycle))
+        cycle = cycle->parent;
+    struct shape shape = shape_in(cycles, cycle, head);
+    shape.is_rare_path = is_bypassed(cycles, cycle, spot);
+    shape.recurses = calls_itself(cycles, cycle);
     return shape;
 }
 

@@ -174,6 +174,24 @@ static void choose_champion(const struct predictor *predictor, struct series *se
     }
 }
 
+/* A new visit may have another stride. If its first two steps agree, neither was an error. */
+static bool takes_new_stride(const struct predictor *predictor, struct series *series,
+                             const struct question *question, const struct row *row)
+{
+    if (series->champion != &stride_learner || predictor->rows->len != 2 ||
+        question->distance != 1 || predictor->words[question->field.word].trained)
+        return false;
+    const struct examples examples = examples_for(predictor, question->field);
+    g_autofree void *model = g_malloc0(stride_learner.model_bytes);
+    if (examples.count < stride_learner.least_examples || !stride_learner.fit(model, &examples) ||
+        !foresees(&stride_learner, model, question, row))
+        return false;
+    g_free(series->model);
+    series->model = g_steal_pointer(&model);
+    series->record |= 1;
+    return true;
+}
+
 /* Returns false if a trusted champion was wrong. */
 static bool judge(const struct predictor *predictor, struct series *series,
                   const struct question *question, const struct row *row)
@@ -185,7 +203,8 @@ static bool judge(const struct predictor *predictor, struct series *series,
         series->champion && series->champion->complete)
         series->champion->complete(series->model, field_of(question->row, question->field),
                                    field_of(row, question->field));
-    bool right = series->champion && foresees(series->champion, series->model, question, row);
+    bool right = series->champion && (foresees(series->champion, series->model, question, row) ||
+                                      takes_new_stride(predictor, series, question, row));
     /* One surprise may be a new visit to the loop, after which the same formula holds again. */
     bool forgiven = trusted && !learner_is_stepwise(series->champion) &&
                     series->verdicts >= FIRST_VERDICT &&

@@ -49,6 +49,14 @@ ablates() {
     expect ablated '.speculation | .hits > 0 and .in_place.kept == 0 and .in_place.undone == 0'
 }
 
+is_shown() {
+    run_as shown "${machine[@]}" --simulate 2 --explain --summary --timeline shown.trace ./disturbed early-exit
+    jq -se '(.[0].speculation.in_place.kept) as $kept | $kept > 0 and
+        $kept == ([.[1].traceEvents[] | select(.name == "hit" and .args.in_place)] | length)' \
+        shown.json shown.trace >/dev/null || fail "the timeline does not have every job that was kept"
+    grep -q "It writes in place" shown.err && grep -q "in place: kept" shown.err || fail "not told: $(cat shown.err)"
+}
+
 # What befalls a worker. One that goes on after a stop must not store into a segment that was undone.
 killed() { kill -KILL "$1"; }
 stopped() { kill -STOP "$1"; }
@@ -107,14 +115,17 @@ random_nests() {
 }
 
 gcc -O2 -o disturbed "$root/tests/in_place/disturbed.c" || exit 1
-for name in source-{behind,ahead} read-{earlier,later}-row write-later-row write-{earlier,later}-source \
+for name in source-{behind,ahead} read-{earlier,later}-row write-later-{row,source} \
     colliding-rows early-exit shorter-range {early,late}-fault timer system-call fork; do
     check_matching "$name" agrees 0 "$kept_often and $undone" ./disturbed "$name"
 done
+# A worker keeps a store outside its grant to itself, so this one harms nobody.
+check_matching write-earlier-source agrees 0 "$kept_often" ./disturbed write-earlier-source
 # A store through an index has no box, so it need not run in place.
 check_matching colliding-cells agrees 0 true ./disturbed colliding-cells
 check_matching "--max-instructions" stops_within_a_visit
 check_matching "--ablate" ablates
+check_matching "views" is_shown
 
 check_matching "worker killed, in lockstep" survives "$kept_often and $undone" killed --lockstep --workers 1
 check_matching "worker paused, in lockstep" survives "$kept_often" paused --lockstep --workers 3

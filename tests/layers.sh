@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 # Lowest first. A file belongs to the longest of these that its path starts with.
 layers=(state traces cache cache/store cache/remote learners loader vm/code vm/speculate/policy vm/engine
-    vm/linux vm/pc vm/speculate vm/speculate/{workers,predict,recognize,commit,recall,schedule}
+    vm/linux vm/pc vm/speculate vm/speculate/{workers,predict,recognize,commit,in_place,recall,schedule}
     vm/analysis/nests vm/tracing vm vm/debug vm/analysis vm/relax vm/analysis/infer tools)
 mapfile -t sources < <(find "${layers[@]}" -name '*.[ch]' | sort -u)
 

@@ -16,7 +16,7 @@ suite() {
 
 # Each of two lanes takes the next suite that nobody has, longest first.
 lane() {
-    for name in guests kernels real_programs everyday views caches analysis traces engine command_line programs unit \
+    for name in guests kernels real_programs everyday in_place views caches analysis traces engine command_line programs unit \
         manual simulation mappings outputs recordings released machine pairs installed; do
         mkdir "$name.taken" 2>/dev/null || continue
         if [[ -e $root/tests/$name.sh ]]; then suite "$root/tests/$name.sh"; else suite run_check $name; fi

@@ -3,7 +3,8 @@
 CHECK_LIBRARIES = $(shell pkg-config --libs check)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_SOURCES := $(filter state/% traces/% cache/% learners/% loader/% vm/code/% vm/analysis/nests/% \
-                         vm/speculate/policy/% $(addprefix vm/speculate/recognize/,cycles.c shape.c), \
+                         vm/speculate/policy/% $(addprefix vm/speculate/recognize/,cycles.c shape.c) \
+                         vm/engine/in_place/% vm/speculate/in_place/plan.c, \
                          $(LIBRARY_SOURCES)) \
                 $(wildcard tests/unit/*.c)
 ENGINE_TEST_SOURCES := $(LIBRARY_SOURCES) tests/unit/main.c $(wildcard tests/engine/*.c)

@@ -38,11 +38,13 @@ static json_t *speculation_object(const struct vm_options *options, const struct
                                   const struct tally *tally)
 {
     return json_pack(
-        "{si sI sI so sI sI sI sI so so}", "workers",
+        "{si sI sI so sI sI s{sI sI sI} sI sI so so}", "workers",
         options->plain ? 0 : (int)options->speculation.workers, "hits", (json_int_t)tally->hits,
         "misses", (json_int_t)tally->misses, "misses_by_cause", causes_object(tally),
         "jobs_dropped", (json_int_t)tally->dropped, "stitched", (json_int_t)tally->stitched,
-        "instructions_skipped", (json_int_t)tally->instructions_skipped, "instructions_wasted",
+        "in_place", "kept", (json_int_t)tally->kept_in_place, "undone", (json_int_t)tally->undone,
+        "bytes_logged", (json_int_t)tally->bytes_logged, "instructions_skipped",
+        (json_int_t)tally->instructions_skipped, "instructions_wasted",
         (json_int_t)tally_instructions_wasted(tally), "learners", learners_object(vm), "loops",
         vm ? json_incref(vm->findings.loops) : json_array());
 }
@@ -64,11 +66,12 @@ static json_t *options_object(const struct vm_options *options, const struct vm 
     json_t *tuning = json_object();
     for (size_t i = 0; i < TUNING_COUNT; i++)
         json_object_set_new(tuning, tuning_table[i].name, json_real(speculation->tuning.values[i]));
-    return json_pack("{sb sb sb sb sb sb sI so? sI so ss? ss so}", "plain", options->plain,
+    return json_pack("{sb sb sb sb sb sb sb sI so? sI so ss? ss so}", "plain", options->plain,
                      "tracked", options->tracked, "verify", speculation->verify, "lockstep",
                      speculation->lockstep, "masks", !speculation->unmasked, "stitching",
-                     !speculation->unstitched, "cache_limit", (json_int_t)speculation->cache_bytes,
-                     "at", options->at ? text_to_json(options->at) : NULL, "period",
+                     !speculation->unstitched, "in_place", !speculation->never_in_place,
+                     "cache_limit", (json_int_t)speculation->cache_bytes, "at",
+                     options->at ? text_to_json(options->at) : NULL, "period",
                      (json_int_t)speculation->period, "learners", learners, "model_hash",
                      *hash ? hash : NULL, "policy", speculation->policy->name, "tuning", tuning);
 }
@@ -139,6 +142,7 @@ static json_t *host_object(const struct tally *tally, const struct clock *clock,
 json_t *stats_create(const struct vm_options *options, const struct vm *vm,
                      const struct vm_outcome *outcome, double wall_seconds)
 {
+    options = vm ? &vm->options : options;
     const struct tally tally = vm ? vm->findings.tally : (struct tally){0};
     const struct clock clock = vm ? vm->findings.clock : (struct clock){0};
     return json_pack("{si so so so so* so}", "format", STATS_FORMAT, "manifest",

@@ -91,9 +91,24 @@ START_TEST(an_interpreter_has_no_cycle)
 {
     const struct shape shape =
         shape_of(CODE("\x48\x8b\x07\xff\xe0"), 0); /* mov rax, [rdi]; jmp rax */
-    ck_assert(!shape.cycle && shape.exit_count == 0 && !shape.test);
+    ck_assert(!shape.cycle && shape.exit_count == 0 && !shape.test && !shape.is_no_loop);
+    ck_assert(shape_of(CODE("\x48\x8b\x07\xc3"), 0).is_no_loop); /* mov rax, [rdi]; ret */
+}
+
+START_TEST(a_callee_that_ends_in_exit_does_not_lead_to_the_next_function)
+{
+    ck_assert(!shape_of(CODE("\xe8\x00\x01\x00\x00" /* 0: call exit */
+                             "\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90"
+                             "\x53"                 /* 16: push rbx */
+                             "\xe8\xea\xff\xff\xff" /* 17: call 0 */
+                             "\xff\xcb"             /* dec ebx */
+                             "\x75\xf7"             /* jne 17 */
+                             "\xc3"),
+                        17)
+                   .recurses);
 }
 
 SUITE(shape, a_counted_loop_tells_how_far_its_end_is, a_break_is_not_the_usual_exit,
       a_test_that_is_copied_makes_no_inner_loop, the_way_to_a_switch_is_no_exit,
-      a_loop_may_call_its_own_function, an_interpreter_has_no_cycle)
+      a_loop_may_call_its_own_function, an_interpreter_has_no_cycle,
+      a_callee_that_ends_in_exit_does_not_lead_to_the_next_function)

@@ -137,8 +137,10 @@ static bool apply_value(struct options *options, enum option_id id, struct given
         speculation->policy = policy_find(given.value, given.error);
         return speculation->policy != NULL;
     case OPTION_ABLATE:
-        choice = parse_choice(given, (const char *const[]){"masks", "stitching", NULL});
-        *(choice == 0 ? &speculation->unmasked : &speculation->unstitched) = true;
+        choice = parse_choice(given, (const char *const[]){"masks", "stitching", "in-place", NULL});
+        speculation->unmasked |= choice == 0;
+        speculation->unstitched |= choice == 1;
+        speculation->never_in_place |= choice == 2;
         return choice >= 0;
     case OPTION_TRACE_LEVEL:
         choice = parse_choice(given, trace_level_names);

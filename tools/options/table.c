@@ -40,7 +40,7 @@ const struct option_row option_rows[OPTION_COUNT] = {
     [OPTION_TUNE] = {"--tune", "NAME=N,...", "change the scheduler's numbers; `help` lists them"},
     [OPTION_SIMULATE] = {"--simulate", "N", "N cores in virtual time, deterministically"},
     [OPTION_COSTS] = {"--costs", "NAME=NS,...", "change the simulation's costs"},
-    [OPTION_ABLATE] = {"--ablate", "masks|stitching",
+    [OPTION_ABLATE] = {"--ablate", "masks|stitching|in-place",
                        "do without that, to see what it is worth; repeatable"},
     [OPTION_MODEL] = {"--model", "FILE", "predict with a trained model, from the first arrival"},
     [OPTION_RECORD] = {"--record", "FILE", "capture the run's inputs, for `ascvm replay`"},

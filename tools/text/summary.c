@@ -57,6 +57,10 @@ void stats_print_summary(const json_t *stats)
         integer_at(speculation, "misses"), integer_at(speculation, "stitched"), skipped,
         100.0 * (double)skipped / (double)MAX(integer_at(run, "instructions"), 1),
         integer_at(speculation, "instructions_wasted"));
+    json_t *in_place = json_object_get(speculation, "in_place");
+    if (integer_at(in_place, "kept") + integer_at(in_place, "undone") > 0)
+        say("in place: kept %lld, undone %lld, logged %lld bytes", integer_at(in_place, "kept"),
+            integer_at(in_place, "undone"), integer_at(in_place, "bytes_logged"));
     for (size_t i = 0; i < MIN(json_array_size(loops), MAX_SUMMARIZED_LOOPS); i++)
         summarize_loop(json_array_get(loops, i));
     if (simulation)

@@ -61,6 +61,7 @@ struct moment {
     enum miss_cause cause;
     unsigned culprit;   /* the word that caused a miss, or SUBJECT_WORDS */
     bool is_open_ended; /* the job goes on until the main run arrives */
+    bool is_in_place;   /* it writes straight to the main run's memory */
     bool failed;        /* for a release */
     bool is_first_call; /* a call's hit was on its own result, which a worker has just made */
     /* In the subject's order. Only observations, jobs going out, checks and their outcomes have

@@ -13,7 +13,7 @@ struct told_job {
     uint64_t position, iterations;
     uint64_t start, duration; /* until it is done: when it was posted, and 0 */
     unsigned worker;
-    bool is_done, is_open_ended;
+    bool is_done, is_open_ended, is_in_place;
 };
 
 /* What is known about one runner's program. */
@@ -131,6 +131,7 @@ static void end_jobs_before(struct story *story, uint64_t position, enum fate fa
                                      .position = job->position,
                                      .iterations = job->iterations,
                                      .is_open_ended = job->is_open_ended,
+                                     .is_in_place = job->is_in_place,
                                      .start = job->start,
                                      .duration = job->is_done ? MIN(job->duration, elapsed) : 0});
     }
@@ -219,6 +220,7 @@ static void check(struct story *story, struct moment *moment, const struct event
     }
     moment->iterations = job->iterations;
     moment->is_open_ended = job->is_open_ended;
+    moment->is_in_place = job->is_in_place;
     story->check = *moment;
 }
 
@@ -226,6 +228,7 @@ static void give_out(struct story *story, struct moment *moment, const struct ev
 {
     moment->iterations = event->job->segment.extent.arrivals;
     moment->is_open_ended = event->is_open_ended;
+    moment->is_in_place = job_is_in_place(event->job);
     moment_see_words(moment, event->state);
     if (event->job->segment.lead_up.run_in == 0)
         moment_see_guesses(moment, event->job);
@@ -233,7 +236,8 @@ static void give_out(struct story *story, struct moment *moment, const struct ev
                                  .iterations = moment->iterations,
                                  .start = story->totals.time,
                                  .worker = event->worker,
-                                 .is_open_ended = moment->is_open_ended};
+                                 .is_open_ended = moment->is_open_ended,
+                                 .is_in_place = moment->is_in_place};
     GList *before = story->program->jobs.tail;
     while (before && ((struct told_job *)before->data)->position > job.position)
         before = before->prev;

@@ -77,8 +77,8 @@ static void add_job(struct timeline *timeline, const struct moment *moment)
             json_pack("{so}", "name", json_sprintf("worker %u", timeline->named_workers + 1)),
             NULL);
     add_slice(timeline, fate_names[moment->fate], FIRST_WORKER_TRACK + moment->worker, moment,
-              json_pack("{sI sI}", "first_iteration", (json_int_t)moment->position, "iterations",
-                        (json_int_t)moment->iterations));
+              json_pack("{sI sI sb}", "first_iteration", (json_int_t)moment->position, "iterations",
+                        (json_int_t)moment->iterations, "in_place", moment->is_in_place));
 }
 
 static void *open_timeline(const struct options *options, GError **error)

@@ -156,6 +156,8 @@ static void tell_job(GString *text, const struct moment *moment)
         text, "A job starts %s ahead",
         counted(moment->position - moment->main_position, "iteration", "iterations").text);
     append_words(text, moment, ", guessing ", guess);
+    if (moment->is_in_place)
+        g_string_append(text, ". It writes in place, and logs what it overwrites");
 }
 
 static void tell_hit(GString *text, const struct moment *moment)
@@ -196,7 +198,9 @@ static void tell_miss(GString *text, const struct moment *moment)
             text, "worker %u took %s to be %s, but it is %s", moment->worker + 1,
             name_of(moment, word), phrase_value(inspected_part(&word->about, word->guess)).text,
             phrase_value(inspected_part(&word->about, word->actual & word->guessed)).text);
-    g_string_append(text, ". The main run does that work itself");
+    g_string_append(text, moment->is_in_place
+                              ? ". Its writes are undone, and the main run does that work itself"
+                              : ". The main run does that work itself");
 }
 
 static void tell_release(GString *text, const struct moment *moment)
@@ -218,6 +222,10 @@ static void tell_end(GString *text, const struct moment *moment,
                     counted(tally->misses, "miss", "misses").text,
                     phrase_share(tally->instructions_skipped, moment->instructions).text,
                     phrase_count(moment->instructions).text);
+    if (tally->kept_in_place + tally->undone > 0)
+        g_string_append_printf(text, ". Of the jobs in place, %s kept and %s undone",
+                               counted(tally->kept_in_place, "was", "were").text,
+                               phrase_count(tally->undone).text);
     if (options->simulates)
         g_string_append_printf(text, ". Simulated speedup on %s: %.2fx",
                                counted(options->workers + 1, "core", "cores").text,

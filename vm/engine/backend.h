@@ -43,6 +43,10 @@ struct engine {
     uint64_t epoch;  /* of the change log, as far as it has been acted on */
     int64_t warm_up; /* instructions left to the stepper before the backend first runs */
     guest_addr watch;
+    struct claims *claims;      /* NULL unless accesses are checked */
+    uint32_t region;            /* then, a number for the watched address; else 0 */
+    GHashTable *regions;        /* address -> its number */
+    guest_addr unchecked_watch; /* the one that returns afterwards */
     guest_addr floor;
     guest_addr floor_exit;
     GHashTable *probes;

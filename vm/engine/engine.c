@@ -87,6 +87,7 @@ struct engine *engine_create(struct state *state, struct engine_config config, G
     engine->unicorn_quirks = config.unicorn_quirks;
     engine->flow_states = g_hash_table_new_full(hash_flow, flows_equal, g_free, NULL);
     engine->probes = g_hash_table_new(NULL, NULL);
+    engine->regions = g_hash_table_new(NULL, NULL);
     engine->epoch = memory_epoch(state->memory);
 
     if (!cpu_model_runs_on_host(config.model))
@@ -117,6 +118,7 @@ void engine_destroy(struct engine *engine)
     code_destroy(engine->code);
     g_hash_table_unref(engine->flow_states);
     g_hash_table_unref(engine->probes);
+    g_hash_table_unref(engine->regions);
     g_free(engine->lent_code);
     g_free(engine);
 }
@@ -194,6 +196,21 @@ void engine_watch(struct engine *engine, guest_addr address)
         return;
     engine->backend->attend(engine->self, address, true);
     code_add_boundary(engine->code, address);
+}
+
+void engine_check_accesses(struct engine *engine, guest_addr head, struct claims *claims)
+{
+    gpointer key = GSIZE_TO_POINTER(head);
+    engine->unchecked_watch = engine->claims ? engine->unchecked_watch : engine->watch;
+    engine->watch = claims ? head : engine->unchecked_watch;
+    engine->claims = engine->stepper.claims = claims;
+    if (claims && !g_hash_table_contains(engine->regions, key)) {
+        g_hash_table_insert(engine->regions, key,
+                            GUINT_TO_POINTER(g_hash_table_size(engine->regions) + 1));
+        engine->backend->attend(engine->self, head, true);
+        code_add_boundary(engine->code, head);
+    }
+    engine->region = claims ? GPOINTER_TO_UINT(g_hash_table_lookup(engine->regions, key)) : 0;
 }
 
 void engine_set_floor(struct engine *engine, guest_addr floor, guest_addr exit)
@@ -313,7 +330,7 @@ void engine_step(struct engine *engine, uint32_t most)
     }
     engine_note_block(engine, block->range.start);
     for (uint32_t i = 0; i < MIN(block->count, most); i++) {
-        if (most >= block->count && !engine->observe) {
+        if (most >= block->count && !engine->observe && !engine->claims) {
             const uint32_t done = (uint32_t)stepper_run_batch(&engine->stepper, block, i, 1);
             engine->budget -= done;
             engine->owed -= MIN(engine->owed, done);

@@ -9,6 +9,7 @@
 #include "vm/code/blocks.h"
 #include "vm/code/dependences.h"
 #include "vm/engine/cpu_model.h"
+#include "vm/engine/in_place/claims.h"
 #include "vm/engine/paging.h"
 #include "vm/engine/segment.h"
 
@@ -79,6 +80,9 @@ void engine_watch(struct engine *engine, guest_addr address);
 /* For a watched loop in a recursive function: arrivals with rsp below `floor` pass uncounted. One
  * above it stops the run like a probe, and so does reaching `exit` unless below. 0 for no floor. */
 void engine_set_floor(struct engine *engine, guest_addr floor, guest_addr exit);
+/* For the native engine: has `claims` decide on every access, and watches `head` meanwhile. That
+ * code is kept apart for each head, so turning to it again costs nothing. NULL ends it. */
+void engine_check_accesses(struct engine *engine, guest_addr head, struct claims *claims);
 /* Stops a run, once, when a block next starts at `address`, other than the run's first. */
 void engine_probe(struct engine *engine, guest_addr address);
 void engine_remove_probe(struct engine *engine, guest_addr address);

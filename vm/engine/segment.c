@@ -29,6 +29,7 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     engine->plan = *start->plan;
     engine->runs_slice = engine->lent_code && registers->rip == SLICE_ADDRESS;
     engine_catch_up(engine);
+    view_set_in_place(tracker->view, engine->claims != NULL);
     view_begin_segment(tracker->view, start->continues && !engine->resets_tracking);
     if (engine->resets_tracking) {
         view_reset(tracker->view);
@@ -95,6 +96,12 @@ struct segment_result engine_end_segment(struct engine *engine)
             tracker->escaped |= tracker->flow.flag_sources;
         engine->segment.end_rip = registers->rip;
         outcome = tracker_finish(tracker, registers, engine->segment);
+    }
+    /* A logged store's place is known only at the commit. */
+    if (outcome == SEGMENT_COMPLETE && engine->claims &&
+        (tracker->logs_stores || !claims_allow_entry(engine->claims, tracker->entry))) {
+        outcome = SEGMENT_STRAYED;
+        engine->resets_tracking |= engine->claims->is_misrouted;
     }
     return (struct segment_result){outcome, tracker->escaped};
 }

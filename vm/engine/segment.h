@@ -38,6 +38,8 @@ enum segment_outcome {
     SEGMENT_COMPLETE,
     SEGMENT_RETRY,   /* no entry, but the engine has learnt what it lacked */
     SEGMENT_RUINED,  /* a deferred value escaped */
+    SEGMENT_STRAYED, /* it ran in place, and its private bytes or its grant lay where they must not
+                      */
     SEGMENT_REFUSED, /* it faulted, or did something that a worker cannot track */
 };
 

@@ -22,6 +22,11 @@ void tally_add(struct tally *tally, struct event event)
     case EVENT_DROPPED:
         tally->dropped++;
         break;
+    case EVENT_KEPT:
+    case EVENT_UNDONE:
+        ++*(event.kind == EVENT_KEPT ? &tally->kept_in_place : &tally->undone);
+        tally->bytes_logged += event.count;
+        break;
     case EVENT_STITCHED:
         tally->stitched += event.count;
         break;

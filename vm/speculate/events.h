@@ -17,6 +17,8 @@ enum event_kind {
     EVENT_JOB_OUT,  /* `job` was posted, which starts at `position` */
     EVENT_REACHED,  /* the main run is at the start of a job; a hit or a miss follows */
     EVENT_RELEASED, /* `count` is 1 if the loop failed */
+    EVENT_UNDONE,   /* the `count` bytes that a job had logged were put back */
+    EVENT_KEPT,     /* a job that ran in place, and logged `count` bytes, was a hit */
 };
 
 enum miss_cause {
@@ -63,6 +65,7 @@ struct tally {
     uint64_t misses_by_cause[MISS_CAUSES];
     uint64_t dropped;
     uint64_t stitched;
+    uint64_t kept_in_place, undone, bytes_logged;
     uint64_t instructions_skipped;
     uint64_t main_instructions;
     uint64_t main_nanoseconds;

@@ -22,9 +22,9 @@ struct speculation_options {
     const struct policy *policy;
     struct tuning tuning;
     struct costs costs;
-    bool unmasked, unstitched;      /* ablations */
-    struct event_listener listener; /* `hear` may be NULL */
-    struct store *store;            /* the cache that outlives the run, or NULL */
+    bool unmasked, unstitched, never_in_place; /* ablations */
+    struct event_listener listener;            /* `hear` may be NULL */
+    struct store *store;                       /* the cache that outlives the run, or NULL */
     bool verify;
     /* Jobs are waited for, and time is virtual, so that hits do not depend on timing. */
     bool lockstep;

@@ -171,7 +171,7 @@ static uint8_t *emit_range_read(struct check *check)
     uint8_t *declined[RANGE_BYTES / sizeof(uint64_t) + 1];
     size_t count = 0;
     struct stream stream;
-    if (translator->scratch != 0 || any_tags(translator->loaded) ||
+    if (translator->scratch != 0 || any_tags(translator->loaded) || translator->place.region != 0 ||
         block->range.start == translator->engine->watch ||
         !stream_find(block, &check->operand, check->size, &stream))
         return NULL;
@@ -336,7 +336,8 @@ static void emit_stored_tags(struct translator *translator, struct memory_operan
  * on every load is cheaper. */
 static bool may_skip_check(const struct translator *translator)
 {
-    return g_hash_table_size(translator->checked_loads) < MANY_CHECKED_LOADS &&
+    return translator->place.region == 0 &&
+           g_hash_table_size(translator->checked_loads) < MANY_CHECKED_LOADS &&
            !g_hash_table_contains(translator->checked_loads,
                                   GSIZE_TO_POINTER(translator->place.address));
 }
@@ -344,7 +345,8 @@ static bool may_skip_check(const struct translator *translator)
 struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
                                    unsigned size, enum access access)
 {
-    if (!translator->engine->tracker)
+    if (!translator->engine->tracker ||
+        (translator->is_in_place && (operand.base != RSP || operand.index != NO_GPR)))
         return operand;
     struct memory_tags expected = access == ACCESS_COUNT   ? counter_tags(size)
                                   : access == ACCESS_STORE ? translator->effect.stored

@@ -6,11 +6,11 @@ enum { LOOKAHEAD_BLOCKS = 12 };
 /* Indirect branches and checks borrow rax and rcx. */
 #define CANDIDATES (UINT16_MAX & ~(BIT(RAX) | BIT(RCX) | BIT(RSP)))
 
-unsigned choose_counter(const struct translator *translator)
+unsigned choose_unused(const struct translator *translator, uint64_t taken)
 {
     const struct block *block = translator->version->block;
     uint32_t index = translator->index;
-    uint64_t unused = CANDIDATES;
+    uint64_t unused = CANDIDATES & ~taken;
     uint64_t unused_in_loop = 0;
 
     for (int depth = 0; depth < LOOKAHEAD_BLOCKS; depth++, index = 0) {
@@ -26,12 +26,12 @@ unsigned choose_counter(const struct translator *translator)
         if (instruction_ends_block(last) && !direct)
             break;
         bool backward = direct && (guest_addr)last->immediate <= last->address;
-        bool taken = last->kind == KIND_JUMP || last->kind == KIND_CALL ||
-                     (backward && unused != unused_in_loop);
+        bool is_taken = last->kind == KIND_JUMP || last->kind == KIND_CALL ||
+                        (backward && unused != unused_in_loop);
         if (backward)
             unused_in_loop = unused;
         block = code_block(translator->engine->code,
-                           taken ? (guest_addr)last->immediate : block->range.end);
+                           is_taken ? (guest_addr)last->immediate : block->range.end);
     }
     return unused & BIT(USUAL_COUNTER) ? USUAL_COUNTER : (unsigned)(63 - __builtin_clzll(unused));
 }

@@ -62,7 +62,8 @@ static struct place load_state(struct native *native)
     struct engine *engine = native->engine;
     struct context *context = native->translations.context;
     const struct registers *registers = &engine->state->registers;
-    struct place place = {.address = registers->rip, .counter = USUAL_COUNTER};
+    struct place place = {
+        .address = registers->rip, .region = engine->region, .counter = USUAL_COUNTER};
     uint64_t arrivals = MIN(engine->arrivals_left, MAX_COUNTED_ARRIVALS);
 
     memcpy(context->live, registers->gpr, sizeof context->live);
@@ -90,6 +91,15 @@ static int64_t budget_in(uint64_t counter)
     return ((int64_t)counter >> COUNTER_SHIFT) - (MAX_BLOCK_INSTRUCTIONS - 1);
 }
 
+static void read_guest_gprs(const struct context *context, const struct place *place,
+                            uint64_t gprs[GPR_COUNT])
+{
+    memcpy(gprs, context->live, sizeof context->live);
+    gprs[place->counter] = context->lent[place->counter];
+    if (place->spare != NO_SPARE)
+        gprs[place->spare] = context->lent[place->spare];
+}
+
 /* Leaves translated code for good, giving `refund` back to the counter. */
 static void store_state(struct native *native, struct place place, uint64_t refund)
 {
@@ -99,8 +109,7 @@ static void store_state(struct native *native, struct place place, uint64_t refu
     struct registers *registers = &engine->state->registers;
     uint64_t counter = context->live[place.counter] + refund;
 
-    memcpy(registers->gpr, context->live, sizeof registers->gpr);
-    registers->gpr[place.counter] = context->lent[place.counter];
+    read_guest_gprs(context, &place, registers->gpr);
     registers->rip = place.address;
     registers_unpack_flags(registers, context->flags);
     engine->budget = budget_in(counter);
@@ -172,6 +181,64 @@ static const uint8_t *on_check(struct native *native, uint32_t index)
     if (!instruction->writes_memory && view_open_for_reading(native->engine->tracker->view, address,
                                                              exit.place.address) == VIEW_STABLE)
         windows_mirror(&native->windows, address);
+    return NULL;
+}
+
+/* The accesses that shared the check turn private with it. */
+static void make_private(struct native *native, const struct exit *exit)
+{
+    const struct block *block = exit->version->block;
+    struct linear_state state;
+    linear_start(&state);
+    for (uint32_t i = exit->index; i < block->count; i++) {
+        struct linear_access shared = exit->permit->access;
+        const struct linear_access access =
+            linear_access(&state, &block->instructions[i], OPERAND_ACCESS);
+        if (access.width != 0 && linear_access_absorb(&shared, &access) &&
+            shared.width == exit->permit->access.width)
+            permits_make_private(&native->translations.permits, exit->place.region,
+                                 block->instructions[i].address);
+        linear_step(&state, &block->instructions[i]);
+    }
+    forget(native, block->range);
+}
+
+static const uint8_t *on_permit(struct native *native, struct exit exit)
+{
+    const struct context *context = native->translations.context;
+    uint64_t gprs[GPR_COUNT];
+    read_guest_gprs(context, &exit.place, gprs);
+    const enum admission admission =
+        permits_admit(&native->translations.permits, native->engine->claims, exit.permit, gprs,
+                      exit.permit->access.segment == SEGMENT_FS ? context->guest_fs : 0);
+    if (admission == ADMITTED)
+        return exit.jump_end;
+    leave_inside_block(native, &exit);
+    if (admission == ADMITTED_PRIVATELY)
+        make_private(native, &exit);
+    return NULL;
+}
+
+static const uint8_t *on_hoist(struct native *native, struct exit exit)
+{
+    const struct context *context = native->translations.context;
+    struct hoist *hoist = exit.place.hoist;
+    uint64_t gprs[GPR_COUNT];
+    read_guest_gprs(context, &exit.place, gprs);
+    /* The run stops at the head when these are used up. */
+    const uint64_t arrivals = engine_counts_at(native->engine, exit.place.address)
+                                  ? (uint16_t)context->live[exit.place.counter]
+                                  : UNLIMITED;
+    const enum admission admission =
+        permits_admit_loop(&native->translations.permits, native->engine->claims, exit.place.region,
+                           hoist, gprs, arrivals);
+    if (admission == ADMITTED)
+        return exit.jump_end;
+    exit.place.coverage = UNCOVERED;
+    if (admission == REFUSED && !translations_nearly_full(&native->translations))
+        return version_for(native, exit.place, BY_BACKWARD_EDGE)->code;
+    store_state(native, exit.place, 0);
+    forget(native, hoist->loop->range);
     return NULL;
 }
 
@@ -256,6 +323,10 @@ static const uint8_t *take_exit(struct native *native)
         return leave_at_floor(native, exit);
     case EXIT_CHECK:
         return on_check(native, context->exit);
+    case EXIT_PERMIT:
+        return on_permit(native, *exit);
+    case EXIT_HOIST:
+        return on_hoist(native, *exit);
     case EXIT_COUNTER:
         store_state(
             native, exit->place,
@@ -285,6 +356,9 @@ static void run(void *self)
         (native->engine->exact && !native->translator.exact))
         clear(native);
     native->translator.exact |= native->engine->exact;
+
+    if (native->engine->claims)
+        permits_renew(&translations->permits, native->engine->claims);
 
     const int64_t budget = native->engine->budget;
     const uint8_t *code = version_for(native, load_state(native), BY_DISPATCH)->code;
@@ -338,7 +412,12 @@ static bool catch_signal(void *self, const siginfo_t *info, ucontext_t *host)
 
 static void forget_code(void *self, guest_addr page)
 {
-    forget(self, page_range(page));
+    struct native *native = self;
+    /* Checked code rests on code beyond its own: its loop's, and that which overwrites its flags.
+     */
+    if (native->translations.permits.count > 0)
+        clear(native);
+    forget(native, page_range(page));
 }
 
 static void attend(void *self, guest_addr address, bool watch_changed)

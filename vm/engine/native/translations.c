@@ -19,7 +19,8 @@ struct table {
  * slows its loop if its target is megabytes away. */
 #define POLLS_OFFSET KIB(64)
 #define POLL_LOG_OFFSET (POLLS_OFFSET + MAX_POLLS * sizeof(struct poll))
-#define TABLES_OFFSET (POLL_LOG_OFFSET + MAX_POLLS * sizeof(uint32_t))
+#define PERMITS_OFFSET (POLL_LOG_OFFSET + MAX_POLLS * sizeof(uint32_t))
+#define TABLES_OFFSET (PERMITS_OFFSET + MAX_PERMITS * sizeof(struct permit))
 #define COLD_OFFSET (TABLES_OFFSET + (uint64_t)MAX_TABLES * TABLE_ENTRIES * sizeof(int32_t))
 #define HOT_OFFSET (COLD_OFFSET + MIB(256))
 #define AREA_BYTES (HOT_OFFSET + MIB(128))
@@ -27,6 +28,7 @@ struct table {
 #define ROOM_FOR_AN_INSTRUCTION KIB(8)
 #define ROOM_FOR_A_TRACE MIB(4)
 #define POLLS_FOR_A_TRACE 1024
+#define PERMITS_FOR_A_TRACE 16384
 
 static void start_sheet(struct translations *translations, uint8_t *end)
 {
@@ -68,6 +70,7 @@ bool translations_open(struct translations *translations, bool tracked)
         .exits = g_array_new(false, false, sizeof(struct exit)),
         .sites = g_array_new(false, false, sizeof(struct exit)),
     };
+    permits_open(&translations->permits, (struct permit *)(area + PERMITS_OFFSET));
     translations->gateway = gateway_build(&translations->hot, translations->context, tracked);
     translations->context->poll_log = translations->poll_log;
     translations->first_hot = translations->hot.at;
@@ -82,6 +85,7 @@ void translations_close(struct translations *translations)
     g_ptr_array_unref(translations->traces);
     g_array_unref(translations->exits);
     g_array_unref(translations->sites);
+    permits_close(&translations->permits);
     munmap(translations->area, AREA_BYTES);
 }
 
@@ -96,13 +100,15 @@ void translations_clear(struct translations *translations)
     g_ptr_array_set_size(translations->traces, 0);
     g_array_set_size(translations->exits, 0);
     g_array_set_size(translations->sites, 0);
+    permits_clear(&translations->permits);
 }
 
 bool translations_nearly_full(const struct translations *translations)
 {
     return translations->hot.at + ROOM_FOR_A_TRACE > translations->area + AREA_BYTES ||
            translations->cold_sheet < translations->area + COLD_OFFSET + ROOM_FOR_A_TRACE ||
-           translations->poll_count + POLLS_FOR_A_TRACE > MAX_POLLS;
+           translations->poll_count + POLLS_FOR_A_TRACE > MAX_POLLS ||
+           translations->permits.count + PERMITS_FOR_A_TRACE > MAX_PERMITS;
 }
 
 bool translations_hold_code(const struct translations *translations, uintptr_t host_address)
@@ -135,9 +141,8 @@ struct version *translations_find(const struct translations *translations, struc
                                   bool must_check_budget)
 {
     struct version *version = translations_at(translations, place.address);
-    while (version &&
-           (version->place.counter != place.counter || version->place.flow != place.flow ||
-            (must_check_budget && !version->checks_budget)))
+    while (version && (!places_agree(&version->place, &place) ||
+                       (must_check_budget && !version->checks_budget)))
         version = version->next_at_address;
     return version;
 }
@@ -177,16 +182,19 @@ static void retire(struct translations *translations, struct version *version)
         emit_jump(&(struct assembler){version->landing}, ALWAYS, version->displaced_landing);
 }
 
+static void drop_trace(struct translations *translations, guint index)
+{
+    const struct trace *trace = translations->traces->pdata[index];
+    for (struct version *version = trace->first; version; version = version->next_in_trace)
+        retire(translations, version);
+    g_ptr_array_remove_index_fast(translations->traces, index);
+}
+
 void translations_forget(struct translations *translations, struct range range)
 {
-    for (guint i = translations->traces->len; i-- > 0;) {
-        struct trace *trace = translations->traces->pdata[i];
-        if (!ranges_overlap(trace->range, range))
-            continue;
-        for (struct version *version = trace->first; version; version = version->next_in_trace)
-            retire(translations, version);
-        g_ptr_array_remove_index_fast(translations->traces, i);
-    }
+    for (guint i = translations->traces->len; i-- > 0;)
+        if (ranges_overlap(((struct trace *)translations->traces->pdata[i])->range, range))
+            drop_trace(translations, i);
 }
 
 uint32_t translations_add_exit(struct translations *translations, struct assembler *assembler,
@@ -220,10 +228,11 @@ void translations_link(struct translations *translations, uint32_t exit, struct 
     target->incoming = g_slist_prepend(target->incoming, GUINT_TO_POINTER(exit));
 }
 
-static const struct table *table_for(struct translations *translations,
-                                     const struct flow_state *flow)
+static const struct table *table_for(struct translations *translations, const struct place *place)
 {
-    struct table *table = g_hash_table_lookup(translations->tables, flow);
+    /* Addresses have 47 bits. */
+    gpointer key = GSIZE_TO_POINTER((uintptr_t)place->flow | (uintptr_t)place->region << 47);
+    struct table *table = g_hash_table_lookup(translations->tables, key);
     if (table)
         return table;
     size_t index = g_hash_table_size(translations->tables);
@@ -231,18 +240,20 @@ static const struct table *table_for(struct translations *translations,
     table->miss = translations->cold.at;
     if (index < MAX_TABLES)
         table->entries = (int32_t *)(translations->area + TABLES_OFFSET) + index * TABLE_ENTRIES;
-    translations_add_exit(translations, &translations->cold,
-                          (struct exit){.kind = EXIT_INDIRECT,
-                                        .place = {.flow = flow, .counter = USUAL_COUNTER},
-                                        .scratch = BIT(RAX) | BIT(RCX)});
-    g_hash_table_insert(translations->tables, (gpointer)flow, table);
+    translations_add_exit(
+        translations, &translations->cold,
+        (struct exit){
+            .kind = EXIT_INDIRECT,
+            .place = {.flow = place->flow, .region = place->region, .counter = USUAL_COUNTER},
+            .scratch = BIT(RAX) | BIT(RCX)});
+    g_hash_table_insert(translations->tables, key, table);
     return table;
 }
 
-void translations_emit_lookup(struct translations *translations, const struct flow_state *flow)
+void translations_emit_lookup(struct translations *translations, const struct place *place)
 {
     struct assembler *hot = &translations->hot;
-    const struct table *table = table_for(translations, flow);
+    const struct table *table = table_for(translations, place);
     emit_memory(hot, OP_STORE, RAX, at_host(&translations->context->scratch[RAX]), 0);
     emit_memory(hot, OP_STORE, RCX, at_host(&translations->context->target), 0);
     if (!table->entries) {
@@ -263,7 +274,7 @@ void translations_emit_lookup(struct translations *translations, const struct fl
 /* The target may be another with the same low bits, so the comparison must keep the flags. */
 void translations_add_landing(struct translations *translations, struct version *version)
 {
-    const struct table *table = table_for(translations, version->place.flow);
+    const struct table *table = table_for(translations, &version->place);
     struct context *context = translations->context;
     struct assembler *hot = &translations->hot;
     guest_addr address = version->place.address;

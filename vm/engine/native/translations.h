@@ -9,13 +9,28 @@
 #include "vm/code/blocks.h"
 #include "vm/code/flow.h"
 #include "vm/engine/native/context.h"
+#include "vm/engine/native/permits.h"
+
+/* In a counted loop of checked code: at the checks before it, past them, or without them. */
+enum coverage { UNCOVERED, ENTERING, COVERED };
+
+#define NO_SPARE RAX /* which is never lent */
 
 /* A guest address, and what translated code there may assume. */
 struct place {
     guest_addr address;
     const struct flow_state *flow; /* NULL in the main run */
-    uint8_t counter;               /* enum gpr */
+    struct hoist *hoist;           /* of the counted loop that it is in, or NULL */
+    uint32_t region;               /* 0 unless its accesses are checked; see permits.h */
+    uint8_t counter, spare;        /* enum gpr */
+    uint8_t coverage;
 };
+
+static inline bool places_agree(const struct place *a, const struct place *b)
+{
+    return a->counter == b->counter && a->flow == b->flow && a->region == b->region &&
+           a->spare == b->spare && a->hoist == b->hoist && a->coverage == b->coverage;
+}
 
 enum exit_kind {
     EXIT_EDGE,     /* a direct branch that is not linked yet */
@@ -26,6 +41,8 @@ enum exit_kind {
     EXIT_FLOOR,    /* the start of a floored block, with rsp at the floor or above */
     EXIT_STEP,     /* an instruction for the stepper, or one that faulted */
     EXIT_CHECK,    /* an access whose shadow was not as expected */
+    EXIT_PERMIT,   /* one that its permit does not cover */
+    EXIT_HOIST,    /* the same for a counted loop */
 };
 
 struct version;
@@ -37,10 +54,11 @@ struct exit {
     struct place place;
     struct version *version;
     uint8_t *code;     /* its stub; for a fault site, the instruction's translation */
-    uint8_t *jump_end; /* of the jump that linking redirects */
-    uint32_t guesses;  /* of EXIT_GUESS: how many are set. Their edges are the exits before it */
-    uint16_t scratch;  /* registers whose guest values are in `context.scratch` */
-    uint8_t index;     /* of the instruction in its block, for EXIT_STEP and EXIT_CHECK */
+    uint8_t *jump_end; /* of the jump that linking redirects; or where a check goes on */
+    struct permit *permit;
+    uint32_t guesses; /* of EXIT_GUESS: how many are set. Their edges are the exits before it */
+    uint16_t scratch; /* registers whose guest values are in `context.scratch` */
+    uint8_t index;    /* of the instruction in its block, for EXIT_STEP and EXIT_CHECK */
     uint8_t kind;
     bool backward; /* an edge that may close a cycle */
     bool unconditional;
@@ -90,7 +108,8 @@ struct translations {
     uint8_t *first_hot;
     uint8_t *cold_sheet;  /* the start of the one being filled */
     GHashTable *versions; /* address -> the newest version there */
-    GHashTable *tables;   /* flow state -> its table of indirect targets */
+    GHashTable *tables;   /* flow state and region -> its table of indirect targets */
+    struct permits permits;
     struct poll *polls;
     uint32_t poll_count;
     uint32_t *poll_log; /* with room for each poll once */
@@ -129,7 +148,7 @@ const struct exit *translations_site(const struct translations *translations, co
 void translations_link(struct translations *translations, uint32_t exit, struct version *target);
 
 /* Jumps to the version for the target in rcx, whose guest value is in `context.scratch`. */
-void translations_emit_lookup(struct translations *translations, const struct flow_state *flow);
+void translations_emit_lookup(struct translations *translations, const struct place *place);
 /* Lets such jumps find `version`. */
 void translations_add_landing(struct translations *translations, struct version *version);
 

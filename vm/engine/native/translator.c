@@ -121,11 +121,31 @@ static void move_counter(struct translator *translator, unsigned to)
     translator->place.counter = (uint8_t)to;
 }
 
-static void emit_edge(struct translator *translator, unsigned condition, guest_addr target)
+/* Where the current instruction leads. A counted loop is noticed at its branch back. */
+static struct place place_at(const struct translator *translator, guest_addr target)
+{
+    const struct instruction *branch = translator->instruction;
+    struct engine *engine = translator->engine;
+    struct place place = translator->place;
+    place.address = target;
+    if (place.region == 0 ||
+        (place.hoist && counted_loop_continues(place.hoist->loop, branch->address, target)))
+        return place;
+    const bool may_loop =
+        target != 0 && target <= branch->address && branch->kind != KIND_CALL &&
+        code_flags_dead(engine->code, code_block(engine->code, target), 0, PAST_DIRECT_BRANCHES);
+    place.hoist = may_loop ? permits_hoist(&translator->translations->permits, engine->code,
+                                           place.region, target, engine->watch, engine->tracker)
+                           : NULL;
+    place.coverage = place.hoist ? ENTERING : UNCOVERED;
+    return place;
+}
+
+static void emit_edge_to(struct translator *translator, unsigned condition, struct place place)
 {
     struct translations *translations = translator->translations;
-    struct exit exit = {.kind = EXIT_EDGE, .place = translator->place};
-    exit.place.address = target;
+    const guest_addr target = place.address;
+    struct exit exit = {.kind = EXIT_EDGE, .place = place};
     exit.unconditional = condition == ALWAYS;
     exit.backward = target <= translator->instruction->address;
     exit.passing = translator->instruction->kind == KIND_CALL && exit.backward;
@@ -136,6 +156,11 @@ static void emit_edge(struct translator *translator, unsigned condition, guest_a
         target == 0 ? NULL : translations_find(translations, exit.place, exit.backward);
     if (known)
         translations_link(translations, index, known);
+}
+
+static void emit_edge(struct translator *translator, unsigned condition, guest_addr target)
+{
+    emit_edge_to(translator, condition, place_at(translator, target));
 }
 
 /* One guess is `lea rcx, [rcx + step]; jrcxz its_edge`, and the steps add up to zero. */
@@ -198,7 +223,7 @@ void translator_add_guess(struct translator *translator, uint32_t index, guest_a
     translator->place = exit->place;
     move_counter(translator, USUAL_COUNTER);
     translations_make_cold_room(translations);
-    translations_emit_lookup(translations, translator->place.flow);
+    translations_emit_lookup(translations, &translator->place);
 }
 
 /* Returns true if execution can go on to the next address. */
@@ -233,6 +258,24 @@ static bool can_fault(const struct instruction *instruction)
     return instruction->kind != KIND_NOP && instruction->kind != KIND_BRANCH;
 }
 
+static bool emit_permit_checks(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    if (!permit_checks_emit(translator))
+        return false;
+    /* A value that is stored in place is there for all to see. */
+    if (translator->is_in_place)
+        translator->effect.escaped |= memory_tags_sources(translator->effect.stored);
+    /* What is logged is not computed, so addresses that rest on it are not as foretold. */
+    if (translator->effect.deferred && instruction->target.kind == OPERAND_GPR) {
+        memset(translator->is_checked, 0, sizeof translator->is_checked);
+        translator->place.coverage = UNCOVERED;
+    }
+    if (instruction_ends_block(instruction) && !instruction_is_direct_branch(instruction))
+        spare_give_back(translator);
+    return true;
+}
+
 /* False if the instruction is left to the stepper, and the rest of the block with it. */
 static bool translate_instruction(struct translator *translator)
 {
@@ -245,7 +288,7 @@ static bool translate_instruction(struct translator *translator)
     translations_make_cold_room(translations);
     translator->place.address = instruction->address;
     translator->scratch = 0;
-    translator->unchecked_load = false;
+    translator->unchecked_load = translator->is_in_place = false;
     translator->effect = (struct flow_effect){0};
     if (has_tags) {
         after = *translator->place.flow;
@@ -253,11 +296,14 @@ static bool translate_instruction(struct translator *translator)
         if (tracker->hopeful)
             flow_lose_flags(&after, instruction);
     }
+    if (instruction->gprs & BIT(translator->place.spare))
+        spare_give_back(translator);
     if (instruction->gprs & BIT(translator->place.counter))
-        move_counter(translator, choose_counter(translator));
+        move_counter(translator, choose_unused(translator, BIT(translator->place.spare)));
+    const bool is_checked = translator->place.region == 0 || emit_permit_checks(translator);
 
     uint8_t *code = translations->hot.at;
-    if (!lower_instruction(translator)) {
+    if (!is_checked || !lower_instruction(translator)) {
         translations_add_exit(translations, &translations->hot,
                               translator_exit(translator, EXIT_STEP));
         return false;
@@ -305,6 +351,8 @@ static struct version *add_version(struct translator *translator, struct trace *
         *trace = (struct trace){.range = block->range, .first = version};
     /* A block that could not be fetched still depends on the bytes it would have had. */
     trace->range.end = block->range.end + MAX_INSTRUCTION_BYTES;
+    if (translator->place.region != 0)
+        memset(translator->is_checked, 0, sizeof translator->is_checked);
     translator->version = version;
     translator->index = index;
     translator->scratch = 0;
@@ -336,8 +384,8 @@ static uint32_t iterations_per_charge(const struct translator *translator)
     const struct instruction *last = block_last(version->block);
     bool repeats = last->kind == KIND_BRANCH &&
                    (guest_addr)last->immediate == version->place.address &&
-                   translator->place.counter == version->place.counter &&
-                   translator->place.flow == version->place.flow;
+                   places_agree(&translator->place, &version->place) &&
+                   (version->place.region == 0 || version->place.hoist);
     return repeats && version->place.address != translator->engine->watch
                ? CLAMP(UNROLLED_INSTRUCTIONS / version->block->count, 1, MAX_UNROLLING)
                : 1;
@@ -398,11 +446,11 @@ static void extend(struct translator *translator, struct trace *trace, bool want
         bool closes_loop =
             instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
         is_loop = is_loop && !closes_loop;
-        translator->place.address = instruction_end(last);
+        translator->place = place_at(translator, instruction_end(last));
         if (count == MAX_TRACE_VERSIONS ||
             (!is_loop &&
              translations_find(translator->translations, translator->place, wants_check))) {
-            emit_edge(translator, ALWAYS, translator->place.address);
+            emit_edge_to(translator, ALWAYS, translator->place);
             break;
         }
         add_version(translator, trace,
@@ -413,6 +461,21 @@ static void extend(struct translator *translator, struct trace *trace, bool want
         if ((translator->engine->tracker && !translator->polls) ||
             engine_has_probe(translator->engine, version->place.address))
             version_arm(version);
+}
+
+/* It counts no instructions, and the covered head that it leads to checks the budget. */
+static void translate_hoisted_checks(struct translator *translator)
+{
+    struct version *version = translator->version;
+    translator->instruction = version->block->instructions;
+    version->code = translator->translations->hot.at;
+    version->checks_budget = true;
+    translations_add_version(translator->translations, version);
+    emit_jump_sized_no_op(&translator->translations->hot); /* room for arming */
+    if (!translator->place.hoist->is_abandoned)
+        permit_checks_emit_hoisted(translator);
+    translator->place.coverage = COVERED;
+    emit_edge_to(translator, ALWAYS, translator->place);
 }
 
 struct version *translate_trace(struct translator *translator, struct place place,
@@ -427,6 +490,10 @@ struct version *translate_trace(struct translator *translator, struct place plac
     translator->place = place;
     translator->loaded = NO_MEMORY_TAGS;
     struct version *version = add_version(translator, trace, block, 0);
+    if (place.coverage == ENTERING) {
+        translate_hoisted_checks(translator);
+        return version;
+    }
     if (arrival == BY_BACKWARD_EDGE)
         emit_alignment(&translations->hot, LOOP_ALIGNMENT);
     if (arrival == BY_INDIRECT_BRANCH)

@@ -32,6 +32,10 @@ struct translator {
     /* Accesses of this block whose shadow is known to be SHADOW_TOUCHED. */
     struct known_access known[MAX_KNOWN_ACCESSES];
     unsigned known_count;
+
+    /* In checked code: the accesses of this block that a permit has been checked for. */
+    bool is_checked[MAX_BLOCK_INSTRUCTIONS][ACCESSES];
+    bool is_in_place; /* the instruction's memory operand is at the guest's own address */
 };
 
 /* From BY_GUESS on, the way there may close a cycle. */
@@ -76,7 +80,14 @@ void check_after_instruction(struct translator *translator);
 /* first_runs.c: for the current version, once it is certain to run. */
 void first_runs_emit_poll(struct translator *translator);
 
-/* Picks the register in which the counter can stay longest, from the current instruction on. */
-unsigned choose_counter(const struct translator *translator);
+/* permit_checks.c: for the current instruction. False if it is for the stepper. */
+bool permit_checks_emit(struct translator *translator);
+/* For the counted loop at the current place. */
+void permit_checks_emit_hoisted(struct translator *translator);
+void spare_give_back(struct translator *translator);
+
+/* Picks the register that can stay lent longest from the current instruction on, none of `taken`.
+ */
+unsigned choose_unused(const struct translator *translator, uint64_t taken);
 
 #endif

@@ -64,11 +64,22 @@ static bool access_paged(struct stepper *stepper, guest_addr address, void *byte
     return true;
 }
 
+/* True if a worker makes the access at the guest's own address. */
+static bool is_in_place(struct stepper *stepper, guest_addr address, size_t size, bool writes)
+{
+    return stepper->claims &&
+           claims_admit_step(stepper->claims, stepper->instruction->address, address, size, writes);
+}
+
 bool step_load(struct stepper *stepper, guest_addr address, void *bytes, size_t size)
 {
     if (state_is_paged(stepper->state))
         return access_paged(stepper, address, bytes, size, PAGE_READ);
     widen(&stepper->loads, address, size);
+    if (is_in_place(stepper, address, size, false)) {
+        memcpy(bytes, (const void *)address, size);
+        return true;
+    }
     const struct instruction *instruction = stepper->instruction;
     bool loaded = stepper->tracker
                       ? tracker_read(stepper->tracker, instruction->address, address, bytes, size,
@@ -83,6 +94,11 @@ bool step_store(struct stepper *stepper, guest_addr address, const void *bytes, 
         return access_paged(stepper, address, (void *)bytes, size, PAGE_WRITE);
     widen(&stepper->stores, address, size);
     advance_flow(stepper);
+    if (is_in_place(stepper, address, size, true) && stepper->tracker) {
+        stepper->tracker->escaped |= memory_tags_sources(stepper->effect.stored);
+        memcpy((void *)address, bytes, size);
+        return true;
+    }
     bool stored = stepper->tracker ? tracker_write(stepper->tracker, address, bytes, size,
                                                    stepper->effect.stored)
                                    : memory_write(stepper->state->memory, address, bytes, size);

@@ -9,6 +9,7 @@
 #include "state/state.h"
 #include "vm/code/blocks.h"
 #include "vm/engine/cpu_model.h"
+#include "vm/engine/in_place/claims.h"
 #include "vm/engine/paging.h"
 #include "vm/engine/stepper/thunks.h"
 #include "vm/engine/tracking/tracker.h"
@@ -16,6 +17,7 @@
 struct stepper {
     struct state *state;
     struct tracker *tracker; /* NULL in the main run */
+    struct claims *claims;   /* NULL unless accesses are checked */
     struct code *code;
     struct thunks *thunks;
     enum cpu_model model;

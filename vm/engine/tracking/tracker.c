@@ -1,5 +1,7 @@
 #include "vm/engine/tracking/tracker.h"
 
+#include "cache/replay.h"
+
 #include <string.h>
 
 uint8_t tag_at(const uint8_t *shadow)
@@ -252,6 +254,7 @@ bool tracker_log(struct tracker *tracker, struct replay_step step, uint64_t *han
 {
     if (sizeof(struct entry) + tracker->log_bytes + sizeof step > tracker->entry_capacity)
         return false;
+    tracker->logs_stores |= replay_stored_bytes(&step) != 0;
     *handle = tracker->log_bytes;
     memcpy(tracker_log_start(tracker) + tracker->log_bytes, &step, sizeof step);
     tracker->log_bytes += sizeof step;

@@ -46,7 +46,8 @@ struct tracker {
     struct comparisons comparisons;
     uint32_t deferred_sources;
     uint32_t escaped;
-    bool hopeful;     /* the engine overwrites flags before indirect branches; see LOST_FLAGS */
+    bool hopeful; /* the engine overwrites flags before indirect branches; see LOST_FLAGS */
+    bool logs_stores;
     bool missed_tags; /* an engine met tagged memory where it could not follow */
     struct entry *entry;
     size_t entry_capacity;

@@ -66,7 +66,7 @@ static bool map_source(struct view *view)
 
 static void protect_source(const struct view *view, struct range range, int protection)
 {
-    view_require(!view->fenced ||
+    view_require(!view->fenced || view->is_in_place ||
                  mprotect((void *)range.start, range_size(range), protection) == 0);
 }
 
@@ -235,6 +235,17 @@ void view_begin_segment(struct view *view, bool continues)
 void view_forget_openers(struct view *view)
 {
     g_hash_table_remove_all(view->openers);
+}
+
+void view_set_in_place(struct view *view, bool is_in_place)
+{
+    if (view->is_in_place == is_in_place)
+        return;
+    close_stable(view, (struct range){0, GUEST_LIMIT});
+    view->is_in_place = false;
+    protect_source(view, (struct range){GUEST_FLOOR, GUEST_LIMIT},
+                   is_in_place ? PROT_READ | PROT_WRITE : PROT_NONE);
+    view->is_in_place = is_in_place;
 }
 
 void view_reset(struct view *view)

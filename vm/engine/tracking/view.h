@@ -41,6 +41,7 @@ struct view {
     uint8_t *data;               /* private pages, at their guest addresses from here */
     uint8_t *shadow;             /* their shadows, likewise */
     bool fenced;
+    bool is_in_place; /* all of memory is open at the guest's addresses, and claims guard it */
     uint64_t accessible[GUEST_LIMIT / WINDOW_BYTES / 64]; /* a bit for each window, if fenced */
     uint32_t accessible_count;
     uint8_t fetched[PAGE_BYTES];
@@ -69,6 +70,8 @@ struct view *view_create(const struct memory *memory, bool fenced, struct view_l
 void view_begin_segment(struct view *view, bool continues);
 /* A write from now on comes too late to mark the reader of its page as an updater. */
 void view_forget_openers(struct view *view);
+/* For a fenced view, between segments. */
+void view_set_in_place(struct view *view, bool is_in_place);
 /* Closes everything and forgets what was learnt about instructions. */
 void view_reset(struct view *view);
 

@@ -4,12 +4,13 @@ enum { MOST_DOUBLINGS = 3 };
 
 struct account account_open(const struct tuning *tuning)
 {
-    return (struct account){.total = {tuning->allowance}};
+    return (struct account){.total.balance = tuning->allowance};
 }
 
 struct ledger ledger_open(const struct tuning *tuning, unsigned failures)
 {
-    return (struct ledger){tuning->trial_allowance * (1U << MIN(failures, MOST_DOUBLINGS))};
+    return (struct ledger){.balance =
+                               tuning->trial_allowance * (1U << MIN(failures, MOST_DOUBLINGS))};
 }
 
 static void add(struct ledger *ledger, const struct tuning *tuning, double amount)
@@ -25,9 +26,13 @@ void account_book(struct account *account, const struct tuning *tuning, struct l
         MAX(booking.saved - booking.cost, -tuning->longest_loss - booking.executed / 8);
     account->executed += booking.executed;
     account->saved += booking.saved;
-    add(&account->total, tuning, income + (gain > 0 ? gain * tuning->reinvested : gain));
-    if (ledger)
-        add(ledger, tuning, income + gain);
+    /* A loop pays for each wave before it gains from it, so its losses first offset its gains. */
+    const double offset = MAX(gain, ledger ? -ledger->gained : 0);
+    add(&account->total, tuning, income + offset * tuning->reinvested + gain - offset);
+    if (!ledger)
+        return;
+    ledger->gained = MIN(ledger->gained + offset, tuning->most_credit);
+    add(ledger, tuning, income + gain);
 }
 
 bool account_affords(const struct account *account, const struct tuning *tuning,

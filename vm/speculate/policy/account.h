@@ -9,6 +9,7 @@
 #include "vm/speculate/policy/tuning.h"
 
 struct ledger {
+    double gained;  /* and not lost again */
     double balance; /* what may still be lost */
 };
 

@@ -6,6 +6,7 @@
 
 enum {
     VISITS_TO_JUDGE = 4,
+    LEAST_ARRIVALS_IN_PLACE = 4,
     UNITS_PER_RUN_IN = 6,    /* a run-in is thrown away, so it must be a small part of a job */
     MAX_STEPWISE_UNITS = 64, /* each one costs the main run a prediction */
     OPEN_END = 4,            /* how many times its share an open-ended job may cover */
@@ -32,7 +33,8 @@ static bool adopts(const struct outlook *outlook)
 {
     const struct loop_record *loop = outlook->loop;
     const enum purpose purpose = loop->failures > 1 ? PURPOSE_RETRY
-                                 : (double)loop->gap >= outlook->tuning->long_iteration
+                                 : (double)loop->gap >= outlook->tuning->long_iteration ||
+                                         (loop->is_hot && loop->failures == 0)
                                      ? PURPOSE_MAIN_LOOP
                                      : PURPOSE_TRIAL;
     return is_worth_its_stake(outlook) &&
@@ -46,7 +48,11 @@ static bool has_learnt_too_long(const struct outlook *outlook)
     double limit = outlook->tuning->learning_instructions * (1U << MIN(loop->failures, 4));
     if (!loop->recursive)
         limit = CLAMP(limit, unit * LEAST_LEARNING_UNITS, unit * MOST_LEARNING_UNITS);
-    return loop->demands.readiness < MODEL_NEEDS_STUDY &&
+    /* A loop that is ready and has no room for jobs keeps the workers from the loops in it. */
+    const bool is_in_the_way = loop->trial.visits > 0 && !loop->recursive &&
+                               !loop->demands.is_given &&
+                               record_gap(loop) >= outlook->tuning->shortest_visit;
+    return (loop->demands.readiness < MODEL_NEEDS_STUDY || is_in_the_way) &&
            (double)loop->trial.instructions_without_job > limit;
 }
 
@@ -61,6 +67,11 @@ static bool gives_up(const struct outlook *outlook)
     if (trial->visits >= VISITS_TO_JUDGE && !outlook->loop->recursive && !demands->is_given &&
         (double)trial->longest_visit < tuning->shortest_visit)
         return true;
+    /* A visit in place begins with iterations that the main run keeps. */
+    if (trial->visits > 0 && outlook->loop->is_in_place &&
+        trial->most_arrivals < LEAST_ARRIVALS_IN_PLACE &&
+        record_gap(outlook->loop) >= tuning->shortest_visit)
+        return true;
     /* Trying the learners may use up the allowance, and a slice is then still worth a study. */
     const bool awaits_study =
         !demands->sliced && demands->readiness != MODEL_READY && trial->misses > 0;
@@ -72,7 +83,11 @@ static bool gives_up(const struct outlook *outlook)
 static double efficiency(const struct outlook *outlook)
 {
     const double own = record_time_for(outlook->loop, 1);
-    return own / rate_or(outlook->loop->worker_time, own / outlook->tuning->first_efficiency);
+    const double seen =
+        own / rate_or(outlook->loop->worker_time, own / outlook->tuning->first_efficiency);
+    /* Jobs that miss or are cut short may be very slow, and the trial must not last for that. */
+    return outlook->loop->trial.hit_streak > 0 ? seen
+                                               : MAX(seen, outlook->tuning->first_efficiency / 4);
 }
 
 /* The longer of the last whole visit and this one, or infinity if there has been none. */

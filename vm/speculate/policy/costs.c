@@ -14,6 +14,8 @@
     X(START, "start", 1070000, 340000, "A new worker makes its engine")                            \
     X(PROXY, "proxy", 6500, 5600, "It has a worker run its own segment")                           \
     X(RECALLED_LINE, "recalled_line", 63, 28, "It reads a line of a stored entry")                 \
+    X(CLAIM, "claim", 120, 120, "It or a worker asks for a claim, while segments are in place")    \
+    X(LOGGED_LINE, "logged_line", 2, 2, "A worker logs a line for undoing, or it undoes one")      \
     X(LATENCY, "latency", 300, 160, "A message passes between two cores")                          \
     X(PREDICT, "predict", 3000, 2900, "A worker predicts its start")                               \
     X(WARM_UP, "warm_up", 410000, 85000, "A worker begins its first job in a loop")                \

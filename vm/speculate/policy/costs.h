@@ -33,6 +33,8 @@ enum cost {
     COST_WATCH,
     COST_PROXY,
     COST_RECALLED_LINE,
+    COST_CLAIM,
+    COST_LOGGED_LINE,
     COST_COUNT
 };
 

@@ -18,7 +18,9 @@ double record_gap(const struct loop_record *record)
 
 double record_time_for(const struct loop_record *record, uint64_t instructions)
 {
-    return (double)instructions * rate_or(record->main_time, 1);
+    const double time = rate_or(record->main_time, 1);
+    return (double)instructions *
+           (record->unchecked_time > 0 ? MIN(record->unchecked_time, time) : time);
 }
 
 double record_unit_time(const struct loop_record *record)
@@ -31,6 +33,7 @@ void record_adopt(struct loop_record *record, const struct tuning *tuning, doubl
     const double gap = (double)record->gap;
     record->trial = (struct trial){.ledger = ledger_open(tuning, record->failures)};
     record->demands = (struct demands){0};
+    record->unchecked_time = 0;
     record->instructions_per_arrival = (struct rate){gap, 1};
     record->main_time = (struct rate){instruction_time, 1};
     record->worker_time = record->lead_up_time = record->job_cost = (struct rate){0, 0};
@@ -66,6 +69,13 @@ void record_main_ran(struct loop_record *record, uint64_t instructions, uint64_t
     record->trial.instructions += instructions;
     record->trial.instructions_without_job =
         had_jobs ? 0 : record->trial.instructions_without_job + instructions;
+}
+
+void record_note_gap(struct loop_record *record, uint64_t instructions)
+{
+    const double ratio = (double)instructions / record_gap(record);
+    if (ratio > 1.5 || ratio < 1 / 1.5)
+        record->instructions_per_arrival = (struct rate){(double)instructions, 1};
 }
 
 void record_job(struct loop_record *record, struct job_report report)
@@ -137,6 +147,7 @@ void record_visit_ended(struct loop_record *record, uint64_t instructions)
         trial->longest_visit = MAX(trial->longest_visit, instructions);
         trial->visit_time = record->visit_time;
     }
+    trial->most_arrivals = MAX(trial->most_arrivals, record->position - record->visit_start);
     record->visit_time = 0;
     record->visit_end = UNKNOWN;
 }

@@ -54,16 +54,19 @@ struct trial {
     double longest_job;             /* 0 unless workers could not go on for longer */
     unsigned visits;                /* whole ones */
     uint64_t longest_visit;         /* in instructions */
+    uint64_t most_arrivals;         /* in a visit */
     double visit_time;              /* of the last whole one */
 };
 
 struct loop_record {
     /* From the last survey. */
     uint64_t gap;         /* instructions between arrivals */
+    bool is_hot;          /* it was running when that began */
     double inner_speedup; /* what speculation within its iterations gained meanwhile */
 
     uint64_t period;
-    bool recursive; /* it is reached at many depths, and followed at the shallowest so far */
+    bool recursive;   /* it is reached at many depths, and followed at the shallowest so far */
+    bool is_in_place; /* its jobs write straight to the main run's memory; its period is then 1 */
     unsigned failures;
     uint64_t retry_at; /* an instruction count */
     struct demands demands;
@@ -71,12 +74,14 @@ struct loop_record {
 
     struct rate instructions_per_arrival;
     struct rate main_time, worker_time; /* for each instruction; a worker's includes overheads */
-    struct rate lead_up_time;           /* of a slice, for each arrival */
-    struct rate job_cost;               /* to the main run */
+    double unchecked_time;    /* for each instruction, of a loop in place; 0 until it is known */
+    struct rate lead_up_time; /* of a slice, for each arrival */
+    struct rate job_cost;     /* to the main run */
 
     uint64_t position;
     uint64_t visit_end; /* the position that is expected, or UNKNOWN */
-    double visit_time;  /* so far */
+    uint64_t visit_start;
+    double visit_time; /* so far */
 };
 
 /* A job, once the main run has come to its start. */
@@ -98,6 +103,8 @@ void record_give_up(struct loop_record *record, const struct tuning *tuning, uin
 
 void record_main_ran(struct loop_record *record, uint64_t instructions, uint64_t arrivals,
                      double time, bool had_jobs);
+/* An early iteration of a visit took so many. The visit may be of another size than the last. */
+void record_note_gap(struct loop_record *record, uint64_t instructions);
 void record_job(struct loop_record *record, struct job_report report);
 /* The main run has skipped the segments of `jobs` jobs. */
 void record_hit(struct loop_record *record, unsigned jobs, uint64_t instructions,

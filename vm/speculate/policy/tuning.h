@@ -37,6 +37,10 @@
     X(queue_depth, 2, 1, 2, "Jobs out for each worker; with 2, none idles during a commit")        \
     X(first_efficiency, 0.75, 0.01, 100, "A worker's speed over the main run's, until measured")   \
     X(job_units, 0, 0, 1e9, "A fixed length for jobs, in units; 0 leaves it to the policy")        \
+    X(cheap_copies, 0.15, 0, 1e9, "Share of a loop's time below which its writes are copied")      \
+    X(long_visit, 2e7, 0, 1e15, "Time of a visit that is long enough to copy them in")             \
+    X(shortest_wave, 2e4, 0, 1e12, "Time of the shortest work that is shared in place")            \
+    X(longest_undo_log, 8 << 20, 1, 16 << 20, "Bytes that one job may write in place")             \
     X(first_call_survey, 1 << 22, 0, 1e15, "Instructions before calls are timed for memoizing")    \
     X(costly_call, 4096, 1, 1e15, "Instructions in the shortest call that is memoized")            \
     X(most_idle_calls, 256, 1, 1e9, "Calls without a hit after which a function is left alone")    \

@@ -1,7 +1,8 @@
 #include "vm/speculate/recognize/recognizer.h"
 
 enum {
-    SNAPSHOT_GAP = 16384,         /* closer arrivals are sampled again, further apart */
+    SNAPSHOT_GAP = 16384, /* closer arrivals are sampled again, further apart */
+    HOT_INSTRUCTIONS = 1024,
     FRESH_INSTRUCTIONS = 1 << 19, /* a loop that reported this recently may still be running */
 };
 
@@ -12,7 +13,7 @@ struct recognizer {
     GHashTable *by_head;
     GPtrArray *loops;
     GPtrArray *candidates;
-    uint64_t last_skip;
+    uint64_t last_skip, last_survey;
     bool is_surveying;
 };
 
@@ -94,6 +95,7 @@ void recognizer_survey_one(struct recognizer *recognizer, struct loop *loop, uin
 void recognizer_survey(struct recognizer *recognizer, uint64_t now)
 {
     recognizer->is_surveying = true;
+    recognizer->last_survey = now;
     for (guint i = 0; i < recognizer->loops->len; i++)
         recognizer_survey_one(recognizer, recognizer->loops->pdata[i], now);
 }
@@ -140,6 +142,8 @@ struct loop *recognizer_report(struct recognizer *recognizer, struct mark now)
         probe(recognizer, loop);
         return NULL;
     }
+    loop->record.is_hot = survey->first.instructions - recognizer->last_survey <=
+                          2 * loop->record.gap + HOT_INSTRUCTIONS;
     loop->record.inner_speedup = recognizer->last_skip <= survey->first.instructions
                                      ? 1
                                      : (double)(now.plain_time - survey->first.plain_time) /

@@ -2,7 +2,10 @@
 
 #include <Zydis/Mnemonic.h>
 
-enum { SWITCH_REACH = 24 }; /* instructions from a switch's range check to its jump */
+enum {
+    SWITCH_REACH = 24, /* instructions from a switch's range check to its jump */
+    FUNCTION_ALIGNMENT = 16,
+};
 
 /* Cycles end at indirect jumps, so the way to a switch's table looks like a way out. */
 static bool leads_to_switch(const struct spot *spot, unsigned reach)
@@ -70,9 +73,23 @@ static void find_usual_exit(struct shape *shape, guest_addr head)
     shape->test = test_before(shape->cycle, usual);
 }
 
+/* What follows a call that never returns, such as `exit`, may be the next function. */
+static const struct spot *next_in_function(const struct spot *spot)
+{
+    const struct spot *next = spot->next[0];
+    while (next && next->instruction.kind == KIND_NOP &&
+           next->instruction.address % FUNCTION_ALIGNMENT != 0)
+        next = next->next[0];
+    const bool starts_function = spot->instruction.kind == KIND_CALL && next &&
+                                 next->instruction.address % FUNCTION_ALIGNMENT == 0 &&
+                                 (next != spot->next[0] || next->instruction.kind == KIND_PUSH ||
+                                  next->instruction.mnemonic == ZYDIS_MNEMONIC_ENDBR64);
+    return starts_function ? NULL : next;
+}
+
 static bool leads_to(const struct spot *from, const struct cycle *cycle, GHashTable *seen)
 {
-    for (; from && g_hash_table_add(seen, (gpointer)from); from = from->next[0])
+    for (; from && g_hash_table_add(seen, (gpointer)from); from = next_in_function(from))
         if (cycle_holds(cycle, from->cycle) || leads_to(from->next[1], cycle, seen))
             return true;
     return false;
@@ -90,6 +107,22 @@ static bool calls_itself(struct cycles *cycles, const struct cycle *cycle)
     }
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     return nearest != 0 && leads_to(cycles_spot(cycles, nearest), cycle, seen);
+}
+
+static bool reaches_switch(const struct spot *head)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GPtrArray) ahead = g_ptr_array_new();
+    for (g_ptr_array_add(ahead, (gpointer)head); ahead->len > 0;) {
+        const struct spot *spot = g_ptr_array_steal_index_fast(ahead, ahead->len - 1);
+        if (!spot || !g_hash_table_add(seen, (gpointer)spot))
+            continue;
+        if (leads_to_switch(spot, 1))
+            return true;
+        g_ptr_array_add(ahead, spot->next[0]);
+        g_ptr_array_add(ahead, spot->next[1]);
+    }
+    return false;
 }
 
 static struct shape shape_in(struct cycles *cycles, const struct cycle *cycle, guest_addr head)
@@ -131,7 +164,7 @@ struct shape shape_read(struct cycles *cycles, guest_addr head)
     const struct spot *spot = cycles_spot(cycles, head);
     const struct cycle *cycle = spot->cycle;
     if (!cycle)
-        return (struct shape){0};
+        return (struct shape){.is_no_loop = !reaches_switch(spot)};
     if (is_path_of_parent(cycles, cycle))
         cycle = cycle->parent;
     struct shape shape = shape_in(cycles, cycle, head);

@@ -9,8 +9,9 @@ enum { MAX_EXITS = 16 };
 /* A loop that closes through an indirect jump, as in an interpreter, has no cycle and no exits. */
 struct shape {
     const struct cycle *cycle;
-    bool is_rare_path;      /* some iterations of the cycle do not pass the head */
-    bool recurses;          /* its body calls its own function */
+    bool is_no_loop;   /* nothing but a return leads back to it, as to the target of a tail call */
+    bool is_rare_path; /* some iterations of the cycle do not pass the head */
+    bool recurses;     /* its body calls its own function */
     guest_addr last_branch; /* the furthest one back to the head; or 0 */
     unsigned exit_count;
     guest_addr exits[MAX_EXITS];    /* the usual one first */

@@ -104,7 +104,8 @@ static bool has_left(const struct window *window, unsigned jobs)
     return last->slot->result->reason == STOP_PROBE;
 }
 
-static struct forwarding take_job(struct window *window, struct loop *loop, const struct slot *slot)
+static struct forwarding take_job(struct window *window, struct sweeper *sweeper, struct loop *loop,
+                                  const struct slot *slot)
 {
     struct main_run *run = window->run;
     const struct entry *own = slot_entry(slot);
@@ -115,7 +116,7 @@ static struct forwarding take_job(struct window *window, struct loop *loop, cons
         window_drop(window, loop->record.position + 1);
         return done;
     }
-    const bool has_learnt =
+    bool has_learnt =
         model_learn_from_result(loop->model, &slot->job->segment.plan, slot->result->segment, own);
     const struct entry *entry = window_stitched(window, &done.jobs);
     enum verdict verdict = VERDICT_VALID;
@@ -124,37 +125,62 @@ static struct forwarding take_job(struct window *window, struct loop *loop, cons
         verdict = own ? main_run_check(run, own) : verdict;
         entry = verdict == VERDICT_VALID ? own : NULL;
     }
-    if (own)
+    if (slot->result->segment.outcome == SEGMENT_STRAYED)
+        has_learnt |= sweeper_note_failure(sweeper, &slot->undo_log->strays);
+    if (entry && slot->undo_log && !claims_allow_commit(&sweeper->claims, slot->undo_log)) {
+        has_learnt |= sweeper_note_failure(sweeper, &sweeper->claims.strays);
+        verdict = VERDICT_PAGE_CHANGED;
+        entry = NULL;
+    }
+    /* Without its writes in place, the entry says too little to be used again. */
+    if (own && !slot->undo_log)
         keep(run, loop, own);
     done.has_skipped = entry && main_run_commit(run, entry);
     bool spoils_the_rest = false;
+    if (done.has_skipped && slot->undo_log)
+        sweeper_note_success(sweeper);
     if (done.has_skipped)
         note_hit(run, loop, entry, done.jobs);
     else
         spoils_the_rest = note_miss(run, loop, slot, verdict, has_learnt);
-    if (own)
+    if (own && !slot->undo_log)
         main_run_note_reads(run, own);
     done.has_left = done.has_skipped && has_left(window, done.jobs);
     const bool has_overrun = done.has_skipped && slot->result->reason == STOP_ARRIVAL &&
                              run->state->registers.rip != loop->head;
     window_remove(window, done.jobs, done.has_skipped);
     loop->needs_flags |= has_overrun && window_next_start(window) <= loop->record.position;
-    window_drop(window, spoils_the_rest ? UNLIMITED : 0);
+    window_drop(window, spoils_the_rest || sweeper->is_plan_spoilt ? UNLIMITED : 0);
     return done;
 }
 
-struct forwarding fast_forward(struct window *window, struct loop *loop)
+static void time_wave(struct sweeper *sweeper, const struct posted *first, uint64_t reached_at)
+{
+    const struct job_result *result = first->slot->result;
+    const struct entry *entry = slot_entry(first->slot);
+    if (entry && entry->header.arrivals > 0 && !result->started_cold &&
+        !sweeper->run->options->lockstep)
+        sweeper_note_times(sweeper, entry->header.arrivals,
+                           (double)(result->finished_at - sweeper->posted_at),
+                           (double)(reached_at - sweeper->posted_at));
+}
+
+struct forwarding fast_forward(struct window *window, struct sweeper *sweeper, struct loop *loop)
 {
     struct forwarding done = {0};
     if (window_next_start(window) == loop->record.position) {
+        const uint64_t reached_at = clock_now(&window->run->clock);
         const struct posted *posted =
             window_reach(window, MAX(YIELD_PATIENCE, (uint64_t)window->last.time));
+        if (posted && posted->place == 0 && posted->slot->undo_log)
+            time_wave(sweeper, posted, reached_at);
         if (posted)
-            done = take_job(window, loop, posted->slot);
+            done = take_job(window, sweeper, loop, posted->slot);
         else
             record_job(&loop->record, (struct job_report){.is_late = true});
     }
-    done.has_skipped = done.has_skipped || take_from_cache(window->run, loop);
+    done.has_skipped =
+        done.has_skipped || (!loop->record.is_in_place && take_from_cache(window->run, loop));
     window_drop(window, loop->record.position);
     return done;
 }

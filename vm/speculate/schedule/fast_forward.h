@@ -3,6 +3,7 @@
 #ifndef ASCVM_VM_SPECULATE_SCHEDULE_FAST_FORWARD_H
 #define ASCVM_VM_SPECULATE_SCHEDULE_FAST_FORWARD_H
 
+#include "vm/speculate/in_place/sweeper.h"
 #include "vm/speculate/schedule/window.h"
 
 struct forwarding {
@@ -12,6 +13,6 @@ struct forwarding {
 };
 
 /* The main run is at a unit of the loop, which has just been observed. */
-struct forwarding fast_forward(struct window *window, struct loop *loop);
+struct forwarding fast_forward(struct window *window, struct sweeper *sweeper, struct loop *loop);
 
 #endif

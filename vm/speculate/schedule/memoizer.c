@@ -261,7 +261,7 @@ static void serve_call(struct memoizer *memoizer, struct function *function)
         engine_probe(run->engine, function->address);
 }
 
-void memoizer_report(struct memoizer *memoizer)
+void memoizer_report(struct memoizer *memoizer, bool may_skip)
 {
     const uint64_t now = memoizer->run->now;
     gpointer address = GSIZE_TO_POINTER(memoizer->run->state->registers.rip);
@@ -272,6 +272,8 @@ void memoizer_report(struct memoizer *memoizer)
     struct function *function = g_hash_table_lookup(memoizer->functions, address);
     if (function && function->status == AWAITING_CALL)
         start_timing(memoizer, function, now);
-    if (function && function->status == WATCHED)
+    if (function && function->status == WATCHED && may_skip)
         serve_call(memoizer, function);
+    else if (function && function->status == WATCHED)
+        rest(function, now);
 }

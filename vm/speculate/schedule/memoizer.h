@@ -17,6 +17,6 @@ void memoizer_destroy(struct memoizer *memoizer);
 void memoizer_note_call(struct memoizer *memoizer, guest_addr address);
 void memoizer_survey(struct memoizer *memoizer);
 /* For STOP_PROBE. It may fast-forward the main run. */
-void memoizer_report(struct memoizer *memoizer);
+void memoizer_report(struct memoizer *memoizer, bool may_skip);
 
 #endif

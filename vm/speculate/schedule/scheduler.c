@@ -1,5 +1,6 @@
 #include "vm/speculate/schedule/scheduler.h"
 
+#include "vm/speculate/policy/split.h"
 #include "vm/speculate/schedule/fast_forward.h"
 
 enum {
@@ -15,9 +16,25 @@ enum {
 
 #define STUDY_PATIENCE SECONDS(20)
 
+static void drop_jobs(struct scheduler *scheduler)
+{
+    window_drop(&scheduler->window, UNLIMITED);
+    sweeper_follow_window(&scheduler->sweeper, UNLIMITED);
+}
+
+/* The main run is about to touch what a worker was granted. */
+static void revoke_grants(void *context)
+{
+    struct scheduler *scheduler = context;
+    drop_jobs(scheduler);
+    sweeper_note_failure(&scheduler->sweeper, NULL);
+    record_miss(&scheduler->visit.loop->record, false);
+}
+
 void scheduler_open(struct scheduler *scheduler, struct main_run *run, struct pool *pool)
 {
     *scheduler = (struct scheduler){.run = run, .pool = pool, .window = {run, pool}};
+    sweeper_open(&scheduler->sweeper, run, revoke_grants, scheduler);
 }
 
 static void end_study(struct scheduler *scheduler)
@@ -29,8 +46,9 @@ static void end_study(struct scheduler *scheduler)
 
 void scheduler_close(struct scheduler *scheduler)
 {
-    window_drop(&scheduler->window, UNLIMITED);
+    drop_jobs(scheduler);
     end_study(scheduler);
+    sweeper_close(&scheduler->sweeper);
 }
 
 struct outlook scheduler_outlook(struct scheduler *scheduler, const struct loop *loop)
@@ -63,6 +81,17 @@ static enum effort effort_for(const struct loop *loop, double run_time)
                                                                       : EFFORT_ALGEBRA;
 }
 
+/* An entry that is stored, sent or verified has to hold its writes. */
+static bool may_run_in_place(const struct scheduler *scheduler, const struct loop *loop)
+{
+    const struct speculation_options *options = scheduler->run->options;
+    return options->engine.kind == ENGINE_NATIVE && !options->never_in_place && !options->store &&
+           !options->verify && !options->unmasked && options->period == 0 &&
+           options->policy == &adaptive_policy && !loop->record.recursive &&
+           !loop->in_place_has_failed &&
+           !(options->trained && options->trained->head == loop->head);
+}
+
 void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its_report)
 {
     const struct main_run *run = scheduler->run;
@@ -77,7 +106,9 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
     if (record->failures > 0)
         model_be_patient(loop->model);
     record_adopt(record, &options->tuning, main_run_instruction_time(run));
-    record->period = options->period     ? options->period
+    record->is_in_place = may_run_in_place(scheduler, loop);
+    record->period = record->is_in_place ? 1
+                     : options->period   ? options->period
                      : record->recursive ? 1
                                          : period_for(record->gap);
     record->position = 0;
@@ -90,7 +121,7 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
                       run->state);
         record->position++;
     }
-    scheduler->resets++;
+    scheduler->resets += !record->is_in_place;
 }
 
 static void release(struct scheduler *scheduler, bool has_failed)
@@ -111,16 +142,24 @@ void scheduler_follow(struct scheduler *scheduler, struct loop *loop)
     if (loop != scheduler->latest) {
         release(scheduler, false);
         run->loop = scheduler->latest = loop;
+        /* A study may take a worker for a long time. */
+        if (scheduler->study && scheduler->studied != loop &&
+            !POOL(scheduler->pool, await, scheduler->study, 0))
+            end_study(scheduler);
         /* Pages that workers have open for another loop would be conditions of this one's entries.
          */
         scheduler->resets += loop->page_misses > 0;
-        main_run_estimate(run, COST_WATCH, 1);
+        main_run_estimate(run, COST_WATCH, !loop->record.is_in_place);
         main_run_tell(run,
                       (struct event){.kind = EVENT_ADOPTED, .position = loop->record.position});
     }
     if (loop->frame != 0 && loop->frame != rsp)
         model_move_frame(loop->model, rsp - loop->frame);
     loop->frame = rsp;
+    if (loop->record.is_in_place)
+        sweeper_begin_visit(&scheduler->sweeper, loop);
+    else
+        engine_watch(run->engine, loop->head);
     visit_begin(&scheduler->visit, run, loop, loop->is_between_visits);
     scheduler->observed = UNKNOWN;
     scheduler->next_look = 0;
@@ -128,7 +167,8 @@ void scheduler_follow(struct scheduler *scheduler, struct loop *loop)
 
 static void leave(struct scheduler *scheduler, bool at_exit)
 {
-    window_drop(&scheduler->window, UNLIMITED);
+    drop_jobs(scheduler);
+    sweeper_end_visit(&scheduler->sweeper);
     visit_end(&scheduler->visit, scheduler->run, at_exit);
 }
 
@@ -184,9 +224,10 @@ static void observe(struct scheduler *scheduler)
     snapshot_take(&snapshot, run->state);
     scheduler->observed = record->position;
     /* Where a counter jumps, the jobs are wrong; and if no exit is known, a visit has ended. */
-    if (model_observe(visit->loop->model, record->position / record->period, &snapshot,
-                      run->state)) {
-        window_drop(&scheduler->window, UNLIMITED);
+    scheduler->is_surprised =
+        model_observe(visit->loop->model, record->position / record->period, &snapshot, run->state);
+    if (scheduler->is_surprised) {
+        drop_jobs(scheduler);
         if (visit->loop->shape.exit_count == 0)
             visit_start_over(visit, run);
     }
@@ -287,10 +328,49 @@ static void post_as_placed(struct scheduler *scheduler, struct outlook outlook, 
     }
 }
 
+static void post_wave_in_place(struct scheduler *scheduler)
+{
+    struct main_run *run = scheduler->run;
+    struct sweeper *sweeper = &scheduler->sweeper;
+    struct loop *loop = scheduler->visit.loop;
+    const struct known_plan *known = sweeper->known;
+    const struct outlook outlook = scheduler_outlook(scheduler, loop);
+    const struct split split =
+        policy_split(&outlook, (struct sweep_outlook){sweeper->base + known->plan.barrier,
+                                                      known->plan.swept_bytes, known->efficiency});
+    if (split.jobs == 0 || outlook.workers == 0)
+        return;
+    sweeper_begin_wave(sweeper, split.first_job, split.end);
+    for (uint64_t index = 1, start = split.first_job; index <= split.jobs; index++) {
+        const uint64_t end = split.first_job + (split.end - split.first_job) * index / split.jobs;
+        const struct placement placement = {start, end - start, (unsigned)(split.jobs - index),
+                                            split.time, false};
+        struct slot *slot = POOL(scheduler->pool, claim);
+        if (!slot)
+            break;
+        const uint64_t began = clock_now(&run->clock);
+        fill_job(scheduler, placement, slot->job);
+        slot->job->segment.plan.fold_counters = false;
+        sweeper_grant(sweeper, start, end, &slot->job->segment.grants);
+        window_post(&scheduler->window, slot, placement, 1, NULL);
+        clock_charge(&run->clock, COST_POST, 1, began);
+        loop->has_had_job = true;
+        start = end;
+    }
+    sweeper_follow_window(sweeper, window_next_start(&scheduler->window));
+    window_flush(&scheduler->window);
+}
+
 static void post_jobs(struct scheduler *scheduler)
 {
     struct window *window = &scheduler->window;
     const struct loop *loop = scheduler->visit.loop;
+    if (loop->record.is_in_place) {
+        if (window->jobs.length == 0 && scheduler->sweeper.known &&
+            !scheduler->sweeper.is_plan_spoilt && !scheduler->is_surprised)
+            post_wave_in_place(scheduler);
+        return;
+    }
     struct outlook outlook = scheduler_outlook(scheduler, loop);
     if (window->jobs.length > 0 && POOL(scheduler->pool, status).has_idle_worker) {
         struct outlook stretch = outlook;
@@ -336,11 +416,21 @@ static void plan(struct scheduler *scheduler)
         record_gap(record) * (double)record->period < 2 * UNIT_INSTRUCTIONS && !record->recursive;
     if (scheduler->studied != loop && (window->jobs.length == 0 || window->last.followers == 0))
         record->demands = model_demands(loop->model, units_are_short);
-    if (record->demands.readiness == MODEL_NEEDS_STUDY)
+    /* A slice would run on the memory that others write. */
+    if (record->is_in_place && record->demands.readiness == MODEL_NEEDS_STUDY)
+        scheduler->verdict = SWEEPER_PREFERS_COPIES;
+    else if (record->demands.readiness == MODEL_NEEDS_STUDY)
         study(scheduler, loop);
     else if (record->demands.readiness == MODEL_READY && !scheduler->visit.is_between_frames)
         post_jobs(scheduler);
     scheduler->next_look = next_look(scheduler);
+    if (record->is_in_place && window->jobs.length > 0)
+        scheduler->next_look = UNLIMITED;
+    else if (record->is_in_place)
+        scheduler->next_look =
+            scheduler->is_surprised
+                ? 0
+                : MIN(scheduler->next_look, sweeper_next_look(&scheduler->sweeper));
 }
 
 static bool is_at_new_unit(const struct scheduler *scheduler)
@@ -364,7 +454,7 @@ static void locate(struct scheduler *scheduler, bool may_be_at_exit)
         adopt_anew(scheduler);
         break;
     case VISIT_LEFT_FRAME:
-        window_drop(&scheduler->window, UNLIMITED);
+        drop_jobs(scheduler);
         break;
     case VISIT_NEW_FRAME: /* Each caller's iterations are longer, and what was learnt holds. */
         start_over(scheduler, false);
@@ -379,7 +469,7 @@ static void correct_period(struct scheduler *scheduler, const struct stop *stop)
 {
     struct loop *loop = scheduler->visit.loop;
     if (stop->reason != STOP_ARRIVAL || stop->arrivals == 0 || scheduler->run->options->period ||
-        loop->record.recursive || model_is_trained(loop->model))
+        loop->record.recursive || loop->record.is_in_place || model_is_trained(loop->model))
         return;
     const uint64_t gap = stop->instructions / stop->arrivals;
     const bool is_tiny = period_for(gap) > MAX_TINY_UNITS * loop->record.period;
@@ -390,19 +480,56 @@ static void correct_period(struct scheduler *scheduler, const struct stop *stop)
     }
 }
 
+/* False if the loop should not stay in place. */
+static bool follow_sweeper(struct scheduler *scheduler, uint64_t time, bool is_at_head)
+{
+    const enum sweeper_phase before = scheduler->sweeper.phase;
+    scheduler->verdict = sweeper_advance(&scheduler->sweeper, (double)time, is_at_head);
+    if (before == SWEEPER_SIGNING && scheduler->sweeper.known)
+        visit_foresee(&scheduler->visit, scheduler->run->state);
+    return scheduler->verdict == SWEEPER_GOES_ON;
+}
+
+/* A model that has seen single arrivals carries on if those are its units anyway. */
+static void turn_to_copies(struct scheduler *scheduler, struct loop *loop)
+{
+    struct loop_record *record = &loop->record;
+    loop->in_place_has_failed = true;
+    record->gap = (uint64_t)record_gap(record);
+    if (scheduler->visit.loop && period_for(record->gap) == 1 && record->trial.jobs == 0) {
+        sweeper_end_visit(&scheduler->sweeper);
+        record->is_in_place = false;
+        record->unchecked_time = 0;
+        scheduler->resets++;
+        engine_watch(scheduler->run->engine, loop->head);
+        if (scheduler->observed == record->position &&
+            scheduler->run->state->registers.rip == loop->head)
+            plan(scheduler);
+        return;
+    }
+    if (scheduler->visit.loop)
+        scheduler_abandon(scheduler);
+    release(scheduler, false);
+    scheduler_adopt(scheduler, loop, false);
+}
+
 static void serve_units(struct scheduler *scheduler)
 {
     struct main_run *run = scheduler->run;
     /* A loop whose state repeats could be served from the cache for ever. */
     while (is_at_new_unit(scheduler) && !run->failure && !engine_is_interrupted(run->engine)) {
         observe(scheduler);
-        const struct forwarding done = fast_forward(&scheduler->window, scheduler->visit.loop);
+        if (scheduler->visit.loop->record.is_in_place && !follow_sweeper(scheduler, 0, true))
+            return;
+        const struct forwarding done =
+            fast_forward(&scheduler->window, &scheduler->sweeper, scheduler->visit.loop);
+        sweeper_follow_window(&scheduler->sweeper, window_next_start(&scheduler->window));
         scheduler->jobs_reached += done.jobs;
         if (!done.has_skipped) {
             plan(scheduler);
             return;
         }
-        scheduler->visit.arrived_at = run->now;
+        visit_note_arrival(&scheduler->visit, run->now);
         if (done.has_left && !scheduler->visit.loop->record.recursive)
             leave(scheduler, true);
         else
@@ -423,6 +550,8 @@ static void give_up(struct scheduler *scheduler, struct loop *loop)
         end_study(scheduler);
     release(scheduler, true);
     engine_watch(run->engine, 0);
+    loop->copies_have_failed = !loop->record.is_in_place;
+    loop->in_place_has_failed = false;
     record_give_up(&loop->record, &run->options->tuning, run->now);
     /* Pages that stayed frozen would each cost a fault, for nothing. */
     if (run->account.saved < run->account.executed / 10)
@@ -438,13 +567,25 @@ enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *
     record_main_ran(&loop->record, stop->instructions, stop->arrivals, (double)time,
                     scheduler->window.jobs.length > 0);
     loop->arrivals_before_job += loop->has_had_job ? 0 : stop->arrivals;
-    visit->arrived_at = stop->arrivals > 0 ? run->now : visit->arrived_at;
+    if (stop->arrivals > 0)
+        visit_note_arrival(visit, run->now);
 
+    scheduler->verdict = SWEEPER_GOES_ON;
+    if (loop->record.is_in_place) {
+        /* What checks add to the main run's time is a cost. */
+        run->unbooked.executed -=
+            (double)time - MIN(record_time_for(&loop->record, stop->instructions), (double)time);
+        follow_sweeper(scheduler, time, false);
+    }
+    /* The kernel, a signal handler or a debugger is about to see the state. */
+    if (scheduler_has_grants_out(scheduler) &&
+        (stop->reason >= STOP_INTERRUPT || stop->reason == STOP_EXACT))
+        drop_jobs(scheduler);
     if (stop->reason < STOP_INTERRUPT)
         locate(scheduler, stop->reason == STOP_PROBE);
     if (visit->loop)
         correct_period(scheduler, stop);
-    if (stop->reason < STOP_INTERRUPT)
+    if (stop->reason < STOP_INTERRUPT && scheduler->verdict == SWEEPER_GOES_ON)
         serve_units(scheduler);
     if (visit->loop && run->now - visit->arrived_at >= visit_absence_limit(visit, run->now))
         leave(scheduler, false);
@@ -456,8 +597,19 @@ enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *
     loop->instructions_followed += run->now - start;
     loop->time_followed += (uint64_t)(booking.executed + booking.cost);
     const struct outlook outlook = scheduler_outlook(scheduler, loop);
-    if (!run->options->policy->gives_up(&outlook))
+    const bool fails = run->options->policy->gives_up(&outlook);
+    /* Jobs in place that only miss may have met a true but harmless dependence. */
+    if (scheduler->verdict == SWEEPER_PREFERS_COPIES ||
+        (fails && loop->record.is_in_place && loop->record.trial.misses > 1 &&
+         !loop->copies_have_failed)) {
+        turn_to_copies(scheduler, loop);
         return visit->loop ? LOOP_GOES_ON : LOOP_LEFT;
+    }
+    if (!fails && scheduler->verdict == SWEEPER_GOES_ON)
+        return visit->loop ? LOOP_GOES_ON : LOOP_LEFT;
+    /* What the samples showed will not have changed soon. */
+    loop->record.failures += scheduler->verdict == SWEEPER_GIVES_UP &&
+                             record_gap(&loop->record) >= run->options->tuning.shortest_visit;
     give_up(scheduler, loop);
     return LOOP_FAILED;
 }

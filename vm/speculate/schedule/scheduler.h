@@ -4,6 +4,7 @@
 #ifndef ASCVM_VM_SPECULATE_SCHEDULE_SCHEDULER_H
 #define ASCVM_VM_SPECULATE_SCHEDULE_SCHEDULER_H
 
+#include "vm/speculate/in_place/sweeper.h"
 #include "vm/speculate/recall/bounds.h"
 #include "vm/speculate/schedule/visit.h"
 #include "vm/speculate/schedule/window.h"
@@ -15,10 +16,13 @@ struct scheduler {
     struct learner_scores scores;
     struct visit visit;
     struct window window;
+    struct sweeper sweeper;
     struct loop *latest; /* the loop of the latest visit, unless that was given up */
     uint64_t resets;     /* of what workers have learnt; see `struct job` */
     uint64_t observed;   /* the position at which the state was last observed, or UNKNOWN */
     uint64_t next_look;  /* the position by which it should be again */
+    bool is_surprised;   /* a counter had jumped then */
+    enum sweeper_verdict verdict; /* in the current advance */
     unsigned jobs_reached;
     unsigned tiny_units; /* in a row */
     struct slot *study;  /* of `studied`; or NULL */
@@ -39,6 +43,13 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
 void scheduler_follow(struct scheduler *scheduler, struct loop *loop);
 /* Stops following the visit, though it may go on. */
 void scheduler_abandon(struct scheduler *scheduler);
+
+/* True while workers write in place. Nothing but the main engine and the scheduler may then touch
+ * the state. */
+static inline bool scheduler_has_grants_out(const struct scheduler *scheduler)
+{
+    return scheduler->sweeper.claims.mode == CLAIMS_MAIN;
+}
 
 /* Where the main run should next stop. */
 struct run_limits scheduler_limits(const struct scheduler *scheduler);

@@ -95,6 +95,9 @@ struct speculator *speculator_create(const struct speculation_options *options, 
     speculator->options = *options;
     if (options->lockstep && tuning->job_units == 0)
         tuning->job_units = LOCKSTEP_UNITS;
+    /* Small runs should show what long ones do. */
+    if (options->lockstep && tuning->long_visit == default_tuning.long_visit)
+        tuning->long_visit = 0;
     if (options->learners.garbage) {
         tuning->most_misses *= GARBAGE_TOLERANCE;
         tuning->most_futile_misses *= GARBAGE_TOLERANCE;
@@ -180,7 +183,10 @@ static void after_visit(struct speculator *speculator, struct loop *loop, enum p
     g_ptr_array_set_size(speculator->passed_over, 0);
     if (progress == LOOP_FAILED) {
         recognizer_disarm(speculator->recognizer, loop);
-        survey_soon(speculator, 0);
+        /* Only then may a loop within it have visits that are long enough. */
+        if (record_gap(&loop->record) >= speculator->options.tuning.shortest_visit ||
+            loop->shape.recurses)
+            survey_soon(speculator, 0);
     } else {
         recognizer_arm(speculator->recognizer, loop);
     }
@@ -234,10 +240,22 @@ static void arrive(struct speculator *speculator, struct loop *loop)
     advance(speculator, &(struct stop){0}, 0);
 }
 
+/* What is no loop would keep the workers from those that it calls. It may still anchor stored
+ * entries. */
+static struct loop *take_best(struct speculator *speculator)
+{
+    const bool takes_any = speculator->options.at || speculator->storing;
+    struct loop *best = NULL;
+    while ((best = recognizer_take_best(speculator->recognizer, speculator->run.now)) &&
+           !takes_any && recognizer_shape(speculator->recognizer, best)->is_no_loop)
+        best->record.retry_at = UNLIMITED;
+    return best;
+}
+
 static void choose(struct speculator *speculator, const struct loop *just_reported)
 {
     struct main_run *run = &speculator->run;
-    struct loop *best = recognizer_take_best(speculator->recognizer, run->now);
+    struct loop *best = take_best(speculator);
     speculator->next_choice = UNLIMITED;
     if (!best || !may_displace(speculator, best))
         return;
@@ -279,8 +297,9 @@ static void attend(struct speculator *speculator, const struct stop *stop, uint6
     const uint64_t stopped_at = run->now;
     if (speculator->scheduler.visit.loop)
         advance(speculator, stop, time);
+    /* A skipped call would pass by the checks of a loop in place. */
     if (stop->reason == STOP_PROBE && run->now == stopped_at)
-        memoizer_report(speculator->memoizer);
+        memoizer_report(speculator->memoizer, speculator->scheduler.sweeper.phase == SWEEPER_IDLE);
     /* If the state has moved on from a probe, that waits for the next arrival. */
     if (stop->reason == STOP_PROBE && run->now == stopped_at)
         on_probe(speculator);
@@ -317,10 +336,10 @@ static void rearm_if_idle(struct speculator *speculator)
         after_visit(speculator, speculator->passed_over->pdata[0], LOOP_LEFT);
 }
 
-struct stop speculator_run(struct speculator *speculator, uint64_t now, uint64_t horizon)
+static struct stop run_piece(struct speculator *speculator)
 {
     struct main_run *run = &speculator->run;
-    main_run_resume(run, now, horizon);
+    const uint64_t now = run->now;
     rearm_if_idle(speculator);
     const uint64_t due = MIN(speculator->next_survey, speculator->next_choice);
     struct run_limits limits = scheduler_limits(&speculator->scheduler);
@@ -347,7 +366,17 @@ struct stop speculator_run(struct speculator *speculator, uint64_t now, uint64_t
     main_run_book(run, NULL);
     if (!affords_survey(speculator))
         recognizer_pause(speculator->recognizer);
-    stop.instructions = run->now - now;
+    return stop;
+}
+
+struct stop speculator_run(struct speculator *speculator, uint64_t now, uint64_t horizon)
+{
+    struct stop stop;
+    main_run_resume(&speculator->run, now, horizon);
+    do
+        stop = run_piece(speculator);
+    while (scheduler_has_grants_out(&speculator->scheduler));
+    stop.instructions = speculator->run.now - now;
     return stop;
 }
 

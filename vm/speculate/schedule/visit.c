@@ -29,13 +29,14 @@ void visit_begin(struct visit *visit, struct main_run *run, struct loop *loop, b
                             .start = record->position,
                             .started_at = run->now,
                             .arrived_at = run->now,
+                            .gap = (uint64_t)record_gap(record),
                             .is_whole = is_whole,
                             .stack = run->state->registers.gpr[RSP],
                             .tested_at = UNKNOWN,
                             .first_estimate = UNKNOWN,
                             .last_estimate = UNKNOWN};
+    record->visit_start = record->position;
     record->visit_end = UNKNOWN;
-    engine_watch(run->engine, loop->head);
     set_floor(visit, run->engine, record->recursive ? visit->stack : 0);
     for (unsigned i = 0; i < loop->shape.exit_count && !record->recursive; i++)
         engine_probe(run->engine, loop->shape.exits[i]);
@@ -81,6 +82,12 @@ void visit_end(struct visit *visit, struct main_run *run, bool at_exit)
     visit->loop = NULL;
 }
 
+void visit_note_arrival(struct visit *visit, uint64_t now)
+{
+    visit->arrived_at = now;
+    visit->gap = (uint64_t)record_gap(&visit->loop->record);
+}
+
 void visit_start_over(struct visit *visit, const struct main_run *run)
 {
     record_visit_ended(&visit->loop->record, run->now - visit->started_at);
@@ -96,7 +103,7 @@ static uint64_t end_by_test(struct visit *visit, const struct state *state)
     const uint64_t position = visit->loop->record.position;
     const int64_t distance = shape_distance(&visit->loop->shape, state);
     const bool is_first = position == visit->start && visit->is_whole;
-    if (visit->tested_at != UNKNOWN)
+    if (visit->tested_at != UNKNOWN && visit->tested_at != position)
         foresight->step =
             ((double)distance - (double)visit->distance) / (double)(position - visit->tested_at);
     visit->tested_at = is_first ? UNKNOWN : position;
@@ -143,7 +150,7 @@ uint64_t visit_absence_limit(const struct visit *visit, uint64_t now)
         return absence_that_ends(2 *
                                  (loop->record.trial.instructions -
                                   MIN(now - visit->arrived_at, loop->record.trial.instructions)));
-    return MAX(absence_that_ends((uint64_t)record_gap(&loop->record)),
+    return MAX(absence_that_ends(visit->gap),
                loop->shape.exit_count > 0 && visit->floor == 0 ? ABSENCE_WITH_EXITS : 0);
 }
 

@@ -10,6 +10,7 @@ struct visit {
     uint64_t start;      /* a position */
     uint64_t started_at; /* an instruction count */
     uint64_t arrived_at; /* the same, for the latest arrival */
+    uint64_t gap;        /* as it was at that arrival, since an absence adds to the average */
     bool is_whole;       /* it was followed from its first arrival */
     guest_addr stack;    /* rsp at its head */
     /* A recursive loop is followed up the stack: deeper arrivals pass uncounted. */
@@ -22,8 +23,9 @@ struct visit {
     uint64_t first_estimate, last_estimate; /* of the end; or UNKNOWN */
 };
 
-/* The main run is at the loop's head. */
+/* The main run is at the loop's head, and watches it. */
 void visit_begin(struct visit *visit, struct main_run *run, struct loop *loop, bool is_whole);
+void visit_note_arrival(struct visit *visit, uint64_t now);
 /* `at_exit` says that the position is the true end. It then moves on to a fresh unit. */
 void visit_end(struct visit *visit, struct main_run *run, bool at_exit);
 

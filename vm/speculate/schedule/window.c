@@ -4,6 +4,7 @@ enum { INSTRUCTIONS_PER_LINE = 400 }; /* a job with fewer spends its time on mem
 
 #define LARGEST_STITCHED_BYTES KIB(512)
 #define LOCKSTEP_PATIENCE SECONDS(20)
+#define IN_PLACE_PATIENCE MICROSECONDS(100)
 #define STITCH_PATIENCE SECONDS(1)
 
 static struct posted *nearest(const struct window *window)
@@ -40,8 +41,10 @@ void window_post(struct window *window, struct slot *slot, struct placement plac
                                       .position = posted->start,
                                       .is_open_ended = placement.open_ended,
                                       .job = slot->job});
-    /* What a worker has learnt shapes its entries, so in lockstep the choice is not left to it. */
-    POOL(window->pool, submit, slot, run->options->lockstep ? posted->place : ANY_WORKER);
+    /* What a worker has learnt shapes its entries, so in lockstep the choice is not left to it.
+     * In place, the same worker should get the same rows. */
+    POOL(window->pool, submit, slot,
+         run->options->lockstep || job_is_in_place(slot->job) ? posted->place : ANY_WORKER);
 }
 
 /* Tells a worker's costs apart by the kind of job in which each dominates. */
@@ -78,7 +81,7 @@ static bool receive(struct window *window, struct posted *posted, uint64_t timeo
                                  .instructions = result->instructions,
                                  .nanoseconds = result->nanoseconds,
                                  .started_at = result->finished_at - result->nanoseconds});
-    if (slot_entry(posted->slot))
+    if (slot_entry(posted->slot) && !posted->slot->undo_log)
         measure(window->run, posted);
     return true;
 }
@@ -147,9 +150,13 @@ static void tell_dropped(struct window *window, const struct posted *posted)
 const struct posted *window_reach(struct window *window, uint64_t patience_nanoseconds)
 {
     struct posted *posted = nearest(window);
-    stitch_ahead(window);
-    if (receive(window, posted, 0) || (POOL(window->pool, yield, posted->slot) &&
-                                       receive(window, posted, patience_nanoseconds))) {
+    /* In place the main run has nothing else to go on with, so it waits first. */
+    const bool waits = job_is_in_place(posted->slot->job);
+    if (!waits)
+        stitch_ahead(window);
+    if (receive(window, posted, waits ? (uint64_t)window->last.time + IN_PLACE_PATIENCE : 0) ||
+        (POOL(window->pool, yield, posted->slot) &&
+         receive(window, posted, patience_nanoseconds))) {
         main_run_tell(window->run, (struct event){.kind = EVENT_REACHED,
                                                   .worker = posted->slot->result->worker,
                                                   .position = posted->start,
@@ -177,6 +184,23 @@ const struct entry *window_stitched(struct window *window, unsigned *jobs)
     return slot_entry(stitch);
 }
 
+/* Its writes are in the main run's memory already. */
+static void settle_in_place(struct window *window, struct slot *slot, bool was_taken)
+{
+    struct main_run *run = window->run;
+    const uint64_t start = clock_now(&run->clock);
+    if (!slot->result)
+        POOL(window->pool, halt, slot);
+    if (!slot->undo_log)
+        return;
+    if (!was_taken) {
+        undo_log_play_back(slot->undo_log, run->state->memory);
+        clock_charge(&run->clock, COST_LOGGED_LINE, slot->undo_log->size / LINE_BYTES, start);
+    }
+    main_run_tell(run, (struct event){.kind = was_taken ? EVENT_KEPT : EVENT_UNDONE,
+                                      .count = slot->undo_log->size});
+}
+
 void window_remove(struct window *window, unsigned jobs, bool were_taken)
 {
     for (; jobs > 0; jobs--) {
@@ -191,6 +215,8 @@ void window_remove(struct window *window, unsigned jobs, bool were_taken)
             POOL(window->pool, await, posted->stitch, STITCH_PATIENCE);
         if (posted->stitch)
             POOL(window->pool, release, posted->stitch, false);
+        if (job_is_in_place(posted->slot->job))
+            settle_in_place(window, posted->slot, were_taken);
         POOL(window->pool, release, posted->slot, were_taken);
         g_free(posted);
     }

@@ -5,6 +5,7 @@
 
 enum {
     STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
+    IN_PLACE_STRETCH = 1 << 19,   /* such jobs are seldom asked to yield */
     MAX_ATTEMPTS = 32,
     LONGEST_LEAD_UP = 1 << 24,
     MAX_RUN_IN_LINES = 4096,
@@ -19,6 +20,7 @@ struct attempt {
     struct state *state;
     const _Atomic uint32_t *request;
     struct dependences *dependences; /* NULL but in a study */
+    struct claims *claims;           /* NULL unless it runs in place */
     struct guess predicted;
     struct segment_start start;
     struct job_result result;
@@ -56,11 +58,11 @@ static bool run_segment(struct attempt *attempt, struct extent extent)
 
     for (bool going = engine_begin_segment(engine, &attempt->start); going;) {
         const bool lands = done >= extent.budget;
-        stop = engine_run(
-            engine,
-            (struct run_limits){MIN(STRETCH_INSTRUCTIONS, lands ? UNLIMITED : extent.budget - done),
-                                extent.exact == UNLIMITED ? UNLIMITED : extent.exact - done,
-                                lands ? 0 : extent.arrivals});
+        stop = engine_run(engine, (struct run_limits){
+                                      MIN(attempt->claims ? IN_PLACE_STRETCH : STRETCH_INSTRUCTIONS,
+                                          lands ? UNLIMITED : extent.budget - done),
+                                      extent.exact == UNLIMITED ? UNLIMITED : extent.exact - done,
+                                      lands ? 0 : extent.arrivals});
         done += stop.instructions;
         extent.arrivals -= stop.arrivals;
         last_arrival = stop.arrivals > 0 ? done : last_arrival;
@@ -144,16 +146,36 @@ static GArray *run_slice(struct attempt *attempt)
     return improve_guess(attempt, sparse_of(computed));
 }
 
+/* Undoes an earlier attempt. A run-in is another's iteration, and is granted nothing. */
+static bool begin_claims(struct attempt *attempt, bool is_run_in)
+{
+    struct claims *claims = attempt->claims;
+    struct share share = attempt->job->grants.share;
+    if (!claims)
+        return true;
+    undo_log_play_back(claims->log, attempt->state->memory);
+    claims->log->size = 0;
+    share.own_end = is_run_in ? share.own_first : share.own_end;
+    return claims_begin_share(claims, CLAIMS_WORKER, &attempt->job->grants, share);
+}
+
 static void run_attempt(struct attempt *attempt)
 {
     const struct lead_up *lead_up = &attempt->job->lead_up;
     const bool improves = lead_up->slice_arrivals > 0 || lead_up->run_in > 0;
+    if (improves)
+        begin_claims(attempt, true);
     g_autoptr(GArray) guesses = !improves                     ? NULL
                                 : lead_up->slice_arrivals > 0 ? run_slice(attempt)
                                                               : run_in(attempt);
     if (improves && !guesses) {
         attempt->result.segment = LOST_JOB.segment;
         attempt->result.reason = STOP_BUDGET;
+        return;
+    }
+    if (!begin_claims(attempt, false)) {
+        attempt->result.segment = (struct segment_result){SEGMENT_STRAYED, 0};
+        attempt->result.is_cut_short = true;
         return;
     }
     if (guesses)
@@ -193,14 +215,23 @@ static void on_branch(void *context, const struct instruction *branch)
         job->branches[job->branch_count++] = branch->address;
 }
 
-struct job_result job_execute(struct job *job, struct engine *engine, struct state *state,
+struct job_result job_execute(struct executor *executor, struct job *job,
                               const _Atomic uint32_t *request, struct output output)
 {
     struct segment_job *segment = &job->segment;
+    struct engine *engine = executor->engine;
+    const uint64_t earlier_claims = executor->claims.asked;
     struct attempt attempt;
+    attempt.claims = job_is_in_place(job) ? &executor->claims : NULL;
+    if (attempt.claims) {
+        attempt.claims->log = output.bytes;
+        attempt.claims->memory = executor->state.memory;
+        output = (struct output){(uint8_t *)output.bytes + UNDO_LOG_BYTES,
+                                 output.capacity - UNDO_LOG_BYTES};
+    }
     attempt.job = segment;
     attempt.engine = engine;
-    attempt.state = state;
+    attempt.state = &executor->state;
     attempt.request = request;
     attempt.dependences = NULL;
     attempt.start = (struct segment_start){.plan = &segment->plan,
@@ -215,12 +246,19 @@ struct job_result job_execute(struct job *job, struct engine *engine, struct sta
 
     segment->branch_count = 0;
     engine_heed(engine, request);
+    if (attempt.claims)
+        engine_check_accesses(engine, segment->stops.watch, attempt.claims);
     engine_report_branches(engine, segment->reports_branches ? on_branch : NULL, segment);
     if (job->kind == JOB_STUDY)
         study(&attempt, output.bytes);
     for (int i = 0; i < MAX_ATTEMPTS && attempt.result.segment.outcome == SEGMENT_RETRY; i++) {
         run_attempt(&attempt);
         attempt.start.continues = false;
+    }
+    if (attempt.claims) {
+        engine_check_accesses(engine, 0, NULL);
+        attempt.result.claims = attempt.claims->asked - earlier_claims;
+        attempt.result.bytes_logged = attempt.claims->log->size;
     }
     return attempt.result;
 }

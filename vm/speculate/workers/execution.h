@@ -4,13 +4,20 @@
 
 #include "vm/speculate/workers/job.h"
 
+/* What a worker keeps from job to job. */
+struct executor {
+    struct engine *engine;
+    struct state state;
+    struct claims claims;
+};
+
 struct output {
     void *bytes;
     size_t capacity;
 };
 
 /* Runs a segment or a study on a tracked engine, looking at `request` now and then. */
-struct job_result job_execute(struct job *job, struct engine *engine, struct state *state,
+struct job_result job_execute(struct executor *executor, struct job *job,
                               const _Atomic uint32_t *request, struct output output);
 
 /* NULL if its entries do not all join. The caller owns the result. */

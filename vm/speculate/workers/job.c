@@ -12,6 +12,8 @@ struct segment_job *job_begin(struct job *job, const struct registers *registers
     segment->origin.known.line_count = 0;
     segment->origin.forecast.size = 0;
     segment->slice.code_size = segment->slice.line_count = 0;
+    segment->grants.is_in_place = false;
+    segment->grants.count = 0;
     return segment;
 }
 
@@ -33,6 +35,7 @@ void job_copy(struct job *to, const struct job *from)
               (const uint8_t *)&origin->forecast + forecast_bytes(&origin->forecast));
     copy_part(to, from, &segment->slice, segment->slice.lines + segment->slice.line_count);
     copy_part(to, from, segment->slice.code, segment->slice.code + segment->slice.code_size);
+    copy_part(to, from, &segment->grants, segment->grants.sweeps + segment->grants.count);
 }
 
 bool job_is_sound(const struct job *job)
@@ -42,7 +45,8 @@ bool job_is_sound(const struct job *job)
     for (size_t i = 0; i < ROW_WORDS; i++)
         if (origin->words[i] > REGISTER_PAGE + sizeof(struct registers) - sizeof(uint64_t))
             return false;
-    return job->kind <= JOB_STUDY && origin->known.line_count <= MAX_GUESS_LINES - ROW_WORDS &&
+    return job->kind <= JOB_STUDY && !segment->grants.is_in_place && segment->grants.count == 0 &&
+           origin->known.line_count <= MAX_GUESS_LINES - ROW_WORDS &&
            forecast_is_sound(&origin->forecast) && segment->plan.word_count <= MAX_CARRIED_WORDS &&
            segment->stops.probe_count <= MAX_HANDED_PROBES &&
            segment->slice.code_size <= SLICE_CODE_BYTES &&
@@ -91,5 +95,7 @@ uint64_t job_price(const struct costs *costs, const struct job *job,
     return cost_of(costs, COST_PREDICT, job->segment.origin.is_predicted) +
            cost_of(costs, COST_TRACKED_INSTRUCTION,
                    result->instructions + result->lead_up_instructions) +
+           cost_of(costs, COST_CLAIM, result->claims) +
+           cost_of(costs, COST_LOGGED_LINE, result->bytes_logged / LINE_BYTES) +
            cost_of(costs, COST_TRACKED_LINE, entry ? entry_weight(entry) : 0);
 }

@@ -67,6 +67,7 @@ struct segment_job {
     struct stop_points stops;
     struct origin origin;
     struct slice slice;
+    struct grants grants;
     /* The worker lists those that it is the first to decode. */
     uint32_t branch_count;
     guest_addr branches[MAX_NEW_BRANCHES];
@@ -100,12 +101,19 @@ struct job_result {
     bool is_cut_short; /* it ended by itself, before a stop point */
     bool is_full;      /* of private pages or of its log */
     bool started_cold;
+    uint64_t claims, bytes_logged;
     uint64_t instructions, lead_up_instructions;
     uint64_t nanoseconds, lead_up_nanoseconds;
     uint64_t finished_at;
 };
 
 #define LOST_JOB ((struct job_result){.segment.outcome = SEGMENT_REFUSED})
+
+/* Its output is then its undo log, and UNDO_LOG_BYTES further on its entry. */
+static inline bool job_is_in_place(const struct job *job)
+{
+    return job->kind == JOB_SEGMENT && job->segment.grants.is_in_place;
+}
 
 /* What the main run currently wants of a job. */
 enum job_request { JOB_CONTINUE, JOB_YIELD, JOB_CANCEL };

@@ -56,6 +56,11 @@ static struct mailbox *mailbox_of(const struct local_pool *pool, const struct sl
     return &pool->setup.queue->mailboxes[index_of(pool, slot)];
 }
 
+static uint8_t *output_of(const struct local_pool *pool, const struct slot *slot)
+{
+    return pool->setup.outputs + index_of(pool, slot) * OUTPUT_STRIDE;
+}
+
 static size_t queue_bytes(const struct local_pool *pool)
 {
     return page_ceiling(sizeof(struct queue) + pool->setup.slot_count * sizeof(struct mailbox));
@@ -210,7 +215,11 @@ static void note_untaken(struct local_pool *pool)
 static bool open_queue(struct local_pool *pool)
 {
     uint8_t *shared = host_reserve(0, shared_bytes(pool), PROT_READ, MAP_SHARED);
-    if (!shared || mprotect(shared, queue_bytes(pool), PROT_READ | PROT_WRITE) != 0) {
+    bool is_open = shared && mprotect(shared, queue_bytes(pool), PROT_READ | PROT_WRITE) == 0;
+    for (unsigned i = 0; is_open && i < pool->setup.slot_count; i++) /* where an undo log starts */
+        is_open = mprotect(shared + queue_bytes(pool) + i * OUTPUT_STRIDE, PAGE_BYTES,
+                           PROT_READ | PROT_WRITE) == 0;
+    if (!is_open) {
         struct queue *unshared = g_new0(struct queue, 1);
         queue_report_trouble(unshared, "cannot get memory", ENOMEM);
         pool->trouble = g_strdup(unshared->trouble);
@@ -282,6 +291,9 @@ static void submit(struct pool *base, struct slot *slot, unsigned worker)
     call_workers(pool,
                  worker == ANY_WORKER ? pool->setup.slot_count - pool->free.length : pool->workers);
     keep_off_this_core(pool);
+    if (job_is_in_place(slot->job))
+        ((struct undo_log *)output_of(pool, slot))->size =
+            0; /* its worker may die before it could */
     mailbox_of(pool, slot)->request = JOB_CONTINUE;
     *state_of(pool, slot) = slot_state(++pool->tickets, worker, SLOT_QUEUED);
     doorbell_ring(&pool->setup.queue->posted, worker == ANY_WORKER ? 1 : MAX_WORKERS);
@@ -336,21 +348,38 @@ static bool await(struct pool *base, struct slot *slot, uint64_t nanoseconds)
             look_after(pool, slot);
     }
     slot->result = &mailbox_of(pool, slot)->result;
-    slot->output = pool->setup.outputs + index_of(pool, slot) * OUTPUT_STRIDE;
+    slot->output = output_of(pool, slot) + (job_is_in_place(slot->job) ? UNDO_LOG_BYTES : 0);
+    slot->undo_log = job_is_in_place(slot->job) ? (struct undo_log *)output_of(pool, slot) : NULL;
     if (slot->result->finished_at != 0)
         pool->starved_since = pool->deaths_in_a_row = 0;
     return true;
 }
 
+static bool withdraw(struct local_pool *pool, struct slot *slot)
+{
+    uint64_t state = *state_of(pool, slot);
+    if (state_status(state) != SLOT_QUEUED ||
+        !atomic_compare_exchange_strong(state_of(pool, slot), &state, SLOT_FREE))
+        return false;
+    note_untaken(pool);
+    return true;
+}
+
+/* A worker that does not stop is killed, which ends the wait. */
+static void halt(struct pool *base, struct slot *slot)
+{
+    if (withdraw(local(base), slot))
+        return;
+    tell_to_stop(local(base), slot, JOB_CANCEL);
+    while (!await(base, slot, HEALTH_INTERVAL))
+        check_health(local(base));
+}
+
 static void release(struct pool *base, struct slot *slot, bool was_taken)
 {
     struct local_pool *pool = local(base);
-    uint64_t state = *state_of(pool, slot);
     (void)was_taken;
-    if (state_status(state) == SLOT_QUEUED &&
-        atomic_compare_exchange_strong(state_of(pool, slot), &state, SLOT_FREE)) {
-        note_untaken(pool);
-    } else if (state_status(state) == SLOT_RUNNING) {
+    if (!withdraw(pool, slot) && state_status(*state_of(pool, slot)) == SLOT_RUNNING) {
         tell_to_stop(pool, slot, JOB_CANCEL);
         g_queue_push_tail(&pool->cancelled, slot);
         return;
@@ -361,8 +390,8 @@ static void release(struct pool *base, struct slot *slot, bool was_taken)
 struct pool *local_pool_create(unsigned workers, struct memory *memory, struct engine_config config,
                                bool spins)
 {
-    static const struct pool_methods methods = {destroy, status, claim, submit,
-                                                NULL,    yield,  await, release};
+    static const struct pool_methods methods = {destroy, status, claim, submit, NULL,
+                                                yield,   await,  halt,  release};
     const unsigned slots = slots_for(workers);
     const uint64_t spin = spins && workers > 0 && workers < usable_cores() ? LONGEST_SPIN : 0;
     struct local_pool *pool = g_malloc0(sizeof *pool + slots * sizeof(struct local_slot));

@@ -14,6 +14,7 @@ struct slot {
     /* Both are set once the job is done. One whose worker died has LOST_JOB as its result. */
     const struct job_result *result;
     const void *output;
+    const struct undo_log *undo_log; /* NULL unless it ran in place */
 };
 
 /* NULL unless it is done, and made one. */
@@ -69,6 +70,9 @@ struct pool {
         bool (*yield)(struct pool *pool, struct slot *slot);
         /* True if it is done within the timeout, which may be 0. */
         bool (*await)(struct pool *pool, struct slot *slot, uint64_t nanoseconds);
+        /* Cancels it, and returns only once it can write no more. If it began, it is then done.
+         * NULL for a pool whose jobs cannot run in place. */
+        void (*halt)(struct pool *pool, struct slot *slot);
         /* Cancels it if it is not done. `was_taken` says that the main run skipped its segment. */
         void (*release)(struct pool *pool, struct slot *slot, bool was_taken);
     } * methods;

@@ -248,7 +248,7 @@ static bool await(struct pool *pool, struct slot *slot, uint64_t nanoseconds)
         return POOL(remote(pool)->local, await, slot, nanoseconds);
     look_for_result(remote(pool), own, nanoseconds);
     if (own->result)
-        *slot = (struct slot){slot->job, &own->result->result, own->result + 1};
+        *slot = (struct slot){slot->job, &own->result->result, own->result + 1, NULL};
     return own->result != NULL;
 }
 
@@ -269,8 +269,8 @@ struct pool *remote_pool_create(struct pool *local, struct exchange *exchange,
                                 struct memory *memory, struct page_hashes *hashes,
                                 const struct speculation_options *options)
 {
-    static const struct pool_methods methods = {destroy, status, claim, submit,
-                                                flush,   yield,  await, release};
+    static const struct pool_methods methods = {destroy, status, claim, submit, flush,
+                                                yield,   await,  NULL,  release};
     struct remote_pool *pool = g_new0(struct remote_pool, 1);
     pool->base.methods = &methods;
     pool->local = local;

@@ -21,6 +21,7 @@ struct simulated_slot {
     struct slot base;
     struct job_result result;
     void *output; /* a counted reference, or NULL */
+    struct undo_log *undo_log;
     uint64_t posted_at, started_at;
     GList link;        /* in the queue */
     struct core *core; /* NULL while it is there */
@@ -94,9 +95,10 @@ static void advance(struct simulated_pool *pool, uint64_t time, const struct sim
         slot->core = core;
         slot->result.worker = core->index;
         if (slot->job.kind != JOB_STITCH) {
-            slot->result.started_cold = !core->is_warm || core->generation != slot->job.generation;
+            slot->result.started_cold =
+                !core->is_warm || (core->generation != slot->job.generation && !slot->undo_log);
             core->is_warm = true;
-            core->generation = slot->job.generation;
+            core->generation = slot->result.started_cold ? slot->job.generation : core->generation;
         }
         set_duration(pool, slot);
         set_free_at(core, slot->result.finished_at);
@@ -165,7 +167,7 @@ static struct slot *claim(struct pool *base)
                                       : g_new(struct simulated_slot, 1);
     pool->claimed++;
     slot->base = (struct slot){.job = &slot->job};
-    slot->output = NULL;
+    slot->output = slot->undo_log = NULL;
     return &slot->base;
 }
 
@@ -190,6 +192,8 @@ static void run_for_real(struct simulated_pool *pool, struct simulated_slot *slo
         slot->output = slot->job.kind == JOB_STUDY
                            ? (void *)g_atomic_rc_box_dup(sizeof(struct slice), real->output)
                            : (void *)entry_copy(real->output);
+    if (real->undo_log)
+        slot->undo_log = g_memdup2(real->undo_log, undo_log_bytes(real->undo_log));
     POOL(pool->real, release, real, false);
 }
 
@@ -245,7 +249,7 @@ static bool yield(struct pool *base, struct slot *yielding)
     /* It still has its entry to make. */
     const uint64_t ends_at = now + price(pool, COST_LATENCY) + price(pool, COST_PROXY);
     advance(pool, now, NULL);
-    if (slot->core && slot->result.finished_at > ends_at) {
+    if (slot->core && slot->result.finished_at > ends_at && !slot->undo_log) {
         shorten(pool, slot, ends_at);
         set_free_at(slot->core, ends_at);
     }
@@ -262,8 +266,16 @@ static bool await(struct pool *base, struct slot *awaited, uint64_t nanoseconds)
         slot->core ? slot->result.finished_at + price(pool, COST_LATENCY) : UINT64_MAX;
     *now = CLAMP(ready_at, *now, *now + nanoseconds);
     if (ready_at <= *now)
-        slot->base = (struct slot){&slot->job, &slot->result, slot->output};
+        slot->base = (struct slot){&slot->job, &slot->result, slot->output, slot->undo_log};
     return ready_at <= *now;
+}
+
+/* It has run already, whatever virtual time says. */
+static void halt(struct pool *base, struct slot *halted)
+{
+    struct simulated_slot *slot = (struct simulated_slot *)halted;
+    clock_charge(simulated(base)->clock, COST_LATENCY, 2, 0);
+    slot->base = (struct slot){&slot->job, &slot->result, slot->output, slot->undo_log};
 }
 
 static void release(struct pool *base, struct slot *released, bool was_taken)
@@ -278,6 +290,7 @@ static void release(struct pool *base, struct slot *released, bool was_taken)
     else if (slot->result.finished_at > now)
         set_free_at(slot->core, now);
     entry_unref(slot->output);
+    g_free(slot->undo_log);
     g_ptr_array_add(pool->spare, slot);
     pool->claimed--;
 }
@@ -285,8 +298,8 @@ static void release(struct pool *base, struct slot *released, bool was_taken)
 struct pool *simulated_pool_create(unsigned workers, const struct state *state,
                                    struct engine_config config, struct clock *clock)
 {
-    static const struct pool_methods methods = {destroy, status, claim, submit,
-                                                NULL,    yield,  await, release};
+    static const struct pool_methods methods = {destroy, status, claim, submit, NULL,
+                                                yield,   await,  halt,  release};
     const struct simulated_pool pool = {.base = {&methods},
                                         .clock = clock,
                                         .state = state,

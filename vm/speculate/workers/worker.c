@@ -4,7 +4,6 @@
 #include "vm/speculate/workers/sandbox.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -16,8 +15,7 @@
 struct worker {
     const struct worker_setup *setup;
     unsigned index;
-    struct state state;
-    struct engine *engine;
+    struct executor executor;
     uint64_t generation;
     bool is_warm;
     bool can_write[G_N_ELEMENTS(((struct queue *)NULL)->states)]; /* to that slot's output */
@@ -37,13 +35,11 @@ void queue_report_trouble(struct queue *queue, const char *what, int number)
     queue->has_trouble = true;
 }
 
-/* Leaves the worker with one descriptor, for reading guest memory, and nothing of the main run's
- * that it can write. */
+/* Leaves the worker with one descriptor, for guest memory, and nothing else of the main run's that
+ * it can write. */
 static void give_up_access(struct memory *memory)
 {
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", memory->file);
-    int read_only = open(path, O_RDONLY | O_CLOEXEC);
-    dup2(read_only >= 0 ? read_only : memory->file, STDIN_FILENO);
+    dup2(memory->file, STDIN_FILENO);
     memory->file = STDIN_FILENO;
     closefrom(STDOUT_FILENO);
     mprotect((void *)memory->pages, GUEST_PAGES, PROT_READ);
@@ -115,13 +111,15 @@ static struct job_result stitch(const struct stitch_job *job, struct output outp
 static struct job_result execute(struct worker *worker, struct mailbox *mailbox,
                                  struct output output)
 {
-    const bool is_cold = !worker->is_warm || worker->generation != mailbox->job.generation;
+    /* What was frozen when is nothing to a job in place. */
+    const bool is_cold = !worker->is_warm || (worker->generation != mailbox->job.generation &&
+                                              !job_is_in_place(&mailbox->job));
     if (is_cold)
-        engine_reset_tracking(worker->engine);
+        engine_reset_tracking(worker->executor.engine);
     worker->is_warm = true;
-    worker->generation = mailbox->job.generation;
+    worker->generation = is_cold ? mailbox->job.generation : worker->generation;
     struct job_result result =
-        job_execute(&mailbox->job, worker->engine, &worker->state, &mailbox->request, output);
+        job_execute(&worker->executor, &mailbox->job, &mailbox->request, output);
     result.started_cold = is_cold;
     return result;
 }
@@ -151,7 +149,7 @@ static void do_job(struct worker *worker, unsigned slot)
 _Noreturn void worker_main(const struct worker_setup *setup, unsigned workers, unsigned index)
 {
     struct queue *queue = setup->queue;
-    struct worker worker = {.setup = setup, .state.memory = setup->memory};
+    struct worker worker = {.setup = setup, .executor.state.memory = setup->memory};
     struct engine_config config = setup->config;
     struct spinner spinner = {setup->spin_nanoseconds, 0};
 
@@ -161,10 +159,11 @@ _Noreturn void worker_main(const struct worker_setup *setup, unsigned workers, u
     if (!sandbox_bind_to(setup->parent, SIG_DFL))
         _exit(EXIT_FAILURE);
     config.tracked = true;
-    worker.engine = engine_create(&worker.state, config, NULL);
-    if (!worker.engine || !sandbox_enter(NULL, 0)) {
-        queue_report_trouble(queue, worker.engine ? "cannot confine one" : "cannot get memory",
-                             worker.engine ? ENOSYS : ENOMEM);
+    worker.executor.engine = engine_create(&worker.executor.state, config, NULL);
+    if (!worker.executor.engine || !sandbox_enter(NULL, 0)) {
+        queue_report_trouble(queue,
+                             worker.executor.engine ? "cannot confine one" : "cannot get memory",
+                             worker.executor.engine ? ENOSYS : ENOMEM);
         _exit(EXIT_FAILURE);
     }
     const unsigned rank = queue->started_workers++;

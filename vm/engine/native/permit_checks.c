@@ -1,0 +1,311 @@
+/* vm/engine/native/permit_checks.c - the inline checks of code that runs while segments are in
+ * place.
+ *
+ * They compute in the *spare* register, which is lent like the counter's. Saving a register for
+ * each check would chain the checks through memory.
+ */
+#include "vm/engine/native/translator.h"
+
+enum {
+    OP_ADD = WIDE | 0x03,
+    OP_SUBTRACT = WIDE | 0x2b,
+    OP_MULTIPLY = WIDE | IMMEDIATE_32 | 0x69,
+    OP_UNARY = WIDE | 0xf7,
+    FIELD_TEST = 0,
+    FIELD_DIVIDE = 6,
+};
+
+static struct context *context_of(const struct translator *translator)
+{
+    return translator->translations->context;
+}
+
+void spare_give_back(struct translator *translator)
+{
+    const unsigned spare = translator->place.spare;
+    if (spare != NO_SPARE)
+        emit_memory(&translator->translations->hot, OP_LOAD, spare,
+                    at_host(&context_of(translator)->lent[spare]), 0);
+    translator->place.spare = NO_SPARE;
+}
+
+static unsigned spare_take(struct translator *translator)
+{
+    if (translator->place.spare == NO_SPARE) {
+        const unsigned spare = choose_unused(translator, BIT(translator->place.counter) | BIT(RDX));
+        emit_memory(&translator->translations->hot, OP_STORE, spare,
+                    at_host(&context_of(translator)->lent[spare]), 0);
+        translator->place.spare = (uint8_t)spare;
+    }
+    return translator->place.spare;
+}
+
+/* False unless the terms are those of a memory operand. */
+static bool as_operand(const struct linear *form, struct memory_operand *operand)
+{
+    *operand = at_register(NO_GPR, 0);
+    for (size_t i = 0; i < LINEAR_TERMS && form->factors[i] != 0; i++) {
+        int32_t factor = form->factors[i];
+        const bool other_is_base = i == 0 && form->factors[1] == 1 && form->gprs[1] == RSP;
+        if (factor % 2 == 1 && operand->base == NO_GPR && !other_is_base) {
+            operand->base = form->gprs[i];
+            factor--;
+        }
+        if (factor == 0)
+            continue;
+        if (factor < 0 || factor > 8 || (factor & (factor - 1)) || operand->index != NO_GPR ||
+            form->gprs[i] == RSP)
+            return false;
+        operand->index = form->gprs[i];
+        operand->scale = (uint8_t)__builtin_ctz((unsigned)factor);
+    }
+    return true;
+}
+
+static uint64_t lent_gprs(const struct translator *translator)
+{
+    return BIT(translator->place.counter) | BIT(translator->place.spare);
+}
+
+static bool is_simple(const struct translator *translator, const struct linear *form)
+{
+    return !(linear_gprs(form) & lent_gprs(translator)) &&
+           as_operand(form, &(struct memory_operand){0});
+}
+
+static void emit_product(struct translator *translator, unsigned target, unsigned gpr,
+                         int32_t factor)
+{
+    struct assembler *hot = &translator->translations->hot;
+    if (lent_gprs(translator) & BIT(gpr))
+        emit_memory(hot, OP_MULTIPLY, target, at_host(&context_of(translator)->lent[gpr]), factor);
+    else
+        emit_registers(hot, OP_MULTIPLY, target, gpr, factor);
+}
+
+/* The constant is left to the permit. Only a form that is not simple changes the flags. */
+static void emit_terms(struct translator *translator, const struct linear *form)
+{
+    struct assembler *hot = &translator->translations->hot;
+    const unsigned spare = translator->place.spare;
+    struct memory_operand operand;
+    if (is_simple(translator, form) && as_operand(form, &operand)) {
+        emit_memory(hot, OP_LEA, spare, operand, 0);
+        return;
+    }
+    emit_product(translator, spare, form->gprs[0], form->factors[0]);
+    const unsigned second = form->gprs[1];
+    const bool is_lent = lent_gprs(translator) & BIT(second);
+    if (ABS(form->factors[1]) == 1 && !is_lent) {
+        emit_registers(hot, form->factors[1] == 1 ? OP_ADD : OP_SUBTRACT, spare, second, 0);
+    } else if (form->factors[1] != 0) {
+        const struct memory_operand saved = at_host(&context_of(translator)->check_rax);
+        emit_memory(hot, OP_STORE, RAX, saved, 0);
+        emit_product(translator, RAX, second, form->factors[1]);
+        emit_registers(hot, OP_ADD, spare, RAX, 0);
+        emit_memory(hot, OP_LOAD, RAX, saved, 0);
+    }
+}
+
+static void emit_division_registers(struct translator *translator, unsigned opcode)
+{
+    struct assembler *cold = &translator->translations->cold;
+    emit_memory(cold, opcode, RAX, at_host(&context_of(translator)->check_rax), 0);
+    emit_memory(cold, opcode, RDX, at_host(&context_of(translator)->check_rcx), 0);
+}
+
+/* Moves the permit to the stripe of the value in the spare, if that is claimed too. */
+static void emit_stripe_search(struct translator *translator, struct permit *permit,
+                               const uint8_t *failure)
+{
+    struct assembler *cold = &translator->translations->cold;
+    const unsigned spare = translator->place.spare;
+    uint8_t *misses[2];
+    emit_division_registers(translator, OP_STORE);
+    emit_memory(cold, OP_ADD, spare, at_host(&permit->low), 0);
+    emit_registers(cold, OP_LOAD, RAX, spare, 0);
+    emit_memory(cold, OP_SUBTRACT, RAX, at_host(&permit->stripes_low), 0);
+    emit_memory(cold, OP_COMPARE, RAX, at_host(&permit->stripes_size), 0);
+    misses[0] = emit_jump(cold, IF_NOT_BELOW, NULL);
+    emit_constant(cold, RDX, 0);
+    emit_memory(cold, OP_UNARY, FIELD_DIVIDE, at_host(&permit->period), 0);
+    emit_memory(cold, OP_LOAD, RAX, at_host(&permit->stripe_size), 0);
+    emit_registers(cold, OP_COMPARE, RDX, RAX, 0);
+    misses[1] = emit_jump(cold, IF_NOT_BELOW, NULL);
+    emit_registers(cold, OP_SUBTRACT, spare, RDX, 0);
+    emit_memory(cold, OP_STORE, spare, at_host(&permit->low), 0);
+    emit_memory(cold, OP_STORE, RAX, at_host(&permit->size), 0);
+    emit_division_registers(translator, OP_LOAD);
+    emit_jump(cold, ALWAYS, translator->translations->hot.at);
+    for (size_t i = 0; i < G_N_ELEMENTS(misses); i++)
+        retarget_jump(misses[i], cold->at);
+    emit_division_registers(translator, OP_LOAD);
+    emit_jump(cold, ALWAYS, failure);
+}
+
+/* With the value in the spare. */
+static void emit_comparison(struct translator *translator, struct permit *permit, unsigned width,
+                            const uint8_t *failure)
+{
+    struct assembler *hot = &translator->translations->hot;
+    const unsigned spare = translator->place.spare;
+    emit_memory(hot, width == 8 ? OP_SUBTRACT : OP_SUBTRACT & ~WIDE, spare, at_host(&permit->low),
+                0);
+    emit_memory(hot, OP_COMPARE, spare, at_host(&permit->size), 0);
+    emit_jump(hot, IF_NOT_BELOW, failure);
+}
+
+static void emit_access_check(struct translator *translator, struct permit *permit,
+                              const uint8_t *failure)
+{
+    translations_make_cold_room(translator->translations);
+    const bool moves = linear_gprs(&permit->access.address) != 0 && !permit->access.is_on_stack;
+    emit_comparison(translator, permit, 8, moves ? translator->translations->cold.at : failure);
+    if (moves)
+        emit_stripe_search(translator, permit, failure);
+}
+
+static void emit_flags_back(struct translator *translator, struct assembler *assembler)
+{
+    emit_unpack_flags(assembler);
+    emit_memory(assembler, OP_LOAD, RAX, at_host(&context_of(translator)->check_flags), 0);
+}
+
+static bool flags_dead_here(const struct translator *translator)
+{
+    const struct tracker *tracker = translator->engine->tracker;
+    return code_flags_dead(translator->engine->code, translator->version->block, translator->index,
+                           tracker && tracker->hopeful ? HOPEFUL : PAST_DIRECT_BRANCHES);
+}
+
+static void emit_check(struct translator *translator, struct permit *permit)
+{
+    struct translations *translations = translator->translations;
+    struct context *context = context_of(translator);
+    const bool keeps_flags = !flags_dead_here(translator);
+    const unsigned spare = spare_take(translator);
+    emit_terms(translator, &permit->access.address);
+    if (keeps_flags) {
+        emit_memory(&translations->hot, OP_STORE, RAX, at_host(&context->check_flags), 0);
+        emit_pack_flags(&translations->hot);
+    }
+    if (permit->access.segment == SEGMENT_FS)
+        emit_memory(&translations->hot, OP_ADD, spare, at_host(&context->guest_fs), 0);
+
+    const uint8_t *failure = translations->cold.at;
+    if (keeps_flags)
+        emit_flags_back(translator, &translations->cold);
+    struct exit exit = translator_exit(translator, EXIT_PERMIT);
+    exit.permit = permit;
+    const uint32_t index = translations_add_exit(translations, &translations->cold, exit);
+    emit_access_check(translator, permit, failure);
+    if (keeps_flags)
+        emit_flags_back(translator, &translations->hot);
+    translations_exit(translations, index)->jump_end = translations->hot.at;
+}
+
+static bool is_private(const struct translator *translator, const struct instruction *instruction,
+                       const struct linear_access *access)
+{
+    return translator->engine->tracker &&
+           (access->is_on_stack || access->segment != SEGMENT_NONE ||
+            permits_is_private(&translator->translations->permits, translator->place.region,
+                               instruction->address));
+}
+
+static bool is_covered(const struct translator *translator, uint32_t index, unsigned which)
+{
+    const struct place *place = &translator->place;
+    if (translator->is_checked[index][which])
+        return true;
+    const guint walk =
+        place->coverage == COVERED && which == OPERAND_ACCESS
+            ? GPOINTER_TO_UINT(g_hash_table_lookup(
+                  place->hoist->loop->walk_of,
+                  GSIZE_TO_POINTER(translator->version->block->instructions[index].address)))
+            : 0;
+    return walk != 0 && place->hoist->walks[walk - 1];
+}
+
+/* Widens the access by those later in the block that adjoin it, which then need no check. */
+static void absorb_later_accesses(struct translator *translator, struct linear_access *access)
+{
+    const struct block *block = translator->version->block;
+    struct linear_state state;
+    linear_start(&state);
+    for (uint32_t i = translator->index; i < block->count; i++) {
+        const struct instruction *instruction = &block->instructions[i];
+        for (unsigned which = 0; which < ACCESSES; which++) {
+            const struct linear_access other = linear_access(&state, instruction, which);
+            if (other.width != 0 && !is_covered(translator, i, which) &&
+                !is_private(translator, instruction, &other) &&
+                linear_access_absorb(access, &other))
+                translator->is_checked[i][which] = true;
+        }
+        linear_step(&state, instruction);
+    }
+}
+
+bool permit_checks_emit(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    struct linear_state start;
+    linear_start(&start);
+    translator->is_in_place = false;
+    if (instruction->kind == KIND_IRREGULAR)
+        return false;
+    for (unsigned which = 0; which < ACCESSES && instruction->kind != KIND_EMULATED; which++) {
+        struct linear_access access = linear_access(&start, instruction, which);
+        if (access.width == 0 || is_private(translator, instruction, &access))
+            continue;
+        if (access.address.bits != 64 || access.segment == SEGMENT_GS ||
+            !as_operand(&access.address, &(struct memory_operand){0}))
+            return false;
+        translator->is_in_place |= which == OPERAND_ACCESS;
+        if (is_covered(translator, translator->index, which))
+            continue;
+        absorb_later_accesses(translator, &access);
+        emit_check(translator, permits_for(&translator->translations->permits,
+                                           translator->place.region, instruction->address, access));
+    }
+    return true;
+}
+
+static void emit_guard(struct translator *translator, struct permit *guard, unsigned width,
+                       const uint8_t *failure)
+{
+    if (!guard)
+        return;
+    emit_terms(translator, &guard->access.address);
+    emit_comparison(translator, guard, width, failure);
+}
+
+void permit_checks_emit_hoisted(struct translator *translator)
+{
+    struct translations *translations = translator->translations;
+    struct hoist *hoist = translator->place.hoist;
+    const struct counted_loop *loop = hoist->loop;
+    const unsigned spare = spare_take(translator);
+    const uint8_t *failure = translations->cold.at;
+    const uint32_t index = translations_add_exit(translations, &translations->cold,
+                                                 translator_exit(translator, EXIT_HOIST));
+
+    if (hoist->is_watched)
+        emit_jump(&translations->hot, ALWAYS, failure);
+    emit_guard(translator, hoist->distance, loop->width, failure);
+    if (loop->relation == WHILE_DIFFERENT && hoist_has_even_steps(hoist)) {
+        emit_registers(&translations->hot, OP_UNARY | IMMEDIATE_32, FIELD_TEST, spare,
+                       ABS(loop->step.constant) - 1);
+        emit_jump(&translations->hot, IF_DIFFERENT, failure);
+    }
+    emit_guard(translator, hoist->bound, loop->width, failure);
+    for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
+        emit_guard(translator, hoist->strides[gpr], 8, failure);
+    for (guint i = 0; i < loop->walks->len; i++) {
+        if (!hoist->walks[i])
+            continue;
+        emit_terms(translator, &hoist->walks[i]->access.address);
+        emit_access_check(translator, hoist->walks[i], failure);
+    }
+    translations_exit(translations, index)->jump_end = translations->hot.at;
+}

@@ -1,0 +1,86 @@
+/* vm/engine/native/permits.h - what checked code knows of its claims (in_place/claims.h).
+ *
+ * Code that runs while segments are in place is translated apart, once for each loop: its *region*.
+ * Every access in it is checked against a *permit*, which holds the values of the address's
+ * registers for which the access is claimed. A counted loop checks all its walks at its head, and
+ * its body then runs *covered*, without checks.
+ */
+#ifndef ASCVM_VM_ENGINE_NATIVE_PERMITS_H
+#define ASCVM_VM_ENGINE_NATIVE_PERMITS_H
+
+#include "vm/code/counted_loop.h"
+#include "vm/engine/in_place/claims.h"
+
+struct permit {
+    /* Translated code reads these. It passes if the value, less `low`, is below `size`. */
+    uint64_t low, size;
+    /* Failing that, it looks for another stripe: one of `stripe_size` values in each `period`. */
+    uint64_t stripes_low, stripes_size, period, stripe_size;
+
+    struct linear_access access; /* for a guard, only the address counts: it is the value */
+    struct claim_site site;
+    bool is_open;
+};
+
+/* The checks at the head of a counted loop. */
+struct hoist {
+    struct counted_loop *loop;
+    bool is_watched;   /* the arrivals that are left bound it too, so it always asks */
+    bool is_abandoned; /* it checks and covers nothing */
+    uint64_t serial,
+        short_asks;        /* how often it has asked for a few iterations, under those claims */
+    struct permit **walks; /* NULL for one whose accesses are checked singly */
+    /* Guards, for what the walks' areas rest on. */
+    struct permit *distance, *bound;
+    struct permit *strides[GPR_COUNT];
+};
+
+struct permits {
+    struct permit *store; /* within reach of the code */
+    uint32_t count;
+    GHashTable *by_access;
+    GHashTable *hoists; /* region and head -> hoist, or NULL where there is no counted loop */
+    GPtrArray *all_hoists;
+    GHashTable *private_sites; /* a set of regions and addresses */
+    GPtrArray *open;
+    uint64_t serial; /* of the claims that those rest on */
+};
+
+enum { MAX_PERMITS = 1 << 17 };
+
+void permits_open(struct permits *permits, struct permit *store);
+void permits_close(struct permits *permits);
+/* With all the code that reads them. */
+void permits_clear(struct permits *permits);
+/* Closes those that rest on earlier claims. */
+void permits_renew(struct permits *permits, const struct claims *claims);
+
+struct permit *permits_for(struct permits *permits, uint32_t region, guest_addr site,
+                           struct linear_access access);
+/* NULL if there is no counted loop at `head`. `watch` is the region's own head. */
+struct hoist *permits_hoist(struct permits *permits, struct code *code, uint32_t region,
+                            guest_addr head, guest_addr watch, bool is_worker);
+
+/* A worker's instruction that goes through its private pages. */
+bool permits_is_private(const struct permits *permits, uint32_t region, guest_addr site);
+void permits_make_private(struct permits *permits, uint32_t region, guest_addr site);
+
+/* For a check that failed, with the guest's registers and the segment's base. */
+enum admission permits_admit(struct permits *permits, struct claims *claims, struct permit *permit,
+                             const uint64_t gprs[GPR_COUNT], guest_addr base);
+/* The same at a loop's head. If some walks have turned private or it is abandoned, its code must be
+ * translated again.
+ */
+enum admission permits_admit_loop(struct permits *permits, struct claims *claims, uint32_t region,
+                                  struct hoist *hoist, const uint64_t gprs[GPR_COUNT],
+                                  uint64_t arrivals_left);
+
+/* True if distances other than the admitted one may pass, given that they are whole steps away. */
+static inline bool hoist_has_even_steps(const struct hoist *hoist)
+{
+    const struct linear *step = &hoist->loop->step;
+    return linear_gprs(step) == 0 && __builtin_popcountll((uint64_t)ABS(step->constant)) == 1 &&
+           ABS(step->constant) <= INT32_MAX;
+}
+
+#endif

@@ -21,6 +21,12 @@ static inline struct area area_of(struct range range)
     return (struct area){.hull = range};
 }
 
+static inline uint64_t area_bytes(struct area area)
+{
+    const uint64_t size = range_size(area.hull);
+    return area.period == 0 ? size : (size + area.period - 1) / area.period * area.width;
+}
+
 /* Stripes that fill their period are none. `origin` may be any address of a stripe's start. */
 struct area area_striped(struct range hull, uint64_t period, int64_t origin, uint64_t width);
 

@@ -106,7 +106,7 @@ static uint64_t trips_of(const char *text, size_t size, uint64_t rax, uint64_t r
     memcpy(page, text, size);
     struct code *code = code_create((struct code_source){page, fetch_first_page, NULL});
     struct counted_loop *loop = counted_loop_read(code, START);
-    const bool ends = loop && counted_loop_trips(loop, gprs, &trips);
+    const bool ends = loop && counted_loop_trips(loop, gprs, 0, &trips);
     if (loop)
         counted_loop_free(loop);
     code_destroy(code);

@@ -22,7 +22,7 @@ struct reading {
     GPtrArray *code; /* the loop's instructions */
     struct counted_loop *loop;
     struct linear_state *before; /* each instruction */
-    bool *is_reached, *is_joined;
+    bool *is_reached, *is_joined, *is_always_run;
     struct linear_state again; /* at the head, after an iteration */
     bool repeats;
 };
@@ -77,7 +77,7 @@ static void flow_into(struct linear_state *target, bool *is_reached,
 static bool follow_values(struct reading *reading)
 {
     const guint count = reading->code->len;
-    linear_start(&reading->before[0]);
+    reading->before[0] = linear_start;
     reading->is_reached[0] = true;
     for (guint i = 0; i < count; i++) {
         const struct instruction *instruction = instruction_at(reading, i);
@@ -106,10 +106,8 @@ static bool follow_values(struct reading *reading)
 
 static bool holds_still(const struct reading *reading, uint16_t gprs)
 {
-    struct linear_state start;
-    linear_start(&start);
     FOR_EACH_BIT(gpr, gprs)
-        if (memcmp(&reading->again.gprs[gpr], &start.gprs[gpr], sizeof(struct linear)) != 0)
+        if (memcmp(&reading->again.gprs[gpr], &linear_start.gprs[gpr], sizeof(struct linear)) != 0)
             return false;
     return true;
 }
@@ -135,6 +133,35 @@ static bool is_zero(struct linear form)
     return linear_gprs(&form) == 0 && form.constant == 0;
 }
 
+/* The load that gave a test its operand, if that is from the same place in each iteration. */
+static struct linear_access load_of(const struct reading *reading, guint index,
+                                    struct operand operand)
+{
+    const struct instruction *source = instruction_at(reading, index);
+    while (operand.kind == OPERAND_GPR && index > 0 && !reading->is_joined[index]) {
+        source = instruction_at(reading, --index);
+        if (lanes_registers(source->use.written.gpr) & BIT(operand.number))
+            operand = source->mnemonic == ZYDIS_MNEMONIC_MOV ? source->right : (struct operand){0};
+    }
+    const struct linear_access load = linear_access(&reading->before[index], source, OPERAND_ACCESS);
+    return operand.kind == OPERAND_MEMORY && load.address.bits == 64 &&
+                   load.segment == SEGMENT_NONE && holds_still(reading, linear_gprs(&load.address))
+               ? load
+               : (struct linear_access){0};
+}
+
+/* A side of a comparison. One that is loaded counts as 0. */
+static struct linear side_of(struct reading *reading, guint index, struct operand operand)
+{
+    struct counted_loop *loop = reading->loop;
+    const struct linear side =
+        linear_operand(&reading->before[index], instruction_at(reading, index), operand);
+    if (side.bits != 0 || loop->loaded_bound.width != 0)
+        return side;
+    loop->loaded_bound = load_of(reading, index, operand);
+    return loop->loaded_bound.width != 0 ? linear_constant(0) : side;
+}
+
 /* `condition` is that under which the loop goes on. */
 static bool read_test(struct reading *reading, guint index, unsigned condition)
 {
@@ -147,28 +174,29 @@ static bool read_test(struct reading *reading, guint index, unsigned condition)
         test->mnemonic == ZYDIS_MNEMONIC_INC || test->mnemonic == ZYDIS_MNEMONIC_DEC;
     if (test->width < 4 || !(compares || (counts && condition == IF_DIFFERENT)))
         return false;
-    const struct linear left = compares ? linear_operand(state, test, test->left)
+    loop->loaded_bound = (struct linear_access){0};
+    const struct linear left = compares ? side_of(reading, index, test->left)
                                         : linear_operand(state + 1, test, test->target);
     const struct linear right =
-        compares ? linear_operand(state, test, test->right) : linear_constant(0);
+        compares ? side_of(reading, index, test->right) : linear_constant(0);
     loop->width = test->width;
     loop->distance = linear_add(left, -1, right);
     loop->step = step_of(reading, &loop->distance);
     if (loop->step.bits < 8 * test->width || is_zero(loop->step))
         return false;
+    const struct linear left_step = step_of(reading, &left);
+    const struct linear right_step = step_of(reading, &right);
+    loop->bound_is_right = is_zero(right_step);
     loop->relation = WHILE_DIFFERENT;
     if (condition == IF_DIFFERENT)
         return true;
 
-    const struct linear left_step = step_of(reading, &left);
-    const struct linear right_step = step_of(reading, &right);
     const unsigned below = BIT(IF_BELOW) | BIT(IF_NOT_ABOVE) | BIT(IF_LESS) | BIT(IF_NOT_GREATER);
     const unsigned above = BIT(IF_ABOVE) | BIT(IF_NOT_BELOW) | BIT(IF_GREATER) | BIT(IF_NOT_LESS);
     loop->relation = below & BIT(condition) ? WHILE_BELOW : WHILE_ABOVE;
     loop->is_signed = condition >= IF_LESS;
     loop->or_equal = BIT(condition) & (BIT(IF_NOT_ABOVE) | BIT(IF_NOT_GREATER) | BIT(IF_NOT_BELOW) |
                                        BIT(IF_NOT_LESS));
-    loop->bound_is_right = is_zero(right_step);
     loop->bound = loop->bound_is_right ? right : left;
     return ((below | above) & BIT(condition)) &&
            MIN(left_step.bits, right_step.bits) >= 8 * test->width &&
@@ -193,9 +221,11 @@ static guint find_test(struct reading *reading)
                !(instruction_at(reading, test)->use.written.other & LANE_FLAGS) &&
                !(instruction_at(reading, test)->use.maybe_written.other & LANE_FLAGS))
             test--;
-        if (branch->kind == KIND_BRANCH && (is_last || !stays) &&
-            skipped_until <= branch->address && reading->is_reached[test] &&
-            read_test(reading, test, instruction_condition(branch) ^ !stays)) {
+        reading->is_always_run[i] = skipped_until <= branch->address && reading->is_reached[i];
+        if (branch->kind == KIND_BRANCH && (is_last || !stays) && reading->is_always_run[i] &&
+            reading->is_reached[test] &&
+            read_test(reading, test, instruction_condition(branch) ^ !stays) &&
+            (found == 0 || loop->loaded_bound.width == 0 || best.loaded_bound.width != 0)) {
             found = i;
             best = *loop;
         }
@@ -233,6 +263,24 @@ static void add_walk(struct reading *reading, guint index, bool follows_test)
                         GUINT_TO_POINTER(place + 1));
 }
 
+static void add_slot(struct reading *reading, guint index)
+{
+    struct counted_loop *loop = reading->loop;
+    const struct instruction *instruction = instruction_at(reading, index);
+    const struct linear_access access =
+        linear_access(&reading->before[index], instruction, OPERAND_ACCESS);
+    const struct stack_slot slot = {access.address.constant, access.width};
+    if (!access.is_on_stack || access.segment != SEGMENT_NONE || !holds_still(reading, BIT(RSP)) ||
+        !linear_same_terms(&access.address, &linear_start.gprs[RSP]) ||
+        slot.offset != instruction->memory.displacement || instruction->kind != KIND_PLAIN)
+        return;
+    g_hash_table_add(loop->slot_users, GSIZE_TO_POINTER(instruction->address));
+    for (guint i = 0; i < loop->slots->len; i++)
+        if (memcmp(&g_array_index(loop->slots, struct stack_slot, i), &slot, sizeof slot) == 0)
+            return;
+    g_array_append_val(loop->slots, slot);
+}
+
 struct counted_loop *counted_loop_read(struct code *code, guest_addr head)
 {
     g_autoptr(GPtrArray) instructions = g_ptr_array_new();
@@ -244,12 +292,18 @@ struct counted_loop *counted_loop_read(struct code *code, guest_addr head)
         g_new(struct linear_state, instructions->len);
     g_autofree bool *is_reached = reading.is_reached = g_new0(bool, instructions->len);
     g_autofree bool *is_joined = reading.is_joined = g_new0(bool, instructions->len);
+    g_autofree bool *is_always_run = reading.is_always_run = g_new0(bool, instructions->len);
     const guint test = follow_values(&reading) ? find_test(&reading) : 0;
     if (test == 0)
         return NULL;
 
     loop->walks = g_array_new(false, false, sizeof(struct walk));
     loop->walk_of = g_hash_table_new(NULL, NULL);
+    loop->slots = g_array_new(false, false, sizeof(struct stack_slot));
+    loop->slot_users = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < instructions->len; i++)
+        if (is_always_run[i])
+            add_slot(&reading, i);
     /* Writes first, since they take in the reads of the same bytes. */
     for (int writes = 1; writes >= 0; writes--)
         for (guint i = 0; i < instructions->len; i++)
@@ -262,6 +316,8 @@ void counted_loop_free(struct counted_loop *loop)
 {
     g_array_unref(loop->walks);
     g_hash_table_unref(loop->walk_of);
+    g_array_unref(loop->slots);
+    g_hash_table_unref(loop->slot_users);
     g_free(loop);
 }
 
@@ -277,11 +333,11 @@ static struct span safe_bounds(const struct counted_loop *loop, bool distance_gr
 }
 
 bool counted_loop_trips(const struct counted_loop *loop, const uint64_t gprs[GPR_COUNT],
-                        struct trip_count *trips)
+                        uint64_t loaded, struct trip_count *trips)
 {
     const unsigned bits = 8 * loop->width;
     const int64_t step = sign_extend(linear_value(&loop->step, gprs), bits);
-    const int64_t distance = sign_extend(linear_value(&loop->distance, gprs), bits);
+    const int64_t distance = sign_extend(linear_value(&loop->distance, gprs) + (loop->bound_is_right ? -loaded : loaded), bits);
     if (step == 0 || step > LARGEST_STEP || step < -LARGEST_STEP || distance == INT64_MIN)
         return false;
     const int64_t size = ABS(step);
@@ -297,6 +353,6 @@ bool counted_loop_trips(const struct counted_loop *loop, const uint64_t gprs[GPR
         .most = (uint64_t)((left + overshoot) / size) + 1,
         .distances = {(uint64_t)(step > 0 ? distance : distance - (int64_t)count + 1), count},
         .bounds = safe_bounds(loop, step > 0, (uint64_t)overshoot)};
-    return !is_ordered || ((linear_value(&loop->bound, gprs) - trips->bounds.low) &
+    return !is_ordered || ((linear_value(&loop->bound, gprs) + loaded - trips->bounds.low) &
                            low_bits(bits)) < trips->bounds.count;
 }

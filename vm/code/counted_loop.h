@@ -2,7 +2,8 @@
  *
  * It lies in one piece of code, branches only forward or back to its head, and leaves by a test of
  * linear values that every iteration makes. So the registers at the head bound its iterations, and
- * each *walk* covers an area that is known before the loop runs.
+ * each *walk* covers an area that is known before the loop runs. A bound that is loaded from memory
+ * may change, so it gives only a guess.
  */
 #ifndef ASCVM_VM_CODE_COUNTED_LOOP_H
 #define ASCVM_VM_CODE_COUNTED_LOOP_H
@@ -16,6 +17,11 @@ struct walk {
     struct linear stride;
     bool follows_test; /* so the last iteration does not make it */
     guest_addr site;   /* the first of its instructions */
+};
+
+struct stack_slot {
+    int64_t offset; /* from rsp */
+    uint64_t width;
 };
 
 struct counted_loop {
@@ -32,6 +38,10 @@ struct counted_loop {
      */
     struct linear bound;
     bool bound_is_right;
+    struct linear_access loaded_bound; /* it is added to `bound`, unless its width is 0 */
+
+    GArray *slots;         /* those that every iteration uses */
+    GHashTable *slot_users; /* the addresses of the instructions that do */
 };
 
 /* NULL if the code at `head` is no such loop. */
@@ -57,8 +67,8 @@ struct trip_count {
     struct span distances, bounds;
 };
 
-/* False if it may never end. */
+/* False if it may never end. `loaded` is the value of its loaded bound, or 0. */
 bool counted_loop_trips(const struct counted_loop *loop, const uint64_t gprs[GPR_COUNT],
-                        struct trip_count *trips);
+                        uint64_t loaded, struct trip_count *trips);
 
 #endif

@@ -8,10 +8,12 @@ enum { LARGEST_FACTOR = 1 << 24, LARGEST_FRAME_GAP = 4096 };
 
 #define UNKNOWN_FORM ((struct linear){0})
 
-static struct linear of_register(unsigned gpr)
-{
-    return (struct linear){.factors = {1}, .gprs = {(uint8_t)gpr}, .bits = 64};
-}
+#define OWN_VALUE(gpr) [gpr] = {.factors = {1}, .gprs = {gpr}, .bits = 64}
+const struct linear_state linear_start = {{
+    OWN_VALUE(RAX), OWN_VALUE(RCX), OWN_VALUE(RDX), OWN_VALUE(RBX), OWN_VALUE(RSP), OWN_VALUE(RBP),
+    OWN_VALUE(RSI), OWN_VALUE(RDI), OWN_VALUE(R8), OWN_VALUE(R9), OWN_VALUE(R10), OWN_VALUE(R11),
+    OWN_VALUE(R12), OWN_VALUE(R13), OWN_VALUE(R14), OWN_VALUE(R15),
+}};
 
 struct linear linear_add(struct linear a, int64_t factor, struct linear b)
 {
@@ -56,12 +58,6 @@ uint64_t linear_value(const struct linear *form, const uint64_t gprs[GPR_COUNT])
     return value;
 }
 
-void linear_start(struct linear_state *state)
-{
-    for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
-        state->gprs[gpr] = of_register(gpr);
-}
-
 void linear_join(struct linear_state *state, const struct linear_state *other)
 {
     for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
@@ -80,9 +76,10 @@ struct linear linear_operand(const struct linear_state *state,
 static struct linear address_of(const struct linear_state *state,
                                 const struct memory_operand *operand)
 {
-    struct linear address = linear_constant(operand->displacement);
-    if (operand->base != NO_GPR)
-        address = linear_add(address, 1, state->gprs[operand->base]);
+    struct linear address =
+        operand->base == NO_GPR ? linear_constant(0) : state->gprs[operand->base];
+    if (address.bits != 0)
+        address.constant = (int64_t)((uint64_t)address.constant + (uint64_t)operand->displacement);
     if (operand->index != NO_GPR)
         address = linear_add(address, 1 << operand->scale, state->gprs[operand->index]);
     return operand->short_address ? UNKNOWN_FORM : address;
@@ -121,6 +118,8 @@ static bool moves_stack_by_a_word(const struct instruction *instruction)
 void linear_step(struct linear_state *state, const struct instruction *instruction)
 {
     const struct lane_use *use = &instruction->use;
+    if (instruction->kind == KIND_PLAIN && (use->written.gpr | use->maybe_written.gpr) == 0)
+        return;
     const bool computes = (instruction->kind == KIND_PLAIN || instruction->kind == KIND_LEA) &&
                           instruction->target.kind == OPERAND_GPR && instruction->width >= 4;
     struct linear result = computes ? result_of(state, instruction) : UNKNOWN_FORM;

@@ -32,7 +32,8 @@ struct linear_state {
     struct linear gprs[GPR_COUNT];
 };
 
-void linear_start(struct linear_state *state);
+extern const struct linear_state linear_start;
+
 void linear_step(struct linear_state *state, const struct instruction *instruction);
 /* Where two paths meet. */
 void linear_join(struct linear_state *state, const struct linear_state *other);

@@ -78,6 +78,7 @@ struct engine {
     bool runs_slice;
     bool segment_failed;
     bool resets_tracking;
+    uint32_t misrouted_region; /* whose accesses must be sorted anew; or 0 */
 };
 
 /* Forgets the code that a new mode, or a change of memory, has made stale. */

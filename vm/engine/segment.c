@@ -101,7 +101,7 @@ struct segment_result engine_end_segment(struct engine *engine)
     if (outcome == SEGMENT_COMPLETE && engine->claims &&
         (tracker->logs_stores || !claims_allow_entry(engine->claims, tracker->entry))) {
         outcome = SEGMENT_STRAYED;
-        engine->resets_tracking |= engine->claims->is_misrouted;
+        engine->misrouted_region = engine->claims->is_misrouted ? engine->region : 0;
     }
     return (struct segment_result){outcome, tracker->escaped};
 }

@@ -195,7 +195,7 @@ static void choose_loop(struct tracked_run *run, const struct stop *stop)
 {
     const uint64_t now = run->main.now;
     struct loop *reported = stop->reason == STOP_PROBE
-                                ? recognizer_report(run->recognizer, (struct mark){now, 0, 0})
+                                ? recognizer_report(run->recognizer, (struct mark){.instructions = now})
                                 : NULL;
     run->last_arrival = stop->arrivals > 0 ? now : run->last_arrival;
     run->arrivals_since_review += stop->arrivals;

@@ -4,10 +4,11 @@
 
 #include <xxhash.h>
 
-/* Logged just before they are overwritten, so that both find them in the processor's cache. */
-#define LOGGED_AHEAD KIB(64)
+/* Logged just before they are overwritten, so that both find them in the processor's cache. All of
+ * a job's sweeps share this. */
+#define LOGGED_AHEAD KIB(256)
 
-enum { GROWTH = 4, EXACT_ACCESSES = 32, EXACT_WALKS = 512, ROUGHNESS = 8 };
+enum { GROWTH = 4, EXACT_READS = 16, EXACT_WRITES = 256, ROUGHNESS = 8 };
 
 #define EVERYTHING area_of((struct range){0, GUEST_LIMIT})
 
@@ -154,11 +155,12 @@ static enum admission admit_write(struct claims *claims, size_t index, struct ra
     struct range *logged = &claims->logged[index];
     const struct range old =
         range_size(*logged) > 0 ? *logged : (struct range){need.start, need.start};
+    const uint64_t ahead = LOGGED_AHEAD / claims->own_count;
     struct range wish = old;
     if (need.start < old.start)
-        wish.start = need.start - MIN(need.start - own.hull.start, LOGGED_AHEAD);
+        wish.start = need.start - MIN(need.start - own.hull.start, ahead);
     if (need.end > old.end)
-        wish.end = need.end + MIN(own.hull.end - need.end, LOGGED_AHEAD);
+        wish.end = need.end + MIN(own.hull.end - need.end, ahead);
 
     const unsigned mask = PAGE_WRITE | PAGE_EXECUTE | PAGE_SHARED | PAGE_FROZEN;
     if (wish.start < old.start)
@@ -209,37 +211,45 @@ static enum admission admit_read(struct claims *claims, const struct need *need,
     return ADMITTED;
 }
 
+bool claims_keep_private(const struct claims *claims, const struct need *need)
+{
+    return (need->writes || any_overlaps(claims->scratch, claims->scratch_count, need->area)) &&
+           !any_overlaps(claims->own, claims->own_count, need->area) &&
+           !any_overlaps(claims->others, claims->other_count, need->area);
+}
+
 static enum admission admit_for_worker(struct claims *claims, const struct need *need,
                                        struct area *claim)
 {
     const size_t own = need->writes ? holder_of(claims->own, claims->own_count, need->area) : 0;
     if (need->writes && own < claims->own_count)
         return admit_write(claims, own, need->area.hull, claim);
-    if (any_overlaps(claims->others, claims->other_count, need->area))
-        return REFUSED;
-    if (!need->writes && !any_overlaps(claims->scratch, claims->scratch_count, need->area))
+    if (!need->writes && !any_overlaps(claims->others, claims->other_count, need->area) &&
+        !any_overlaps(claims->scratch, claims->scratch_count, need->area))
         return admit_read(claims, need, claim);
-    return any_overlaps(claims->own, claims->own_count, need->area) ? REFUSED : ADMITTED_PRIVATELY;
+    return claims_keep_private(claims, need) ? ADMITTED_PRIVATELY : REFUSED;
 }
 
 static void follow_site(struct claim_site *site, uint64_t serial, struct range hull)
 {
     if (site->serial != serial)
-        *site = (struct claim_site){site->name, serial, 0, hull,
+        *site = (struct claim_site){site->name, serial, 0, hull.start, hull,
                                     site->asks > 1 ? range_size(site->hull) : site->last_extent};
     site->hull = (struct range){MIN(site->hull.start, hull.start), MAX(site->hull.end, hull.end)};
     site->asks++;
 }
 
-/* A site that has asked often is sampled more roughly, or sampling it would take too long. */
+/* A site that has asked often is sampled more roughly, or sampling it would take too long. One that
+ * is back at its start is likely to repeat itself. */
 static enum admission admit_for_sample(struct claims *claims, const struct claim_site *site,
                                        struct need *need, struct area *claim)
 {
-    const bool is_rough = site->asks > (site->name & WALK_SITE ? EXACT_WALKS : EXACT_ACCESSES);
+    const bool is_rough = site->asks > (need->writes ? EXACT_WRITES : EXACT_READS);
     need->reach = is_rough ? range_size(site->hull) / ROUGHNESS : 0;
     g_array_append_vals(claims->sample, need, 1);
     claims->mode = claims->sample->len < claims->most_needs ? CLAIMS_SAMPLING : CLAIMS_OPEN;
-    *claim = is_rough ? widened(&(struct need){.area.hull = site->hull, .reach = need->reach})
+    const bool repeats = site->asks > 1 && need->area.hull.start == site->first;
+    *claim = is_rough || repeats ? widened(&(struct need){.area.hull = site->hull, .reach = need->reach})
                       : need->area;
     return ADMITTED;
 }
@@ -249,6 +259,7 @@ enum admission claims_admit(struct claims *claims, struct claim_site *site, stru
 {
     follow_site(site, claims->serial, need->area.hull);
     need->site = site->name;
+    need->descends = need->area.hull.start < site->first;
     need->reach = MAX(site->asks > 1 ? GROWTH * range_size(site->hull) : 0, site->last_extent);
     claims->asked++;
     *claim = EVERYTHING;

@@ -21,6 +21,7 @@
 struct claim_site {
     uint64_t name;
     uint64_t serial, asks;
+    guest_addr first;
     struct range hull;
     uint64_t last_extent; /* of the hull under earlier claims; 0 if it did not move */
 };
@@ -33,6 +34,7 @@ struct need {
     /* `claims_admit` fills these in. */
     uint64_t site;
     uint64_t reach; /* how far beyond the area it may be claimed */
+    bool descends;
 };
 
 enum claims_mode {
@@ -79,6 +81,9 @@ enum admission { ADMITTED, ADMITTED_PRIVATELY, REFUSED };
 
 enum admission claims_admit(struct claims *claims, struct claim_site *site, struct need *need,
                             struct area *claim);
+
+/* True if a worker would be admitted privately. */
+bool claims_keep_private(const struct claims *claims, const struct need *need);
 
 /* For the stepper. The main run's access is always made, if need be after all jobs are undone. True
  * if a worker's is to be made in place, at the guest's own address. */

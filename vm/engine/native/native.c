@@ -1,5 +1,6 @@
 /* vm/engine/native/native.c - the native engine's dispatcher: what happens at each exit. */
 #include "state/failure.h"
+#include "state/ranges.h"
 #include "vm/engine/native/first_runs.h"
 #include "vm/engine/tracking/windows.h"
 
@@ -184,21 +185,29 @@ static const uint8_t *on_check(struct native *native, uint32_t index)
     return NULL;
 }
 
-/* The accesses that shared the check turn private with it. */
-static void make_private(struct native *native, const struct exit *exit)
+/* Sorts out all the accesses of the block that can be foreseen, so that it is translated again only
+ * once. What it writes privately it must also read so. */
+static void make_private(struct native *native, const struct exit *exit, const uint64_t *gprs)
 {
     const struct block *block = exit->version->block;
-    struct linear_state state;
-    linear_start(&state);
-    for (uint32_t i = exit->index; i < block->count; i++) {
-        struct linear_access shared = exit->permit->access;
-        const struct linear_access access =
-            linear_access(&state, &block->instructions[i], OPERAND_ACCESS);
-        if (access.width != 0 && linear_access_absorb(&shared, &access) &&
-            shared.width == exit->permit->access.width)
+    g_autoptr(GArray) written = ranges_create();
+    for (int writes = 1; writes >= 0; writes--) {
+        struct linear_state state = linear_start;
+        for (uint32_t i = exit->index; i < block->count; i++) {
+            const struct instruction *instruction = &block->instructions[i];
+            const struct linear_access access = linear_access(&state, instruction, OPERAND_ACCESS);
+            struct need need = {.writes = access.writes};
+            linear_step(&state, instruction);
+            if (access.address.bits != 64 || access.writes != writes ||
+                !area_of_walk(linear_value(&access.address, gprs), access.width, 0, 1, &need.area) ||
+                !(claims_keep_private(native->engine->claims, &need) ||
+                  ranges_intersect(ranges_items(written), written->len, need.area.hull)))
+                continue;
             permits_make_private(&native->translations.permits, exit->place.region,
-                                 block->instructions[i].address);
-        linear_step(&state, &block->instructions[i]);
+                                 instruction->address);
+            if (writes)
+                ranges_add(written, need.area.hull);
+        }
     }
     forget(native, block->range);
 }
@@ -210,13 +219,29 @@ static const uint8_t *on_permit(struct native *native, struct exit exit)
     read_guest_gprs(context, &exit.place, gprs);
     const enum admission admission =
         permits_admit(&native->translations.permits, native->engine->claims, exit.permit, gprs,
-                      exit.permit->access.segment == SEGMENT_FS ? context->guest_fs : 0);
+                      permit_access(exit.permit, 0)->access.segment == SEGMENT_FS ? context->guest_fs : 0);
     if (admission == ADMITTED)
         return exit.jump_end;
     leave_inside_block(native, &exit);
     if (admission == ADMITTED_PRIVATELY)
-        make_private(native, &exit);
+        make_private(native, &exit, gprs);
     return NULL;
+}
+
+/* What a load would find, without tracking it; or 0. */
+static uint64_t peek(const struct native *native, const struct linear_access *load,
+                     const uint64_t gprs[GPR_COUNT])
+{
+    const struct tracker *tracker = native->engine->tracker;
+    const guest_addr address = linear_value(&load->address, gprs);
+    const unsigned flags = memory_page_flags(native->engine->state->memory, address);
+    uint64_t value = 0;
+    if (load->width == 0 || (flags & (PAGE_READ | PAGE_SHARED)) != PAGE_READ)
+        return 0;
+    const bool is_private = tracker && view_openness(tracker->view, address) == VIEW_PRIVATE;
+    memcpy(&value, is_private ? tracker->view->data + address : (const uint8_t *)address,
+           bytes_in_page(address, MIN(load->width, sizeof value)));
+    return value;
 }
 
 static const uint8_t *on_hoist(struct native *native, struct exit exit)
@@ -229,9 +254,14 @@ static const uint8_t *on_hoist(struct native *native, struct exit exit)
     const uint64_t arrivals = engine_counts_at(native->engine, exit.place.address)
                                   ? (uint16_t)context->live[exit.place.counter]
                                   : UNLIMITED;
-    const enum admission admission =
-        permits_admit_loop(&native->translations.permits, native->engine->claims, exit.place.region,
-                           hoist, gprs, arrivals);
+    if (arrivals == 0) {
+        store_state(native, exit.place, 0);
+        return NULL;
+    }
+    const struct loop_entry entry = {gprs, peek(native, &hoist->loop->loaded_bound, gprs), arrivals,
+                                     exit.place.coverage == COVERED};
+    const enum admission admission = permits_admit_loop(
+        &native->translations.permits, native->engine->claims, exit.place.region, hoist, &entry);
     if (admission == ADMITTED)
         return exit.jump_end;
     exit.place.coverage = UNCOVERED;
@@ -303,8 +333,8 @@ static const uint8_t *take_exit(struct native *native)
     bool fault = context->exit == FAULT_EXIT;
     const struct exit *exit = fault ? translations_site(&native->translations, context->fault_code)
                                     : translations_exit(&native->translations, context->exit);
-    if (!exit) {
-        /* Only a worker's cold path can fault, on a stray address. Its segment is lost. */
+    if (!exit || (fault && !exit->version)) {
+        /* Only a worker's checks can fault, on a stray address. Its segment is lost. */
         native->engine->stopped = true;
         native->engine->stop = (struct stop){.reason = STOP_FAULT, .signal = SIGSEGV};
         return NULL;
@@ -436,8 +466,16 @@ static void closed(void *self, struct range range, enum openness was)
         windows_close(&((struct native *)self)->windows, range);
 }
 
+static void forget_region(struct native *native, uint32_t region)
+{
+    first_runs_begin_segment(&native->first_runs);
+    if (!translations_forget_region(&native->translations, region))
+        clear(native);
+}
+
 static void begin_segment(void *self, bool plan_changed, bool resets_tracking)
 {
+    (void)plan_changed;
     struct native *native = self;
     const struct tracker *tracker = native->engine->tracker;
     if (resets_tracking)
@@ -445,11 +483,17 @@ static void begin_segment(void *self, bool plan_changed, bool resets_tracking)
     const bool changes_way =
         first_runs_choose_way(&native->first_runs, native->segment_instructions);
     native->segment_instructions = 0;
-    /* Versions are found by their tags, so only these parts of a plan are built into the code. */
-    if (resets_tracking || changes_way || native->hopeful != tracker->hopeful ||
-        (plan_changed && native->folds_counters != tracker->plan.fold_counters))
+    /* Versions are found by their tags, so only these parts of a plan are built into the code.
+     * Code for segments in place folds no counters, and outlives what is learnt about pages. */
+    const bool is_in_place = native->engine->claims != NULL;
+    if (changes_way || native->hopeful != tracker->hopeful)
         clear(native);
-    native->folds_counters = tracker->plan.fold_counters;
+    if (resets_tracking || (!is_in_place && native->folds_counters != tracker->plan.fold_counters))
+        forget_region(native, 0);
+    if (native->engine->misrouted_region != 0)
+        forget_region(native, native->engine->misrouted_region);
+    native->engine->misrouted_region = 0;
+    native->folds_counters = is_in_place ? native->folds_counters : tracker->plan.fold_counters;
     native->hopeful = tracker->hopeful;
     first_runs_begin_segment(&native->first_runs);
 }

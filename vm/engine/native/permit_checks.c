@@ -1,7 +1,7 @@
 /* vm/engine/native/permit_checks.c - the inline checks of code that runs while segments are in
  * place.
  *
- * They compute in the *spare* register, which is lent like the counter's. Saving a register for
+ * Sums are computed in the *spare* register, which is lent like the counter's. Saving a register for
  * each check would chain the checks through memory.
  */
 #include "vm/engine/native/translator.h"
@@ -114,27 +114,33 @@ static void emit_division_registers(struct translator *translator, unsigned opco
     emit_memory(cold, opcode, RDX, at_host(&context_of(translator)->check_rcx), 0);
 }
 
-/* Moves the permit to the stripe of the value in the spare, if that is claimed too. */
-static void emit_stripe_search(struct translator *translator, struct permit *permit,
+/* Moves the permit to the stripe of the value, if that is claimed too. The spare holds it less the
+ * permit's `low`. */
+static void emit_stripe_search(struct translator *translator, struct permit *permit, unsigned gpr,
                                const uint8_t *failure)
 {
     struct assembler *cold = &translator->translations->cold;
-    const unsigned spare = translator->place.spare;
+    const struct memory_operand value = at_host(&context_of(translator)->check_value);
     uint8_t *misses[2];
     emit_division_registers(translator, OP_STORE);
-    emit_memory(cold, OP_ADD, spare, at_host(&permit->low), 0);
-    emit_registers(cold, OP_LOAD, RAX, spare, 0);
+    emit_registers(cold, OP_LOAD, RAX, gpr, 0);
+    if (gpr == translator->place.spare && gpr != NO_SPARE)
+        emit_memory(cold, OP_ADD, RAX, at_host(&permit->low), 0);
+    emit_memory(cold, OP_STORE, RAX, value, 0);
     emit_memory(cold, OP_SUBTRACT, RAX, at_host(&permit->stripes_low), 0);
     emit_memory(cold, OP_COMPARE, RAX, at_host(&permit->stripes_size), 0);
     misses[0] = emit_jump(cold, IF_NOT_BELOW, NULL);
     emit_constant(cold, RDX, 0);
     emit_memory(cold, OP_UNARY, FIELD_DIVIDE, at_host(&permit->period), 0);
-    emit_memory(cold, OP_LOAD, RAX, at_host(&permit->stripe_size), 0);
-    emit_registers(cold, OP_COMPARE, RDX, RAX, 0);
+    emit_memory(cold, OP_COMPARE, RDX, at_host(&permit->stripe_size), 0);
     misses[1] = emit_jump(cold, IF_NOT_BELOW, NULL);
-    emit_registers(cold, OP_SUBTRACT, spare, RDX, 0);
-    emit_memory(cold, OP_STORE, spare, at_host(&permit->low), 0);
-    emit_memory(cold, OP_STORE, RAX, at_host(&permit->size), 0);
+    emit_memory(cold, OP_LOAD, RAX, value, 0);
+    emit_registers(cold, OP_SUBTRACT, RAX, RDX, 0);
+    emit_memory(cold, OP_STORE, RAX, at_host(&permit->low), 0);
+    emit_memory(cold, OP_LOAD, RDX, at_host(&permit->stripe_size), 0);
+    emit_memory(cold, OP_STORE, RDX, at_host(&permit->size), 0);
+    emit_registers(cold, OP_ADD, RAX, RDX, 0);
+    emit_memory(cold, OP_STORE, RAX, at_host(&permit->end), 0);
     emit_division_registers(translator, OP_LOAD);
     emit_jump(cold, ALWAYS, translator->translations->hot.at);
     for (size_t i = 0; i < G_N_ELEMENTS(misses); i++)
@@ -143,8 +149,17 @@ static void emit_stripe_search(struct translator *translator, struct permit *per
     emit_jump(cold, ALWAYS, failure);
 }
 
+/* True for a constant, or a constant and one register that is in its place. */
+static bool needs_no_spare(const struct translator *translator, const struct linear *form)
+{
+    return form->factors[0] == 0 ||
+           (form->factors[0] == 1 && form->factors[1] == 0 &&
+            form->gprs[0] != translator->place.counter &&
+            (form->gprs[0] != translator->place.spare || form->gprs[0] == NO_SPARE));
+}
+
 /* With the value in the spare. */
-static void emit_comparison(struct translator *translator, struct permit *permit, unsigned width,
+static void emit_spare_test(struct translator *translator, struct permit *permit, unsigned width,
                             const uint8_t *failure)
 {
     struct assembler *hot = &translator->translations->hot;
@@ -155,14 +170,34 @@ static void emit_comparison(struct translator *translator, struct permit *permit
     emit_jump(hot, IF_NOT_BELOW, failure);
 }
 
-static void emit_access_check(struct translator *translator, struct permit *permit,
-                              const uint8_t *failure)
+static void emit_direct_test(struct translator *translator, struct permit *permit,
+                             const uint8_t *failure)
+{
+    struct assembler *hot = &translator->translations->hot;
+    if (permit->value.factors[0] == 0) {
+        emit_memory(hot, WIDE | IMMEDIATE_8 | 0x83, FIELD_COMPARE, at_host(&permit->size), 0);
+        emit_jump(hot, IF_EQUAL, failure);
+        return;
+    }
+    emit_memory(hot, OP_COMPARE, permit->value.gprs[0], at_host(&permit->low), 0);
+    emit_jump(hot, IF_LESS, failure);
+    emit_memory(hot, OP_COMPARE, permit->value.gprs[0], at_host(&permit->end), 0);
+    emit_jump(hot, IF_LESS ^ 1, failure);
+}
+
+static void emit_access_test(struct translator *translator, struct permit *permit, bool is_direct,
+                             const uint8_t *failure)
 {
     translations_make_cold_room(translator->translations);
-    const bool moves = linear_gprs(&permit->access.address) != 0 && !permit->access.is_on_stack;
-    emit_comparison(translator, permit, 8, moves ? translator->translations->cold.at : failure);
+    const bool moves = linear_gprs(&permit->value) & ~BIT(RSP);
+    const uint8_t *search = moves ? translator->translations->cold.at : failure;
+    if (is_direct)
+        emit_direct_test(translator, permit, search);
+    else
+        emit_spare_test(translator, permit, 8, search);
     if (moves)
-        emit_stripe_search(translator, permit, failure);
+        emit_stripe_search(translator, permit,
+                           is_direct ? permit->value.gprs[0] : translator->place.spare, failure);
 }
 
 static void emit_flags_back(struct translator *translator, struct assembler *assembler)
@@ -171,10 +206,10 @@ static void emit_flags_back(struct translator *translator, struct assembler *ass
     emit_memory(assembler, OP_LOAD, RAX, at_host(&context_of(translator)->check_flags), 0);
 }
 
-static bool flags_dead_here(const struct translator *translator)
+static bool flags_dead_at(const struct translator *translator, uint32_t index)
 {
     const struct tracker *tracker = translator->engine->tracker;
-    return code_flags_dead(translator->engine->code, translator->version->block, translator->index,
+    return code_flags_dead(translator->engine->code, translator->version->block, index,
                            tracker && tracker->hopeful ? HOPEFUL : PAST_DIRECT_BRANCHES);
 }
 
@@ -182,23 +217,30 @@ static void emit_check(struct translator *translator, struct permit *permit)
 {
     struct translations *translations = translator->translations;
     struct context *context = context_of(translator);
-    const bool keeps_flags = !flags_dead_here(translator);
-    const unsigned spare = spare_take(translator);
-    emit_terms(translator, &permit->access.address);
+    const bool keeps_flags = !flags_dead_at(translator, translator->index);
+    const bool is_thread_local = permit_access(permit, 0)->access.segment == SEGMENT_FS;
+    const bool is_direct =
+        !keeps_flags && !is_thread_local && needs_no_spare(translator, &permit->value);
+    if (!is_direct) {
+        spare_take(translator);
+        emit_terms(translator, &permit->value);
+    }
     if (keeps_flags) {
         emit_memory(&translations->hot, OP_STORE, RAX, at_host(&context->check_flags), 0);
         emit_pack_flags(&translations->hot);
     }
-    if (permit->access.segment == SEGMENT_FS)
-        emit_memory(&translations->hot, OP_ADD, spare, at_host(&context->guest_fs), 0);
+    if (is_thread_local)
+        emit_memory(&translations->hot, OP_ADD, translator->place.spare,
+                    at_host(&context->guest_fs), 0);
 
+    translations_make_cold_room(translations);
     const uint8_t *failure = translations->cold.at;
     if (keeps_flags)
         emit_flags_back(translator, &translations->cold);
     struct exit exit = translator_exit(translator, EXIT_PERMIT);
     exit.permit = permit;
     const uint32_t index = translations_add_exit(translations, &translations->cold, exit);
-    emit_access_check(translator, permit, failure);
+    emit_access_test(translator, permit, is_direct, failure);
     if (keeps_flags)
         emit_flags_back(translator, &translations->hot);
     translations_exit(translations, index)->jump_end = translations->hot.at;
@@ -224,50 +266,82 @@ static bool is_covered(const struct translator *translator, uint32_t index, unsi
                   place->hoist->loop->walk_of,
                   GSIZE_TO_POINTER(translator->version->block->instructions[index].address)))
             : 0;
-    return walk != 0 && place->hoist->walks[walk - 1];
+    return walk != 0 && place->hoist->covers[walk - 1];
 }
 
-/* Widens the access by those later in the block that adjoin it, which then need no check. */
-static void absorb_later_accesses(struct translator *translator, struct linear_access *access)
+static bool lacks_check(const struct translator *translator, uint32_t index, unsigned which,
+                        const struct linear_access *access)
+{
+    return access->width != 0 && access->address.bits == 64 && access->segment != SEGMENT_GS &&
+           !is_covered(translator, index, which) &&
+           !is_private(translator, &translator->version->block->instructions[index], access);
+}
+
+/* Checks here an access of the instruction at `first`, before which the registers are in `state`,
+ * and all later ones in the block that go with it. */
+static void check_from(struct translator *translator, uint32_t first, unsigned which,
+                       struct linear_state state)
 {
     const struct block *block = translator->version->block;
-    struct linear_state state;
-    linear_start(&state);
-    for (uint32_t i = translator->index; i < block->count; i++) {
+    g_autoptr(GArray) accesses = g_array_new(false, false, sizeof(struct permitted));
+    for (uint32_t i = first; i < block->count; i++, which = 0) {
         const struct instruction *instruction = &block->instructions[i];
-        for (unsigned which = 0; which < ACCESSES; which++) {
-            const struct linear_access other = linear_access(&state, instruction, which);
-            if (other.width != 0 && !is_covered(translator, i, which) &&
-                !is_private(translator, instruction, &other) &&
-                linear_access_absorb(access, &other))
-                translator->is_checked[i][which] = true;
+        for (; which < ACCESSES; which++) {
+            const struct linear_access access = linear_access(&state, instruction, which);
+            if (lacks_check(translator, i, which, &access))
+                translator->is_checked[i][which] = permits_gather(
+                    accesses, translator->place.region, instruction->address, &access);
         }
         linear_step(&state, instruction);
+    }
+    emit_check(translator, permits_for(&translator->translations->permits, accesses));
+}
+
+static bool overwrites_flags(const struct instruction *instruction)
+{
+    return (instruction->use.written.other & LANE_FLAGS) &&
+           !(instruction->use.read.other & LANE_FLAGS);
+}
+
+/* Saving the flags costs more than a check, so those that would need it are made before the
+ * instruction that sets them. */
+static void check_ahead_of_flags(struct translator *translator)
+{
+    const struct block *block = translator->version->block;
+    struct linear_state state = linear_start;
+    for (uint32_t i = translator->index + 1; i < block->count; i++) {
+        linear_step(&state, &block->instructions[i - 1]);
+        const struct linear_access access =
+            linear_access(&state, &block->instructions[i], OPERAND_ACCESS);
+        if (overwrites_flags(&block->instructions[i]))
+            return;
+        if (!lacks_check(translator, i, OPERAND_ACCESS, &access))
+            continue;
+        if (flags_dead_at(translator, i) || !flags_dead_at(translator, translator->index))
+            return;
+        check_from(translator, i, OPERAND_ACCESS, state);
     }
 }
 
 bool permit_checks_emit(struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
-    struct linear_state start;
-    linear_start(&start);
     translator->is_in_place = false;
     if (instruction->kind == KIND_IRREGULAR)
         return false;
     for (unsigned which = 0; which < ACCESSES && instruction->kind != KIND_EMULATED; which++) {
-        struct linear_access access = linear_access(&start, instruction, which);
+        const struct linear_access access = linear_access(&linear_start, instruction, which);
         if (access.width == 0 || is_private(translator, instruction, &access))
             continue;
         if (access.address.bits != 64 || access.segment == SEGMENT_GS ||
             !as_operand(&access.address, &(struct memory_operand){0}))
             return false;
         translator->is_in_place |= which == OPERAND_ACCESS;
-        if (is_covered(translator, translator->index, which))
-            continue;
-        absorb_later_accesses(translator, &access);
-        emit_check(translator, permits_for(&translator->translations->permits,
-                                           translator->place.region, instruction->address, access));
+        if (!is_covered(translator, translator->index, which))
+            check_from(translator, translator->index, which, linear_start);
     }
+    if (overwrites_flags(instruction) && !translator->effect.deferred)
+        check_ahead_of_flags(translator);
     return true;
 }
 
@@ -276,8 +350,8 @@ static void emit_guard(struct translator *translator, struct permit *guard, unsi
 {
     if (!guard)
         return;
-    emit_terms(translator, &guard->access.address);
-    emit_comparison(translator, guard, width, failure);
+    emit_terms(translator, &guard->value);
+    emit_spare_test(translator, guard, width, failure);
 }
 
 void permit_checks_emit_hoisted(struct translator *translator)
@@ -292,8 +366,13 @@ void permit_checks_emit_hoisted(struct translator *translator)
 
     if (hoist->is_watched)
         emit_jump(&translations->hot, ALWAYS, failure);
+    if (hoist->trips) {
+        emit_direct_test(translator, hoist->trips, failure);
+        emit_memory(&translations->hot, OP_LOAD, spare, at_host(&hoist->trips->size), 0);
+        emit_memory(&translations->hot, OP_STORE, spare, at_host(&hoist->trips->end), 0);
+    }
     emit_guard(translator, hoist->distance, loop->width, failure);
-    if (loop->relation == WHILE_DIFFERENT && hoist_has_even_steps(hoist)) {
+    if (hoist->distance && loop->relation == WHILE_DIFFERENT && hoist_has_even_steps(hoist)) {
         emit_registers(&translations->hot, OP_UNARY | IMMEDIATE_32, FIELD_TEST, spare,
                        ABS(loop->step.constant) - 1);
         emit_jump(&translations->hot, IF_DIFFERENT, failure);
@@ -301,11 +380,28 @@ void permit_checks_emit_hoisted(struct translator *translator)
     emit_guard(translator, hoist->bound, loop->width, failure);
     for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
         emit_guard(translator, hoist->strides[gpr], 8, failure);
-    for (guint i = 0; i < loop->walks->len; i++) {
-        if (!hoist->walks[i])
-            continue;
-        emit_terms(translator, &hoist->walks[i]->access.address);
-        emit_access_check(translator, hoist->walks[i], failure);
+    for (guint i = 0; i < hoist->permits->len; i++) {
+        struct permit *permit = hoist->permits->pdata[i];
+        const bool is_direct = needs_no_spare(translator, &permit->value);
+        if (!is_direct)
+            emit_terms(translator, &permit->value);
+        emit_access_test(translator, permit, is_direct, failure);
     }
     translations_exit(translations, index)->jump_end = translations->hot.at;
+}
+
+void permit_checks_count_trip(struct translator *translator)
+{
+    struct translations *translations = translator->translations;
+    const struct place *place = &translator->place;
+    if (place->coverage != COVERED || place->address != place->hoist->loop->range.start ||
+        !place->hoist->trips || place->hoist->is_abandoned)
+        return;
+    const uint8_t *failure = translations->cold.at;
+    const uint32_t index = translations_add_exit(translations, &translations->cold,
+                                                 translator_exit(translator, EXIT_HOIST));
+    translations_exit(translations, index)->jump_end = translations->hot.at;
+    emit_memory(&translations->hot, WIDE | IMMEDIATE_8 | 0x83, FIELD_SUBTRACT,
+                at_host(&place->hoist->trips->end), 1);
+    emit_jump(&translations->hot, IF_BELOW, failure);
 }

@@ -1,7 +1,6 @@
 #include "vm/engine/native/permits.h"
 
 #include <string.h>
-#include <xxhash.h>
 
 enum { SHORT_LOOP = 48, MOST_SHORT_ASKS = 64 };
 
@@ -10,31 +9,20 @@ static gpointer key_of(uint32_t region, guest_addr address)
     return GSIZE_TO_POINTER((uint64_t)region * GUEST_LIMIT + address);
 }
 
-static guint hash_permit(gconstpointer pointer)
-{
-    const struct permit *permit = pointer;
-    return (guint)XXH3_64bits_withSeed(&permit->access, sizeof permit->access, permit->site.name);
-}
-
-static gboolean permits_equal(gconstpointer first, gconstpointer second)
-{
-    const struct permit *a = first;
-    const struct permit *b = second;
-    return a->site.name == b->site.name && memcmp(&a->access, &b->access, sizeof a->access) == 0;
-}
-
 static void free_hoist(gpointer pointer)
 {
     struct hoist *hoist = pointer;
     counted_loop_free(hoist->loop);
-    g_free(hoist->walks);
+    g_ptr_array_unref(hoist->permits);
+    g_free(hoist->covers);
     g_free(hoist);
 }
 
 void permits_open(struct permits *permits, struct permit *store)
 {
     *permits = (struct permits){.store = store,
-                                .by_access = g_hash_table_new(hash_permit, permits_equal),
+                                .by_accesses = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+ .all_accesses = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
                                 .hoists = g_hash_table_new(NULL, NULL),
                                 .all_hoists = g_ptr_array_new_with_free_func(free_hoist),
                                 .private_sites = g_hash_table_new(NULL, NULL),
@@ -43,7 +31,8 @@ void permits_open(struct permits *permits, struct permit *store)
 
 void permits_close(struct permits *permits)
 {
-    g_hash_table_unref(permits->by_access);
+    g_hash_table_unref(permits->by_accesses);
+    g_ptr_array_unref(permits->all_accesses);
     g_hash_table_unref(permits->hoists);
     g_ptr_array_unref(permits->all_hoists);
     g_hash_table_unref(permits->private_sites);
@@ -54,10 +43,31 @@ void permits_clear(struct permits *permits)
 {
     g_hash_table_remove_all(permits->hoists);
     g_ptr_array_set_size(permits->all_hoists, 0);
-    g_hash_table_remove_all(permits->by_access);
+    g_hash_table_remove_all(permits->by_accesses);
+    g_ptr_array_set_size(permits->all_accesses, 0);
     g_hash_table_remove_all(permits->private_sites);
     g_ptr_array_set_size(permits->open, 0);
     permits->count = 0;
+}
+
+static gboolean is_in_region(gpointer key, gpointer value, gpointer region)
+{
+    (void)value;
+    return GPOINTER_TO_SIZE(key) / GUEST_LIMIT == GPOINTER_TO_SIZE(region);
+}
+
+void permits_forget_region(struct permits *permits, uint32_t region)
+{
+    g_hash_table_foreach_remove(permits->hoists, is_in_region, GSIZE_TO_POINTER(region));
+    g_hash_table_foreach_remove(permits->private_sites, is_in_region, GSIZE_TO_POINTER(region));
+}
+
+static void set_values(struct permit *permit, uint64_t low, uint64_t size)
+{
+    permit->low = low;
+    permit->end = low + size;
+    permit->size = size;
+    permit->stripes_size = 0;
 }
 
 void permits_renew(struct permits *permits, const struct claims *claims)
@@ -67,59 +77,110 @@ void permits_renew(struct permits *permits, const struct claims *claims)
     permits->serial = claims->serial;
     for (guint i = 0; i < permits->open->len; i++) {
         struct permit *permit = permits->open->pdata[i];
-        permit->size = permit->stripes_size = 0;
+        set_values(permit, 0, 0);
         permit->is_open = false;
     }
     g_ptr_array_set_size(permits->open, 0);
 }
 
-static struct permit *new_permit(struct permits *permits, uint64_t name,
-                                 struct linear_access access)
+static struct permit *new_guard(struct permits *permits, struct linear value)
 {
     struct permit *permit = &permits->store[permits->count++];
-    *permit = (struct permit){.access = access, .site.name = name};
+    *permit = (struct permit){.value = value};
+    return permit;
+}
+
+static bool goes_with(const GArray *accesses, const struct linear_access *access)
+{
+    const struct linear_access *first = &g_array_index(accesses, struct permitted, 0).access;
+    return accesses->len == 0 ||
+           (linear_same_terms(&first->address, &access->address) &&
+            first->segment == access->segment);
+}
+
+bool permits_gather(GArray *accesses, uint32_t region, guest_addr site,
+                    const struct linear_access *access)
+{
+    if (!goes_with(accesses, access))
+        return false;
+    for (guint i = 0; i < accesses->len; i++)
+        if (linear_access_absorb(&g_array_index(accesses, struct permitted, i).access, access))
+            return true;
+    const struct permitted added = {*access, {.name = GPOINTER_TO_SIZE(key_of(region, site))}, 0};
+    g_array_append_val(accesses, added);
+    return true;
+}
+
+static struct permit *new_permit(struct permits *permits, GArray *accesses)
+{
+    struct permit *permit =
+        new_guard(permits, g_array_index(accesses, struct permitted, 0).access.address);
+    g_ptr_array_add(permits->all_accesses, permit->accesses = g_array_ref(accesses));
     return permit;
 }
 
 /* Copies of a block share one, and ask only once. */
-struct permit *permits_for(struct permits *permits, uint32_t region, guest_addr site,
-                           struct linear_access access)
+struct permit *permits_for(struct permits *permits, GArray *accesses)
 {
-    const uint64_t name = GPOINTER_TO_SIZE(key_of(region, site));
-    struct permit *permit = g_hash_table_lookup(
-        permits->by_access, &(struct permit){.access = access, .site.name = name});
+    g_autoptr(GBytes) key = g_bytes_new(accesses->data, accesses->len * sizeof(struct permitted));
+    struct permit *permit = g_hash_table_lookup(permits->by_accesses, key);
     if (!permit)
-        g_hash_table_add(permits->by_access, permit = new_permit(permits, name, access));
+        g_hash_table_insert(permits->by_accesses, g_steal_pointer(&key),
+                            permit = new_permit(permits, accesses));
     return permit;
 }
 
-static struct permit *new_guard(struct permits *permits, struct linear value)
+static const struct walk *walk_at(const struct hoist *hoist, uint64_t index)
 {
-    return new_permit(permits, 0, (struct linear_access){.address = value});
+    return &g_array_index(hoist->loop->walks, struct walk, index);
+}
+
+/* Makes the permits for the walks that it covers. */
+static void group_walks(struct permits *permits, uint32_t region, struct hoist *hoist)
+{
+    g_ptr_array_set_size(hoist->permits, 0);
+    for (guint i = 0; i < hoist->loop->walks->len; i++) {
+        const struct walk *walk = walk_at(hoist, i);
+        const struct permitted added = {
+            walk->first, {.name = GPOINTER_TO_SIZE(key_of(region, walk->site)) | WALK_SITE}, i};
+        struct permit *const *known = (struct permit **)hoist->permits->pdata;
+        guint group = 0;
+        if (!hoist->covers[i])
+            continue;
+        while (group < hoist->permits->len && !goes_with(known[group]->accesses, &walk->first))
+            group++;
+        g_autoptr(GArray) accesses = group < hoist->permits->len
+                                         ? g_array_ref(known[group]->accesses)
+                                         : g_array_new(false, false, sizeof added);
+        g_array_append_val(accesses, added);
+        if (accesses->len == 1)
+            g_ptr_array_add(hoist->permits, new_permit(permits, accesses));
+    }
 }
 
 static struct hoist *new_hoist(struct permits *permits, uint32_t region, struct counted_loop *loop,
                                bool is_worker)
 {
     struct hoist *hoist = g_new0(struct hoist, 1);
-    struct linear_state start;
     uint64_t strides = linear_gprs(&loop->step);
-    linear_start(&start);
     hoist->loop = loop;
-    hoist->walks = g_new0(struct permit *, loop->walks->len);
+    hoist->permits = g_ptr_array_new();
+    hoist->covers = g_new0(bool, loop->walks->len);
     for (guint i = 0; i < loop->walks->len; i++) {
-        const struct walk *walk = &g_array_index(loop->walks, struct walk, i);
-        if (is_worker &&
-            (walk->first.is_on_stack || permits_is_private(permits, region, walk->site)))
-            continue;
-        hoist->walks[i] = new_permit(
-            permits, GPOINTER_TO_SIZE(key_of(region, walk->site)) | WALK_SITE, walk->first);
-        strides |= linear_gprs(&walk->stride);
+        const struct walk *walk = walk_at(hoist, i);
+        hoist->covers[i] = !is_worker || !(walk->first.is_on_stack ||
+                                           permits_is_private(permits, region, walk->site));
+        strides |= hoist->covers[i] ? linear_gprs(&walk->stride) : 0;
     }
-    hoist->distance = new_guard(permits, loop->distance);
-    hoist->bound = loop->relation == WHILE_DIFFERENT ? NULL : new_guard(permits, loop->bound);
+    group_walks(permits, region, hoist);
+    if (loop->loaded_bound.width != 0) {
+        hoist->trips = new_guard(permits, linear_constant(0));
+    } else {
+        hoist->distance = new_guard(permits, loop->distance);
+        hoist->bound = loop->relation == WHILE_DIFFERENT ? NULL : new_guard(permits, loop->bound);
+    }
     FOR_EACH_BIT(gpr, strides)
-        hoist->strides[gpr] = new_guard(permits, start.gprs[gpr]);
+        hoist->strides[gpr] = new_guard(permits, linear_start.gprs[gpr]);
     g_ptr_array_add(permits->all_hoists, hoist);
     return hoist;
 }
@@ -150,78 +211,150 @@ void permits_make_private(struct permits *permits, uint32_t region, guest_addr s
 
 static void open_permit(struct permits *permits, struct permit *permit, uint64_t low, uint64_t size)
 {
-    permit->low = low;
-    permit->size = size;
-    permit->stripes_size = 0;
+    set_values(permit, low - (uint64_t)permit->value.constant, size);
     if (!permit->is_open)
         g_ptr_array_add(permits->open, permit);
     permit->is_open = true;
 }
 
-/* Lets it move on to the stripes that lie wholly in the claim. */
-static void open_stripes(struct permit *permit, uint64_t value, struct area claim, struct area need)
+/* How far the accesses of a permit may move together, and all stay in their claims. */
+struct leeway {
+    struct slack in_hulls, in_stripes;
+    uint64_t period; /* of the claims that have one */
+    bool has_many_periods;
+};
+
+#define ANY_DISTANCE ((struct slack){GUEST_LIMIT, GUEST_LIMIT})
+
+static struct slack least_of(struct slack a, struct slack b)
 {
-    const struct slack in_hull = {need.hull.start - claim.hull.start,
-                                  claim.hull.end - need.hull.end};
-    const int64_t period = (int64_t)claim.period;
-    struct slack in_stripe;
+    return (struct slack){MIN(a.below, b.below), MIN(a.above, b.above)};
+}
+
+static void narrow(struct leeway *leeway, struct area claim, struct area need)
+{
+    struct slack slack;
+    /* Where the shapes do not nest evenly, the claim is good for this one access. */
+    const bool nests = area_holds(claim, need, &slack);
+    leeway->in_hulls =
+        least_of(leeway->in_hulls, nests ? (struct slack){need.hull.start - claim.hull.start,
+                                                          claim.hull.end - need.hull.end}
+                                         : (struct slack){0, 0});
+    if (!nests || claim.period == 0)
+        return;
+    leeway->has_many_periods |= leeway->period != 0 && leeway->period != claim.period;
+    leeway->period = claim.period;
     claim.hull = (struct range){0, 2 * GUEST_LIMIT};
-    area_holds(claim, need, &in_stripe);
-    const int64_t below = ((int64_t)(in_hull.below - in_stripe.below) + period) / period - 1;
-    const int64_t above = ((int64_t)(in_hull.above - in_stripe.above) + period) / period - 1;
-    permit->period = claim.period;
+    area_holds(claim, need, &slack);
+    leeway->in_stripes = least_of(leeway->in_stripes, slack);
+}
+
+/* It may move on to the stripes that lie wholly in the claims. */
+static void open_within(struct permits *permits, struct permit *permit, uint64_t value,
+                        const struct leeway *leeway)
+{
+    const struct slack in_hulls = leeway->in_hulls;
+    const struct slack in_stripe = leeway->in_stripes;
+    const struct slack slack = least_of(in_hulls, in_stripe);
+    const int64_t period = (int64_t)leeway->period;
+    open_permit(permits, permit, value - slack.below, slack.below + slack.above + 1);
+    if (period == 0 || leeway->has_many_periods)
+        return;
+    const int64_t below = ((int64_t)(in_hulls.below - in_stripe.below) + period) / period - 1;
+    const int64_t above = ((int64_t)(in_hulls.above - in_stripe.above) + period) / period - 1;
+    permit->period = leeway->period;
     permit->stripe_size = in_stripe.below + in_stripe.above + 1;
-    permit->stripes_low = value - in_stripe.below - (uint64_t)(below * period);
+    permit->stripes_low =
+        value - (uint64_t)permit->value.constant - in_stripe.below - (uint64_t)(below * period);
     if (below + above >= 0)
         permit->stripes_size = (uint64_t)((below + above) * period) + permit->stripe_size;
 }
 
-/* `first` is the address of the access, and `value` what the check computes for it. */
-static enum admission admit(struct permits *permits, struct claims *claims, struct permit *permit,
-                            guest_addr first, int64_t stride, uint64_t count)
+/* What a check was made for. */
+struct occasion {
+    struct claims *claims;
+    const uint64_t *gprs;
+    guest_addr base;     /* of the segment */
+    struct hoist *hoist; /* NULL for single accesses */
+    uint64_t trips, arrivals_left;
+    uint64_t trips_done; /* which count among the trips */
+};
+
+static int64_t stride_of(const struct occasion *occasion, const struct permitted *permitted)
 {
-    const uint64_t value = first - (uint64_t)permit->access.address.constant;
-    struct need need = {.writes = permit->access.writes, .reads = permit->access.reads};
+    return occasion->hoist ? (int64_t)linear_value(
+                                 &walk_at(occasion->hoist, permitted->walk)->stride, occasion->gprs)
+                           : 0;
+}
+
+static guest_addr first_address(const struct occasion *occasion, const struct permitted *permitted)
+{
+    return linear_value(&permitted->access.address, occasion->gprs) + occasion->base -
+           occasion->trips_done * (uint64_t)stride_of(occasion, permitted);
+}
+
+static enum admission admit_access(const struct occasion *occasion, struct permitted *permitted,
+                                   struct leeway *leeway)
+{
+    const struct linear_access *access = &permitted->access;
+    const struct walk *walk = occasion->hoist ? walk_at(occasion->hoist, permitted->walk) : NULL;
+    /* Only a test that is foreseen for certain spares the last iteration what follows it. */
+    const uint64_t count = walk ? MIN(occasion->trips - (walk->follows_test && !occasion->hoist->trips),
+                                      occasion->arrivals_left)
+                                : 1;
+    struct need need = {.writes = access->writes, .reads = access->reads};
     struct area claim;
-    struct slack slack;
-    permit->size = permit->stripes_size = 0;
-    if (!area_of_walk(first, permit->access.width, stride, count, &need.area))
+    if (!area_of_walk(first_address(occasion, permitted), access->width,
+                      stride_of(occasion, permitted), MAX(count, 1), &need.area))
         return REFUSED;
-    const enum admission admission = claims_admit(claims, &permit->site, &need, &claim);
-    if (admission != ADMITTED)
-        return admission;
-    /* Where the shapes do not nest evenly, the claim is good for this one access. */
-    const bool nests = area_holds(claim, need.area, &slack);
-    slack = nests ? slack : (struct slack){0, 0};
-    open_permit(permits, permit, value - slack.below, slack.below + slack.above + 1);
-    if (nests && claim.period != 0)
-        open_stripes(permit, value, claim, need.area);
-    return ADMITTED;
+    const enum admission admission = claims_admit(occasion->claims, &permitted->site, &need, &claim);
+    if (admission == ADMITTED)
+        narrow(leeway, claim, need.area);
+    if (admission == ADMITTED_PRIVATELY && walk)
+        occasion->hoist->covers[permitted->walk] = false;
+    return admission;
+}
+
+/* Whatever has turned private changes the code, so that counts before a refusal. */
+static enum admission joined(enum admission so_far, enum admission next)
+{
+    return next == ADMITTED || so_far == ADMITTED_PRIVATELY ? so_far : next;
+}
+
+static enum admission admit(struct permits *permits, struct permit *permit,
+                            const struct occasion *occasion)
+{
+    struct leeway leeway = {ANY_DISTANCE, ANY_DISTANCE, 0, false};
+    enum admission outcome = ADMITTED;
+    set_values(permit, 0, 0);
+    for (guint i = 0; i < permit->accesses->len && outcome != REFUSED; i++)
+        outcome = joined(outcome, admit_access(occasion, permit_access(permit, i), &leeway));
+    if (outcome == ADMITTED)
+        open_within(permits, permit, first_address(occasion, permit_access(permit, 0)), &leeway);
+    return outcome;
 }
 
 enum admission permits_admit(struct permits *permits, struct claims *claims, struct permit *permit,
                              const uint64_t gprs[GPR_COUNT], guest_addr base)
 {
-    return admit(permits, claims, permit, linear_value(&permit->access.address, gprs) + base, 0, 1);
+    return admit(permits, permit, &(struct occasion){.claims = claims, .gprs = gprs, .base = base});
 }
 
 static void open_guard(struct permits *permits, struct permit *guard, struct span values)
 {
-    open_permit(permits, guard, values.low - (uint64_t)guard->access.address.constant,
-                values.count);
+    open_permit(permits, guard, values.low, values.count);
 }
 
-static void make_walk_private(struct permits *permits, uint32_t region, struct hoist *hoist,
-                              guint index)
+static void make_walks_private(struct permits *permits, uint32_t region, struct hoist *hoist)
 {
     GHashTableIter iterator;
     gpointer site = NULL;
     gpointer walk = NULL;
     for (g_hash_table_iter_init(&iterator, hoist->loop->walk_of);
          g_hash_table_iter_next(&iterator, &site, &walk);)
-        if (GPOINTER_TO_UINT(walk) == index + 1)
+        if (!hoist->covers[GPOINTER_TO_UINT(walk) - 1])
             permits_make_private(permits, region, GPOINTER_TO_SIZE(site));
-    hoist->walks[index] = NULL;
+    group_walks(permits, region, hoist);
 }
 
 /* A short loop that keeps asking, as the butterflies of an FFT do, is better checked access by
@@ -232,47 +365,52 @@ static bool abandon_if_restless(struct hoist *hoist, uint64_t serial, uint64_t t
     hoist->serial = serial;
     hoist->is_abandoned = hoist->short_asks > MOST_SHORT_ASKS;
     if (hoist->is_abandoned)
-        memset(hoist->walks, 0, hoist->loop->walks->len * sizeof(struct permit *));
+        memset(hoist->covers, 0, hoist->loop->walks->len * sizeof(bool));
     return hoist->is_abandoned;
 }
 
-enum admission permits_admit_loop(struct permits *permits, struct claims *claims, uint32_t region,
-                                  struct hoist *hoist, const uint64_t gprs[GPR_COUNT],
-                                  uint64_t arrivals_left)
+static void open_test(struct permits *permits, struct hoist *hoist, const struct occasion *occasion,
+                      const struct trip_count *trips)
 {
     const struct counted_loop *loop = hoist->loop;
+    if (hoist->trips) {
+        open_permit(permits, hoist->trips, 0, MIN(occasion->trips, occasion->arrivals_left));
+        hoist->trips->end -= occasion->trips_done;
+        return;
+    }
+    const bool may_vary = loop->relation != WHILE_DIFFERENT || hoist_has_even_steps(hoist);
+    open_guard(permits, hoist->distance,
+               may_vary ? trips->distances
+                        : (struct span){linear_value(&loop->distance, occasion->gprs), 1});
+    if (hoist->bound)
+        open_guard(permits, hoist->bound, trips->bounds);
+}
+
+/* A loop that has run out is admitted from its start, so that the next entry may be as long. */
+enum admission permits_admit_loop(struct permits *permits, struct claims *claims, uint32_t region,
+                                  struct hoist *hoist, const struct loop_entry *entry)
+{
+    const uint64_t done = entry->has_run_out && !hoist->is_watched ? hoist->trips->size : 0;
     enum admission outcome = ADMITTED;
     struct trip_count trips;
-    hoist->distance->size = 0;
-    if (!counted_loop_trips(loop, gprs, &trips))
+    set_values(hoist->trips ? hoist->trips : hoist->distance, 0, 0);
+    if (!counted_loop_trips(hoist->loop, entry->gprs, entry->loaded_bound, &trips))
         return REFUSED;
-    if (hoist->is_abandoned ||
-        (claims->mode != CLAIMS_SAMPLING && abandon_if_restless(hoist, claims->serial, trips.most)))
+    if (hoist->is_abandoned || (claims->mode != CLAIMS_SAMPLING &&
+                                abandon_if_restless(hoist, claims->serial, done + trips.most)))
         return ADMITTED_PRIVATELY;
-    for (guint i = 0; i < loop->walks->len && outcome != REFUSED; i++) {
-        const struct walk *walk = &g_array_index(loop->walks, struct walk, i);
-        const uint64_t count = MIN(trips.most - walk->follows_test, arrivals_left);
-        const enum admission admission =
-            hoist->walks[i]
-                ? admit(permits, claims, hoist->walks[i], linear_value(&walk->first.address, gprs),
-                        (int64_t)linear_value(&walk->stride, gprs), MAX(count, 1))
-                : ADMITTED;
-        if (admission == ADMITTED_PRIVATELY)
-            make_walk_private(permits, region, hoist, i);
-        outcome = admission == ADMITTED || outcome == ADMITTED_PRIVATELY ? outcome : admission;
-    }
+    const struct occasion occasion = {
+        claims, entry->gprs, 0, hoist, done + trips.most, entry->arrivals_left, done};
+    for (guint i = 0; i < hoist->permits->len && outcome != REFUSED; i++)
+        outcome = joined(outcome, admit(permits, hoist->permits->pdata[i], &occasion));
+    if (outcome == ADMITTED_PRIVATELY)
+        make_walks_private(permits, region, hoist);
     if (outcome != ADMITTED)
         return outcome;
 
-    /* A sample needs every walk at its true length. */
-    const bool may_vary = claims->mode != CLAIMS_SAMPLING &&
-                          (loop->relation != WHILE_DIFFERENT || hoist_has_even_steps(hoist));
-    open_guard(permits, hoist->distance,
-               may_vary ? trips.distances : (struct span){linear_value(&loop->distance, gprs), 1});
-    if (hoist->bound)
-        open_guard(permits, hoist->bound, trips.bounds);
+    open_test(permits, hoist, &occasion, &trips);
     for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
         if (hoist->strides[gpr])
-            open_guard(permits, hoist->strides[gpr], (struct span){gprs[gpr], 1});
+            open_guard(permits, hoist->strides[gpr], (struct span){entry->gprs[gpr], 1});
     return ADMITTED;
 }

@@ -27,6 +27,7 @@ struct table {
 #define SHEET_BYTES KIB(128)
 #define ROOM_FOR_AN_INSTRUCTION KIB(8)
 #define ROOM_FOR_A_TRACE MIB(4)
+#define MOST_KEPT_CODE MIB(2) /* dropped traces keep their room until all go */
 #define POLLS_FOR_A_TRACE 1024
 #define PERMITS_FOR_A_TRACE 16384
 
@@ -195,6 +196,18 @@ void translations_forget(struct translations *translations, struct range range)
     for (guint i = translations->traces->len; i-- > 0;)
         if (ranges_overlap(((struct trace *)translations->traces->pdata[i])->range, range))
             drop_trace(translations, i);
+}
+
+bool translations_forget_region(struct translations *translations, uint32_t region)
+{
+    if (translations->permits.count == 0 ||
+        translations->hot.at > translations->first_hot + MOST_KEPT_CODE)
+        return false;
+    for (guint i = translations->traces->len; i-- > 0;)
+        if (((struct trace *)translations->traces->pdata[i])->first->place.region == region)
+            drop_trace(translations, i);
+    permits_forget_region(&translations->permits, region);
+    return true;
 }
 
 uint32_t translations_add_exit(struct translations *translations, struct assembler *assembler,

@@ -24,12 +24,13 @@ struct place {
     uint32_t region;               /* 0 unless its accesses are checked; see permits.h */
     uint8_t counter, spare;        /* enum gpr */
     uint8_t coverage;
+    bool knows_slots; /* of that loop: their shadow is SHADOW_TOUCHED */
 };
 
 static inline bool places_agree(const struct place *a, const struct place *b)
 {
     return a->counter == b->counter && a->flow == b->flow && a->region == b->region &&
-           a->spare == b->spare && a->hoist == b->hoist && a->coverage == b->coverage;
+           a->spare == b->spare && a->hoist == b->hoist && a->coverage == b->coverage && a->knows_slots == b->knows_slots;
 }
 
 enum exit_kind {
@@ -134,6 +135,9 @@ struct version *translations_find(const struct translations *translations, struc
                                   bool must_check_budget);
 /* Drops every trace with code from `range`. None may be running. */
 void translations_forget(struct translations *translations, struct range range);
+
+/* The same for those of a region, or of none. False, with nothing dropped, if all had better go. */
+bool translations_forget_region(struct translations *translations, uint32_t region);
 
 /* Writes the exit's stub at `assembler`, and returns its index. */
 uint32_t translations_add_exit(struct translations *translations, struct assembler *assembler,

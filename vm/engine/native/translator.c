@@ -138,6 +138,7 @@ static struct place place_at(const struct translator *translator, guest_addr tar
                                            place.region, target, engine->watch, engine->tracker)
                            : NULL;
     place.coverage = place.hoist ? ENTERING : UNCOVERED;
+    place.knows_slots = false;
     return place;
 }
 
@@ -367,6 +368,7 @@ static void start_version(struct translator *translator, bool *wants_check)
     version->code = translator->translations->hot.at;
     version->checks_budget = *wants_check;
     translations_add_version(translator->translations, version);
+    permit_checks_count_trip(translator);
     if (engine_is_floored(translator->engine, version->place.address))
         emit_floor_test(translator);
     if (emit_charge(translator, *wants_check || translator->exact)) {
@@ -385,7 +387,7 @@ static uint32_t iterations_per_charge(const struct translator *translator)
     bool repeats = last->kind == KIND_BRANCH &&
                    (guest_addr)last->immediate == version->place.address &&
                    places_agree(&translator->place, &version->place) &&
-                   (version->place.region == 0 || version->place.hoist);
+                   (version->place.region == 0 || (version->place.hoist && !version->place.hoist->trips));
     return repeats && version->place.address != translator->engine->watch
                ? CLAMP(UNROLLED_INSTRUCTIONS / version->block->count, 1, MAX_UNROLLING)
                : 1;
@@ -475,6 +477,14 @@ static void translate_hoisted_checks(struct translator *translator)
     if (!translator->place.hoist->is_abandoned)
         permit_checks_emit_hoisted(translator);
     translator->place.coverage = COVERED;
+    if (translator->engine->tracker && translator->place.hoist->loop->slots->len > 0) {
+        g_autoptr(GPtrArray) misses = check_slots(translator);
+        struct place knowing = translator->place;
+        knowing.knows_slots = true;
+        emit_edge_to(translator, ALWAYS, knowing);
+        for (guint i = 0; i < misses->len; i++)
+            retarget_jump(misses->pdata[i], translator->translations->hot.at);
+    }
     emit_edge_to(translator, ALWAYS, translator->place);
 }
 

@@ -5,7 +5,7 @@
 #include "vm/engine/backend.h"
 #include "vm/engine/native/translations.h"
 
-enum { MAX_KNOWN_ACCESSES = 8 };
+enum { MAX_KNOWN_ACCESSES = 32 };
 
 struct known_access {
     struct memory_operand operand;
@@ -74,6 +74,9 @@ enum access { ACCESS_LOAD, ACCESS_STORE, ACCESS_UPDATE, ACCESS_COUNT };
 /* Emits what tracking needs before an access, and returns the operand through which to make it. */
 struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
                                    unsigned size, enum access access);
+/* Jumps unless the shadow of all the slots of the counted loop is SHADOW_TOUCHED. Returns the ends of
+ * those jumps, for the caller to aim and to free. */
+GPtrArray *check_slots(struct translator *translator);
 /* Forgets the known accesses whose addresses the current instruction changes. */
 void check_after_instruction(struct translator *translator);
 
@@ -84,6 +87,8 @@ void first_runs_emit_poll(struct translator *translator);
 bool permit_checks_emit(struct translator *translator);
 /* For the counted loop at the current place. */
 void permit_checks_emit_hoisted(struct translator *translator);
+/* At the start of a version, which may be the head of a loop with a loaded bound. */
+void permit_checks_count_trip(struct translator *translator);
 void spare_give_back(struct translator *translator);
 
 /* Picks the register that can stay lent longest from the current instruction on, none of `taken`.

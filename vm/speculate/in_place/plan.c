@@ -14,7 +14,7 @@ enum {
 /* Sites whose writes touch, such as a vector loop and its tail, write one array. */
 struct writer {
     struct range hulls[SAMPLES]; /* empty if it did not write in that iteration */
-    uint64_t unseen[SAMPLES];    /* how far a rough sample may have gone on past the hull's end */
+    struct range reaches[SAMPLES]; /* the same, with what a rough sample may have missed */
     struct writer *leader;       /* of its group, or NULL if it leads */
 };
 
@@ -30,22 +30,25 @@ static const struct need *needs_of(const GArray *sample)
     return (const struct need *)(void *)sample->data;
 }
 
-static uint64_t bytes_in(struct area area)
+static struct range spanning(struct range a, struct range b)
 {
-    const uint64_t size = range_size(area.hull);
-    return area.period == 0 ? size : (size + area.period - 1) / area.period * area.width;
+    return range_size(a) == 0   ? b
+           : range_size(b) == 0 ? a
+                                : (struct range){MIN(a.start, b.start), MAX(a.end, b.end)};
 }
 
-static void take_in(struct writer *writer, size_t sample, struct range hull, uint64_t unseen)
+static void take_in(struct writer *writer, size_t sample, struct range hull, struct range reach)
 {
-    struct range *own = &writer->hulls[sample];
-    if (range_size(hull) == 0)
-        return;
-    if (hull.end >= own->end)
-        writer->unseen[sample] = unseen;
-    *own = range_size(*own) == 0
-               ? hull
-               : (struct range){MIN(own->start, hull.start), MAX(own->end, hull.end)};
+    writer->hulls[sample] = spanning(writer->hulls[sample], hull);
+    writer->reaches[sample] = spanning(writer->reaches[sample], reach);
+}
+
+/* A site that is sampled roughly may go on for a while, in the way that it has gone. */
+static struct range reach_of(const struct need *need)
+{
+    const struct range hull = need->area.hull;
+    return need->descends ? (struct range){hull.start - MIN(hull.start, need->reach), hull.end}
+                          : (struct range){hull.start, hull.end + need->reach};
 }
 
 static struct writer *leader_of(struct writer *writer)
@@ -74,7 +77,7 @@ static void list_writers(struct planning *planning, size_t sample)
             g_ptr_array_add(planning->writers, writer = g_new0(struct writer, 1));
             g_hash_table_insert(planning->by_site, GSIZE_TO_POINTER(need->site), writer);
         }
-        take_in(writer, sample, need->area.hull, need->reach);
+        take_in(writer, sample, need->area.hull, reach_of(need));
     }
 }
 
@@ -98,7 +101,7 @@ static void group_writers(struct planning *planning, size_t sample)
         }
         writer->leader = last;
         for (size_t each = 0; each < SAMPLES; each++)
-            take_in(last, each, writer->hulls[each], writer->unseen[each]);
+            take_in(last, each, writer->hulls[each], writer->reaches[each]);
     }
 }
 
@@ -164,7 +167,7 @@ static bool find_stripes(const struct planning *planning, const struct writer *g
             (sweep->area.period != 0 && sweep->area.period < first.period))
             continue;
         sweep->area = first;
-        sweep->area.hull.end += group->unseen[0];
+        sweep->area.hull = group->reaches[0];
         sweep->phase_step = nearest((int64_t)(second.origin - first.origin), first.period);
     }
     return sweep->area.period != 0;
@@ -219,17 +222,21 @@ static struct sweep sweep_of(const struct planning *planning, const struct write
     struct sweep sweep = {.area = area_of(hulls[range_size(hulls[0]) == 0]), .is_scratch = true};
     if (range_size(hulls[0]) == 0 || range_size(hulls[1]) == 0)
         return sweep;
-    const bool is_rough = group->unseen[0] != 0 || group->unseen[1] != 0;
+    const bool start_is_rough = group->reaches[0].start < hulls[0].start;
+    const bool end_is_rough = group->reaches[0].end > hulls[0].end;
     sweep.start_step = (int64_t)(hulls[1].start - hulls[0].start);
-    sweep.end_step = is_rough ? sweep.start_step : (int64_t)(hulls[1].end - hulls[0].end);
+    sweep.end_step = end_is_rough ? sweep.start_step : (int64_t)(hulls[1].end - hulls[0].end);
+    sweep.start_step = start_is_rough ? sweep.end_step : sweep.start_step;
     if (!ranges_overlap(hulls[0], hulls[1])) {
         sweep.is_scratch = false;
-        if (is_rough)
+        if (end_is_rough)
             sweep.area.hull.end = hulls[0].start + (uint64_t)ABS(sweep.start_step);
+        else if (start_is_rough)
+            sweep.area.hull.start = hulls[0].end - (uint64_t)ABS(sweep.end_step);
     } else if (sweep.start_step != 0 && find_stripes(planning, group, &sweep)) {
         sweep.is_scratch = false;
     } else {
-        sweep.area.hull.end += group->unseen[0];
+        sweep.area.hull = group->reaches[0];
     }
     return sweep;
 }
@@ -243,8 +250,7 @@ bool plan_add_scratch(struct plan *plan, struct area area)
         struct range *hull = &sweep->area.hull;
         if (sweep->is_scratch && sweep->start_step == 0 && sweep->end_step == 0 &&
             ranges_overlap(*hull, near)) {
-            *hull =
-                (struct range){MIN(hull->start, area.hull.start), MAX(hull->end, area.hull.end)};
+            *hull = spanning(*hull, area.hull);
             return true;
         }
     }
@@ -271,8 +277,8 @@ static void add_sweep(struct planning *planning, const struct writer *group)
         plan->barrier = MIN(plan->barrier, barrier);
     }
     if (range_size(group->hulls[0]) > 0 && is_read_first(planning->samples[1], sweep.area))
-        plan->carried_bytes += bytes_in(sweep.area);
-    *(sweep.is_scratch ? &plan->scratch_bytes : &plan->swept_bytes) += bytes_in(sweep.area);
+        plan->carried_bytes += area_bytes(sweep.area);
+    *(sweep.is_scratch ? &plan->scratch_bytes : &plan->swept_bytes) += area_bytes(sweep.area);
     if (sweep.is_scratch && sweep.start_step == 0 && sweep.end_step == 0)
         plan_add_scratch(plan, sweep.area);
     else if (plan->grants.count < MAX_SWEEPS)
@@ -305,8 +311,7 @@ uint64_t sample_written_bytes(const GArray *sample)
         if (need->writes && need->area.period != 0)
             bytes += range_size(need->area.hull) / MAX(need->area.period, LINE_BYTES) * LINE_BYTES;
         else if (need->writes)
-            ranges_add(hulls,
-                       (struct range){need->area.hull.start, need->area.hull.end + need->reach});
+            ranges_add(hulls, reach_of(need));
     }
     for (guint i = 0; i < hulls->len; i++)
         bytes += MAX(range_size(ranges_items(hulls)[i]), LINE_BYTES);

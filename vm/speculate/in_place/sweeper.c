@@ -8,6 +8,7 @@ enum {
     MAX_LEARNT_SCRATCH = 16,
     MAX_FAILED_SAMPLES = 3, /* a pivot row spoils two */
     MAX_FAILED_PLANS = 2,
+    RECENT_VISITS = 2, /* arrays may swap */
     LEAST_NEEDS = 20000,
     TIMING_GROWTH = 8,          /* from one look to the next, since iterations may grow */
     CHEAP_ITERATION = 1 << 17,  /* instructions */
@@ -15,12 +16,14 @@ enum {
     MISSES_BEFORE_NO_SIGNING = 8,
 };
 
-#define TIMING_NANOSECONDS 1e5
+#define TIMING_NANOSECONDS 2e5
 #define MOST_CARRIED_BYTES KIB(16) /* more is a time step's state, and no table of sums */
 
 struct history {
     GQueue plans;         /* latest first */
     struct areas scratch; /* that samples have missed */
+    struct area written[RECENT_VISITS]; /* the most in one sweep, in the first wave of each */
+    uint64_t written_in;                /* the latest of those visits */
     double efficiency;
     uint64_t visits, next_timing;
     unsigned unknown_in_a_row; /* signatures */
@@ -72,8 +75,8 @@ static void enter(struct sweeper *sweeper, enum sweeper_phase phase)
 {
     const struct main_run *run = sweeper->run;
     struct claims *claims = &sweeper->claims;
-    const bool samples = phase == SWEEPER_SAMPLING || phase == SWEEPER_SAMPLING_AGAIN;
     sweeper->phase = phase;
+    const bool samples = sweeper_is_sampling(sweeper);
     sweeper->phase_start = run->now;
     sweeper->phase_position = sweeper->loop->record.position;
     sweeper->timed = 0;
@@ -104,26 +107,41 @@ static void seek_plan(struct sweeper *sweeper)
     enter(sweeper, signs ? SWEEPER_SIGNING : SWEEPER_SAMPLING);
 }
 
+/* What checks cost shows only beside a run without them. The first timing also spares an inner loop
+ * its translation, if the loop around it reports meanwhile. */
+static double time_left_to_time(const struct sweeper *sweeper)
+{
+    const struct loop *loop = sweeper->loop;
+    const struct cycle *cycle = loop->shape.cycle;
+    const bool waits = cycle && cycle->parent && loop->record.failures == 0 &&
+                       !speculation_is_patient(sweeper->run->options);
+    const double wait = waits ? sweeper->run->options->tuning.inner_wait - loop->record.trial.time : 0;
+    const double timing = sweeper->run->clock.is_virtual ? 0 : TIMING_NANOSECONDS;
+    return MAX(wait, sweeper->phase == SWEEPER_TIMING ? timing - sweeper->timed : 0);
+}
+
 void sweeper_begin_visit(struct sweeper *sweeper, struct loop *loop)
 {
     sweeper->loop = loop;
     sweeper->failed_samples = 0;
     sweeper->known = NULL;
     struct history *history = history_of(sweeper);
+    const bool waits = iterations_are_cheap(&loop->record) && time_left_to_time(sweeper) > 0;
     /* A long iteration is worth more than its timing, until the loop is known to stay in place. */
-    const bool times = history->visits++ >= history->next_timing &&
-                       (history->visits > 1 || iterations_are_cheap(&loop->record));
-    if (times && !sweeper->run->clock.is_virtual) {
-        history->next_timing = history->visits * VISITS_BETWEEN_TIMINGS;
+    const bool times = history->visits >= history->next_timing && !sweeper->run->clock.is_virtual &&
+                       (history->visits > 0 || iterations_are_cheap(&loop->record));
+    history->visits += !waits;
+    if (times)
+        history->next_timing = MAX(history->visits, 1) * VISITS_BETWEEN_TIMINGS;
+    if (times || waits)
         enter(sweeper, SWEEPER_TIMING);
-    } else {
+    else
         seek_plan(sweeper);
-    }
 }
 
 static void end_timing(struct sweeper *sweeper)
 {
-    if (sweeper->timed >= TIMING_NANOSECONDS / 8)
+    if (sweeper->timed >= TIMING_NANOSECONDS / 16)
         sweeper->loop->record.unchecked_time =
             sweeper->timed / (double)(sweeper->run->now - sweeper->phase_start);
     engine_watch(sweeper->run->engine, 0);
@@ -183,7 +201,10 @@ static double cost_of_copies(const struct sweeper *sweeper, uint64_t bytes)
 
 static enum sweeper_verdict leave_to_copies(const struct sweeper *sweeper, uint64_t bytes)
 {
-    return cost_of_copies(sweeper, bytes) > 1 ? SWEEPER_GIVES_UP : SWEEPER_PREFERS_COPIES;
+    const double inner = cost_of_copies(sweeper, sweeper->loop->record.inner_bytes);
+    return cost_of_copies(sweeper, bytes) > 1 || inner > sweeper->run->options->tuning.cheap_copies
+               ? SWEEPER_GIVES_UP
+               : SWEEPER_LEAVES_TO_COPIES;
 }
 
 /* Copies leave the main run at full speed, but take long to get going in each visit. */
@@ -193,7 +214,7 @@ static bool copies_are_better(struct sweeper *sweeper, uint64_t bytes)
     const struct loop_record *record = &sweeper->loop->record;
     const bool is_long =
         record->visit_end == UNKNOWN
-            ? history_of(sweeper)->visits == 1
+            ? history_of(sweeper)->visits <= 1
             : (double)(record->visit_end - record->position) * record_unit_time(record) >
                   tuning->long_visit;
     return is_long && !sweeper->loop->copies_have_failed &&
@@ -248,8 +269,7 @@ enum sweeper_verdict sweeper_advance(struct sweeper *sweeper, double time, bool 
 {
     struct main_run *run = sweeper->run;
     const struct loop_record *record = &sweeper->loop->record;
-    const bool samples =
-        sweeper->phase == SWEEPER_SAMPLING || sweeper->phase == SWEEPER_SAMPLING_AGAIN;
+    const bool samples = sweeper_is_sampling(sweeper);
     sweeper->timed += time;
     if (run->clock.is_virtual)
         main_run_estimate(run, COST_CLAIM, sweeper->claims.asked - sweeper->asks_booked);
@@ -305,7 +325,7 @@ uint64_t sweeper_next_look(const struct sweeper *sweeper)
     const struct loop_record *record = &sweeper->loop->record;
     if (sweeper->phase == SWEEPER_TIMING)
         return record->position +
-               (uint64_t)MIN(MAX(TIMING_NANOSECONDS - sweeper->timed, 0) / record_unit_time(record),
+               (uint64_t)MIN(time_left_to_time(sweeper) / record_unit_time(record),
                              (double)(record->position - sweeper->phase_position + 2) *
                                  TIMING_GROWTH);
     if (sweeper->phase != SWEEPER_PLANNED || sweeper->is_plan_spoilt)
@@ -323,12 +343,32 @@ void sweeper_grant(const struct sweeper *sweeper, uint64_t start, uint64_t end,
                                    sweeper->wave.end};
 }
 
+/* Visits that overwrite each other's results are steps of a time loop. */
+static void note_rewrites(struct sweeper *sweeper)
+{
+    struct history *history = history_of(sweeper);
+    const struct grants *grants = &sweeper->known->plan.grants;
+    struct area most = {0};
+    if (history->written_in == history->visits)
+        return;
+    history->written_in = history->visits;
+    for (size_t i = 0; i < grants->count; i++) {
+        const struct area area = sweep_area(&grants->sweeps[i], sweeper->wave.first, sweeper->wave.end);
+        most = !grants->sweeps[i].is_scratch && area_bytes(area) > area_bytes(most) ? area : most;
+    }
+    for (size_t i = 0; i < RECENT_VISITS; i++)
+        if (area_bytes(most) > MOST_CARRIED_BYTES && areas_overlap(most, history->written[i]))
+            sweeper->rewritten_at = sweeper->run->now;
+    history->written[history->visits % RECENT_VISITS] = most;
+}
+
 void sweeper_begin_wave(struct sweeper *sweeper, uint64_t first_job, uint64_t end)
 {
     struct main_run *run = sweeper->run;
     const struct grants *grants = &sweeper->known->plan.grants;
     const uint64_t first = sweeper->loop->record.position - sweeper->base;
     sweeper->wave = (struct share){first, first, first_job - sweeper->base, end - sweeper->base};
+    note_rewrites(sweeper);
     sweeper->claims.strays.count = 0;
     sweeper->failed_samples = 0;
     /* A worker's writes would not end a page's stability. */

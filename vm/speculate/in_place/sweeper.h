@@ -33,6 +33,7 @@ struct sweeper {
     uint64_t asks_booked;
     GArray *samples[2];
     GHashTable *histories; /* loop -> its plans */
+    uint64_t rewritten_at; /* when a visit last overwrote much of an earlier one's results */
 
     /* The visit. */
     struct loop *loop;
@@ -62,10 +63,16 @@ void sweeper_begin_visit(struct sweeper *sweeper, struct loop *loop);
 /* No job may be out. */
 void sweeper_end_visit(struct sweeper *sweeper);
 
+static inline bool sweeper_is_sampling(const struct sweeper *sweeper)
+{
+    return sweeper->phase == SWEEPER_SAMPLING || sweeper->phase == SWEEPER_SAMPLING_AGAIN;
+}
+
 enum sweeper_verdict {
     SWEEPER_GOES_ON,
-    SWEEPER_PREFERS_COPIES, /* the loop writes little, or not in sweeps */
-    SWEEPER_GIVES_UP,       /* it writes much, and not in sweeps */
+    SWEEPER_PREFERS_COPIES,   /* the loop seems parallel, and writes little */
+    SWEEPER_LEAVES_TO_COPIES, /* it writes little, and not in sweeps */
+    SWEEPER_GIVES_UP,         /* it writes much, and not in sweeps */
 };
 
 /* After each run of the main engine. `is_at_head` says that it stands at a new arrival. */

@@ -18,6 +18,12 @@ static void add(struct ledger *ledger, const struct tuning *tuning, double amoun
     ledger->balance = MIN(ledger->balance + amount, MAX(ledger->balance, tuning->most_credit));
 }
 
+/* A loop repays all that it has cost, and then a share of what it saves. */
+static double passed_on(const struct tuning *tuning, double net)
+{
+    return net > 0 ? net * tuning->reinvested : net;
+}
+
 void account_book(struct account *account, const struct tuning *tuning, struct ledger *ledger,
                   struct booking booking)
 {
@@ -26,12 +32,12 @@ void account_book(struct account *account, const struct tuning *tuning, struct l
         MAX(booking.saved - booking.cost, -tuning->longest_loss - booking.executed / 8);
     account->executed += booking.executed;
     account->saved += booking.saved;
-    /* A loop pays for each wave before it gains from it, so its losses first offset its gains. */
-    const double offset = MAX(gain, ledger ? -ledger->gained : 0);
-    add(&account->total, tuning, income + offset * tuning->reinvested + gain - offset);
+    const double before = ledger ? ledger->net : 0;
+    add(&account->total, tuning,
+        income + passed_on(tuning, before + gain) - passed_on(tuning, before));
     if (!ledger)
         return;
-    ledger->gained = MIN(ledger->gained + offset, tuning->most_credit);
+    ledger->net = MIN(before + gain, tuning->most_credit);
     add(ledger, tuning, income + gain);
 }
 
@@ -40,6 +46,6 @@ bool account_affords(const struct account *account, const struct tuning *tuning,
 {
     const double most = 3 * tuning->allowance + account->executed * tuning->overdraft;
     const double overdrafts[] = {
-        [PURPOSE_RETRY] = 0, [PURPOSE_TRIAL] = most / 3, [PURPOSE_MAIN_LOOP] = most};
+        [PURPOSE_LONG_SHOT] = -1.25 * tuning->allowance, [PURPOSE_RETRY] = 0, [PURPOSE_TRIAL] = most / 3, [PURPOSE_MAIN_LOOP] = most};
     return account->total.balance > -overdrafts[purpose];
 }

@@ -9,7 +9,7 @@
 #include "vm/speculate/policy/tuning.h"
 
 struct ledger {
-    double gained;  /* and not lost again */
+    double net;     /* what has been saved, less what it cost */
     double balance; /* what may still be lost */
 };
 
@@ -35,6 +35,7 @@ void account_book(struct account *account, const struct tuning *tuning, struct l
                   struct booking booking);
 
 enum purpose {
+    PURPOSE_LONG_SHOT, /* leaves the allowance untouched */
     PURPOSE_RETRY,    /* of what has failed often */
     PURPOSE_TRIAL,    /* may overdraw a little */
     PURPOSE_MAIN_LOOP /* may overdraw most, so that failures elsewhere never keep ascvm from it */

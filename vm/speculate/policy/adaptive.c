@@ -26,6 +26,10 @@ static bool is_worth_its_stake(const struct outlook *outlook)
                          record_time_for(outlook->loop, outlook->loop->gap);
     const double prize = MAX(account->executed + account->saved, tuning->least_run) *
                          (1 / speedup - 1 / (0.95 * (outlook->workers + 1)));
+    /* What a young trial gains says little, so a slow loop around it waits for the next survey. */
+    if (outlook->loop->holds_trial &&
+        record_time_for(outlook->loop, outlook->loop->gap) > tuning->inner_wait)
+        return false;
     return stake <= tuning->trial_stake * prize;
 }
 
@@ -37,7 +41,7 @@ static bool adopts(const struct outlook *outlook)
                                          (loop->is_hot && loop->failures == 0)
                                      ? PURPOSE_MAIN_LOOP
                                      : PURPOSE_TRIAL;
-    return is_worth_its_stake(outlook) &&
+    return !loop->is_time_loop && is_worth_its_stake(outlook) &&
            (outlook->is_patient || account_affords(outlook->account, outlook->tuning, purpose));
 }
 

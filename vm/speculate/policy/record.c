@@ -132,6 +132,8 @@ void record_book(struct loop_record *record, struct account *account, const stru
     trial->ledger.balance -=
         (booking.executed + booking.saved) *
         MAX(1 - 1 / record->inner_speedup, trial->hits > 0 ? tuning->least_gain : 0);
+    if (record->is_in_place && booking.saved > 0 && (double)trial->hits <= tuning->cold_jobs)
+        trial->ledger.balance += tuning->trial_allowance / 2;
     account_book(account, tuning, &trial->ledger, booking);
     trial->time += time;
     record->visit_time += time;

@@ -63,6 +63,9 @@ struct loop_record {
     uint64_t gap;         /* instructions between arrivals */
     bool is_hot;          /* it was running when that began */
     double inner_speedup; /* what speculation within its iterations gained meanwhile */
+    uint64_t inner_bytes; /* that jobs wrote in place in each */
+    bool is_time_loop;    /* loops in it overwrote much of their earlier results meanwhile */
+    bool holds_trial;     /* that of a loop in it began meanwhile, and goes well */
 
     uint64_t period;
     bool recursive;   /* it is reached at many depths, and followed at the shallowest so far */

@@ -10,6 +10,7 @@ struct mark {
     uint64_t instructions;
     uint64_t time;       /* nanoseconds, on the clock that steers */
     uint64_t plain_time; /* what the run so far would have taken without speculation */
+    uint64_t bytes_logged;
 };
 
 struct survey {
@@ -17,6 +18,7 @@ struct survey {
     struct mark first, last;    /* of those */
     struct snapshot *snapshots; /* taken at them, if they were far apart */
     bool is_probed;
+    bool was_left; /* its function returned between each two of them */
 };
 
 /* How the ends of visits are foreseen. */
@@ -36,6 +38,7 @@ struct loop {
 
     /* An *armed* loop is on trial or has paid, and each of its visits is followed. */
     bool is_armed;
+    uint64_t adopted_at;    /* an instruction count */
     bool is_between_visits; /* the next arrival is known to be the first of one */
     struct loop_record record;
     struct model *model; /* NULL unless it was ever tried */
@@ -56,6 +59,16 @@ struct loop {
 
 /* The size of a unit: enough that stopping once in each costs little. */
 enum { UNIT_INSTRUCTIONS = 1 << 15 };
+
+/* What an instruction took between its reports, if that was long enough to tell. */
+static inline double loop_surveyed_time(const struct loop *loop, double otherwise)
+{
+    const struct survey *survey = &loop->survey;
+    const uint64_t instructions = survey->last.instructions - survey->first.instructions;
+    return survey->reports < FIRST_SNAPSHOTS || instructions < 8 * (uint64_t)UNIT_INSTRUCTIONS
+               ? otherwise
+               : (double)(survey->last.plain_time - survey->first.plain_time) / (double)instructions;
+}
 
 /* The arrivals in a unit: a power of two, so that a counter's low bits stand still. */
 static inline uint64_t period_for(uint64_t gap)

@@ -3,7 +3,14 @@
 enum {
     SNAPSHOT_GAP = 16384, /* closer arrivals are sampled again, further apart */
     HOT_INSTRUCTIONS = 1024,
+    MOST_SIGHTINGS = 64,
     FRESH_INSTRUCTIONS = 1 << 19, /* a loop that reported this recently may still be running */
+};
+
+/* A stop of the main run. */
+struct sighting {
+    uint64_t at; /* an instruction count */
+    guest_addr stack;
 };
 
 struct recognizer {
@@ -13,6 +20,7 @@ struct recognizer {
     GHashTable *by_head;
     GPtrArray *loops;
     GPtrArray *candidates;
+    GArray *sightings; /* each deeper than the one before, and with no shallower one since */
     uint64_t last_skip, last_survey;
     bool is_surveying;
 };
@@ -66,7 +74,8 @@ struct recognizer *recognizer_create(struct engine *engine, const struct state *
                                           .cycles = cycles_create(state),
                                           .by_head = g_hash_table_new(NULL, NULL),
                                           .loops = g_ptr_array_new_with_free_func(free_loop),
-                                          .candidates = g_ptr_array_new()};
+                                          .candidates = g_ptr_array_new(),
+ .sightings = g_array_new(false, false, sizeof(struct sighting))};
     return g_memdup2(&recognizer, sizeof recognizer);
 }
 
@@ -75,6 +84,7 @@ void recognizer_destroy(struct recognizer *recognizer)
     cycles_destroy(recognizer->cycles);
     g_hash_table_unref(recognizer->by_head);
     g_ptr_array_unref(recognizer->candidates);
+    g_array_unref(recognizer->sightings);
     g_ptr_array_unref(recognizer->loops);
     g_free(recognizer);
 }
@@ -118,6 +128,40 @@ static void take_snapshot(const struct recognizer *recognizer, struct loop *loop
         snapshot_take(&survey->snapshots[survey->reports], recognizer->state);
 }
 
+void recognizer_note_stop(struct recognizer *recognizer, uint64_t now)
+{
+    const struct sighting sighting = {now, recognizer->state->registers.gpr[RSP]};
+    GArray *sightings = recognizer->sightings;
+    guint kept = MIN(sightings->len, MOST_SIGHTINGS - 1);
+    while (kept > 0 && g_array_index(sightings, struct sighting, kept - 1).stack <= sighting.stack)
+        kept--;
+    g_array_append_val(g_array_set_size(sightings, kept), sighting);
+}
+
+/* True if the run has been seen above that frame since then. */
+static bool has_returned(const struct recognizer *recognizer, guest_addr stack, uint64_t since)
+{
+    for (guint i = 0; i < recognizer->sightings->len; i++) {
+        const struct sighting *sighting = &g_array_index(recognizer->sightings, struct sighting, i);
+        if (sighting->at > since)
+            return sighting->stack > stack;
+    }
+    return false;
+}
+
+static bool holds_trial(const struct recognizer *recognizer, const struct loop *loop)
+{
+    const struct survey *survey = &loop->survey;
+    const uint64_t gap = loop->record.gap;
+    for (guint i = 0; i < recognizer->loops->len; i++) {
+        const struct loop *inner = recognizer->loops->pdata[i];
+        if (inner->is_armed && inner->record.is_in_place && inner->record.trial.hits > 0 &&
+            inner->adopted_at + gap >= survey->first.instructions)
+            return true;
+    }
+    return false;
+}
+
 struct loop *recognizer_report(struct recognizer *recognizer, struct mark now)
 {
     const struct registers *registers = &recognizer->state->registers;
@@ -131,6 +175,9 @@ struct loop *recognizer_report(struct recognizer *recognizer, struct mark now)
         return loop;
 
     /* The smaller gap, since the other may span the time between two visits. */
+    survey->was_left =
+        survey->reports > 0 && (survey->reports == 1 || survey->was_left) &&
+        has_returned(recognizer, loop->stack, survey->last.instructions);
     if (survey->reports == 0)
         survey->first = now;
     else
@@ -148,6 +195,8 @@ struct loop *recognizer_report(struct recognizer *recognizer, struct mark now)
                                      ? 1
                                      : (double)(now.plain_time - survey->first.plain_time) /
                                            (double)(now.time - survey->first.time + 1);
+    loop->record.inner_bytes = (now.bytes_logged - survey->first.bytes_logged) / (FIRST_SNAPSHOTS - 1);
+    loop->record.holds_trial = loop->record.inner_bytes > 0 && holds_trial(recognizer, loop);
     if (!g_ptr_array_find(recognizer->candidates, loop, NULL))
         g_ptr_array_add(recognizer->candidates, loop);
     return loop;

@@ -28,6 +28,8 @@ void recognizer_survey_one(struct recognizer *recognizer, struct loop *loop, uin
 void recognizer_survey(struct recognizer *recognizer, uint64_t now);
 void recognizer_pause(struct recognizer *recognizer);
 
+/* For every stop. */
+void recognizer_note_stop(struct recognizer *recognizer, uint64_t now);
 /* For STOP_PROBE. Returns the loop here, if it is armed or has now made its last report. */
 struct loop *recognizer_report(struct recognizer *recognizer, struct mark now);
 /* The main run has just been fast-forwarded to `now`. */

@@ -105,8 +105,10 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
                                &scheduler->scores);
     if (record->failures > 0)
         model_be_patient(loop->model);
-    record_adopt(record, &options->tuning, main_run_instruction_time(run));
+    record_adopt(record, &options->tuning, loop_surveyed_time(loop, main_run_instruction_time(run)));
     record->is_in_place = may_run_in_place(scheduler, loop);
+    record->unchecked_time = record->is_in_place ? loop_surveyed_time(loop, 0) : 0;
+    loop->adopted_at = run->now;
     record->period = record->is_in_place ? 1
                      : options->period   ? options->period
                      : record->recursive ? 1
@@ -418,7 +420,7 @@ static void plan(struct scheduler *scheduler)
         record->demands = model_demands(loop->model, units_are_short);
     /* A slice would run on the memory that others write. */
     if (record->is_in_place && record->demands.readiness == MODEL_NEEDS_STUDY)
-        scheduler->verdict = SWEEPER_PREFERS_COPIES;
+        scheduler->verdict = SWEEPER_LEAVES_TO_COPIES;
     else if (record->demands.readiness == MODEL_NEEDS_STUDY)
         study(scheduler, loop);
     else if (record->demands.readiness == MODEL_READY && !scheduler->visit.is_between_frames)
@@ -564,7 +566,10 @@ enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *
     struct visit *visit = &scheduler->visit;
     struct loop *loop = visit->loop;
     const uint64_t start = run->now - stop->instructions;
-    record_main_ran(&loop->record, stop->instructions, stop->arrivals, (double)time,
+    record_main_ran(&loop->record, stop->instructions, stop->arrivals,
+                    sweeper_is_sampling(&scheduler->sweeper)
+                        ? record_time_for(&loop->record, stop->instructions)
+                        : (double)time,
                     scheduler->window.jobs.length > 0);
     loop->arrivals_before_job += loop->has_had_job ? 0 : stop->arrivals;
     if (stop->arrivals > 0)
@@ -599,9 +604,13 @@ enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *
     const struct outlook outlook = scheduler_outlook(scheduler, loop);
     const bool fails = run->options->policy->gives_up(&outlook);
     /* Jobs in place that only miss may have met a true but harmless dependence. */
+    if (fails && loop->record.is_in_place && loop->record.trial.misses > 1 &&
+        !loop->copies_have_failed)
+        scheduler->verdict = SWEEPER_LEAVES_TO_COPIES;
+    /* That is a longer shot, and must not use up what is held back for the main loop. */
     if (scheduler->verdict == SWEEPER_PREFERS_COPIES ||
-        (fails && loop->record.is_in_place && loop->record.trial.misses > 1 &&
-         !loop->copies_have_failed)) {
+        (scheduler->verdict == SWEEPER_LEAVES_TO_COPIES &&
+         (outlook.is_patient || account_affords(&run->account, outlook.tuning, PURPOSE_TRIAL)))) {
         turn_to_copies(scheduler, loop);
         return visit->loop ? LOOP_GOES_ON : LOOP_LEFT;
     }

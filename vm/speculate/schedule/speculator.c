@@ -24,6 +24,7 @@ struct speculator {
     /* Instruction counts. */
     uint64_t next_survey, survey_interval;
     uint64_t next_choice;
+    uint64_t system_calls[2]; /* the latest first */
 };
 
 static void on_branch(void *context, const struct instruction *branch)
@@ -140,13 +141,27 @@ static bool affords_survey(struct speculator *speculator)
            account_affords(&run->account, &run->options->tuning, PURPOSE_MAIN_LOOP);
 }
 
+/* No job can pass a system call, so a run that parses or prints has little to gain. Returns the
+ * instructions after which it may have turned to other work, or 0. */
+static uint64_t busy_with_kernel_for(const struct speculator *speculator)
+{
+    const struct main_run *run = &speculator->run;
+    const uint64_t end = speculator->system_calls[1] + (uint64_t)run->options->tuning.quiet_stretch;
+    const bool looks_anyway = speculation_is_patient(run->options) || speculator->storing ||
+                              account_affords(&run->account, &run->options->tuning, PURPOSE_LONG_SHOT);
+    return looks_anyway ? 0 : end - MIN(end, run->now);
+}
+
 static void survey(struct speculator *speculator)
 {
     struct main_run *run = &speculator->run;
     const struct speculation_options *options = run->options;
     const struct tuning *tuning = &options->tuning;
-    speculator->next_survey = run->now + speculator->survey_interval;
-    if (!affords_survey(speculator))
+    const uint64_t delay = busy_with_kernel_for(speculator);
+    if (delay > 0)
+        speculator->survey_interval = (uint64_t)tuning->first_survey;
+    speculator->next_survey = run->now + MAX(speculator->survey_interval, delay);
+    if (delay > 0 || !affords_survey(speculator))
         return;
     speculator->survey_interval =
         MIN(2 * speculator->survey_interval, (uint64_t)tuning->longest_survey_interval);
@@ -247,8 +262,13 @@ static struct loop *take_best(struct speculator *speculator)
     const bool takes_any = speculator->options.at || speculator->storing;
     struct loop *best = NULL;
     while ((best = recognizer_take_best(speculator->recognizer, speculator->run.now)) &&
-           !takes_any && recognizer_shape(speculator->recognizer, best)->is_no_loop)
+           !takes_any) {
+        if (best->survey.was_left && best->record.gap >= UNIT_INSTRUCTIONS)
+            continue;
+        if (!recognizer_shape(speculator->recognizer, best)->is_no_loop)
+            break;
         best->record.retry_at = UNLIMITED;
+    }
     return best;
 }
 
@@ -264,7 +284,8 @@ static void choose(struct speculator *speculator, const struct loop *just_report
         (!anchor || recognizer_outranks(speculator->recognizer, best, anchor)))
         storing_set_anchor(speculator->storing, best);
 
-    best->record.main_time = (struct rate){main_run_instruction_time(run), 1};
+    best->record.is_time_loop = speculator->scheduler.sweeper.rewritten_at > best->survey.first.instructions;
+    best->record.main_time = (struct rate){loop_surveyed_time(best, main_run_instruction_time(run)), 1};
     const struct outlook outlook = scheduler_outlook(&speculator->scheduler, best);
     if (!is_free_to_follow(speculator) || !run->options->policy->adopts(&outlook))
         return;
@@ -295,6 +316,7 @@ static void attend(struct speculator *speculator, const struct stop *stop, uint6
 {
     struct main_run *run = &speculator->run;
     const uint64_t stopped_at = run->now;
+    recognizer_note_stop(speculator->recognizer, run->now);
     if (speculator->scheduler.visit.loop)
         advance(speculator, stop, time);
     /* A skipped call would pass by the checks of a loop in place. */
@@ -364,6 +386,10 @@ static struct stop run_piece(struct speculator *speculator)
     if (speculator->recall)
         recall_freeze_if_due(speculator->recall);
     main_run_book(run, NULL);
+    if (stop.reason == STOP_SYSTEM) {
+        speculator->system_calls[1] = speculator->system_calls[0];
+        speculator->system_calls[0] = run->now;
+    }
     if (!affords_survey(speculator))
         recognizer_pause(speculator->recognizer);
     return stop;

@@ -102,6 +102,17 @@ check "relax: reductions, default engine" keeps_output unicorn stale-reads ./bre
 check "relax: Floyd-Warshall" keeps_output native stale-reads ./paths 250
 check "relax: Floyd-Warshall, default engine" keeps_output unicorn stale-reads ./paths 100
 
+is_undone() {
+    keeps_output "$@"
+    expect relaxed '.relaxed.loops[0].refusals > 0'
+}
+for engine in native unicorn; do
+    check "relax: no read is newer than its iteration, $engine" keeps_output $engine stale-reads ./breakable rows_ahead
+    for model in stale-reads out-of-order; do
+        check "relax: $model undoes a round that needs the kernel, $engine" is_undone $engine $model ./breakable late_call
+    done
+done
+
 # is_serializable PROGRAM LOOP COMMITS: the loop is named, so that it is tried whatever is foreseen.
 is_serializable() {
     local address

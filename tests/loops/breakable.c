@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { COUNT = 4096, VISITS = 12, ROUNDS = 60, BINS = 64, BACK = 16 };
+enum { COUNT = 4096, VISITS = 12, ROUNDS = 60, BINS = 64, BACK = 16, ROWS = 256, COLUMNS = 512 };
 
 static uint64_t cells[COUNT + 1], bins[BINS];
+static uint64_t rows[ROWS + 1][COLUMNS];
 static uint64_t *pointers[COUNT + 1];
 
 static __attribute__((noinline)) uint64_t grind(uint64_t value)
@@ -31,6 +33,35 @@ static uint64_t reductions(long n, uint64_t seed)
         cells[i] = value;
     }
     return sum ^ (uint64_t)most ^ (uint64_t)halves ^ bins[seed % BINS] ^ cells[seed % COUNT];
+}
+
+/* A stale read is right here, and one of a later iteration's store would be wrong. */
+static uint64_t rows_ahead(long n, uint64_t seed)
+{
+    for (long i = 0; i < n / (COUNT / ROWS); i++)
+        for (long j = 0; j < COLUMNS; j++)
+            rows[i][j] = 3 * rows[i + 1][j] + (seed ^ (uint64_t)j);
+    uint64_t digest = seed;
+    for (long i = 0; i < ROWS; i++)
+        digest = 31 * digest + rows[i][seed % COLUMNS];
+    return digest;
+}
+
+/* In one visit the second chunk needs the kernel, after it has written many rows. */
+static uint64_t late_call(long n, uint64_t seed)
+{
+    static int visits;
+    const long calling = ++visits == VISITS - 3 ? ROWS - BACK : -1;
+    for (long i = 0; i < n / (COUNT / ROWS); i++) {
+        for (long j = 0; j < COLUMNS; j++)
+            rows[i][j] = 3 * rows[i][j] + (seed ^ (uint64_t)j);
+        if (i == calling)
+            getppid();
+    }
+    uint64_t digest = seed;
+    for (long i = 0; i < ROWS; i++)
+        digest = 31 * digest + rows[i][seed % COLUMNS];
+    return digest;
 }
 
 /* Both chunks write the same variable. */
@@ -183,7 +214,8 @@ static const struct {
              {"streak", streak},         {"product", product},
              {"x87_sum", x87_sum},       {"unsigned_most", unsigned_most},
              {"last_bit", last_bit},     {"carry", carry},
-             {"latest", latest}};
+             {"latest", latest},         {"rows_ahead", rows_ahead},
+             {"late_call", late_call}};
 
 int main(int argc, char **argv)
 {

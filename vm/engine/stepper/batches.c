@@ -21,6 +21,16 @@ static uint8_t *locate_untracked(void *context, const struct instruction *instru
                : NULL;
 }
 
+/* False for a size that is not whole cells. */
+static bool cells_are(const uint8_t *shadow, size_t size, uint8_t value)
+{
+    uint32_t cell = value * UINT32_C(0x01010101);
+    bool are = size % CELL_BYTES == 0;
+    for (size_t at = 0; at < size && are; at += CELL_BYTES)
+        are = memcmp(shadow + at, &cell, CELL_BYTES) == 0;
+    return are;
+}
+
 static uint8_t *locate_tracked(void *context, const struct instruction *instruction)
 {
     struct stepper *stepper = context;
@@ -34,6 +44,15 @@ static uint8_t *locate_tracked(void *context, const struct instruction *instruct
         return NULL;
     if (openness == VIEW_STABLE)
         return instruction->writes_memory ? NULL : (uint8_t *)view->source + address;
+    /* Most accesses meet no tag, and are either the first to their bytes or not. */
+    if (cells_are(view->shadow + address, size, SHADOW_TOUCHED))
+        return view->data + address;
+    if (cells_are(view->shadow + address, size, SHADOW_UNTOUCHED)) {
+        if (instruction->reads_memory)
+            tracker_note_read(tracker, address, size);
+        memset(view->shadow + address, SHADOW_TOUCHED, size);
+        return view->data + address;
+    }
     if (instruction->reads_memory) {
         if (flow_can_load(instruction) && any_tags(tracker_peek_tags(tracker, address, size)))
             return NULL;

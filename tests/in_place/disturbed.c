@@ -12,14 +12,14 @@
 #include <unistd.h>
 
 enum { ROWS = 64, COLUMNS = 760, CELLS = ROWS * COLUMNS, PAGE = 4096 };
-enum { GOOD_VISITS = 200, DISTURBANCES = 8, VISITS_APART = 6 };
+enum { GOOD_VISITS = 200, DISTURBANCES = 8, VISITS_APART = 6, LINGERING = 1000000 };
 
-enum event { NOTHING, LEAVE, SHORTEN, WRITE_OUT, FORK };
+enum event { NOTHING, LEAVE, SHORTEN, WRITE_OUT, FORK, MOVE_SOURCE, LINGER };
 
 /* What one visit works on. */
 struct plan {
     long rows;
-    const uint64_t *source;
+    const uint64_t *source, *next_source;
     enum event events[ROWS];
     uint64_t divisors[ROWS];
     const uint64_t *source_rows[ROWS];
@@ -72,6 +72,10 @@ __attribute__((noinline)) static void act(enum event event, long row)
         plan.rows = row + 2;
     if (event == WRITE_OUT)
         REQUIRE(write(STDOUT_FILENO, target, sizeof source) == sizeof source);
+    if (event == MOVE_SOURCE)
+        plan.source = plan.next_source;
+    for (volatile long i = 0; event == LINGER && i < LINGERING; i++)
+        continue;
     if (event == FORK)
         REQUIRE((child = fork()) >= 0);
 }
@@ -85,13 +89,12 @@ static inline void update_row(uint64_t *to, const uint64_t *from, uint64_t facto
 __attribute__((noinline)) static void sweep_flat(void)
 {
     const long count = columns;
-    const uint64_t *from = plan.source;
     for (long i = 0; i < plan.rows; i++) {
         if (plan.events[i] == LEAVE)
             break;
         if (plan.events[i] != NOTHING)
             act(plan.events[i], i);
-        update_row(target + i * count, from + i * count, 15 / plan.divisors[i], count);
+        update_row(target + i * count, plan.source + i * count, 15 / plan.divisors[i], count);
     }
 }
 
@@ -144,14 +147,21 @@ static void do_nothing(long turn)
     (void)turn;
 }
 
+/* Before the visit, or once its first rows have looked as usual. */
+static void move_source(long turn, const uint64_t *to)
+{
+    plan.next_source = to;
+    plan.events[turn % 2 ? 0 : early_row(turn) + 3] = MOVE_SOURCE;
+}
+
 static void source_behind(long turn)
 {
-    plan.source = target - shift(turn);
+    move_source(turn, target - shift(turn));
 }
 
 static void source_ahead(long turn)
 {
-    plan.source = target + shift(turn);
+    move_source(turn, target + shift(turn));
 }
 
 static void read_earlier_row(long turn)
@@ -228,10 +238,19 @@ static void fault_late(long turn)
     fault_at(late_row(turn), turn);
 }
 
-/* An instruction takes a nanosecond of virtual time, so a row takes over five microseconds. */
+static void linger(long turn)
+{
+    plan.events[early_row(turn) + 3] = LINGER;
+}
+
+/* An instruction takes a nanosecond of virtual time, so a row takes over five microseconds. A timer
+ * that was due after the visit falls within it if a row lingers. */
 static void set_timer(long turn)
 {
-    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 5 * any_row(turn)}, NULL);
+    const long rows = turn % 2 ? any_row(turn) : 4 * (long)ROWS;
+    if (turn % 2 == 0)
+        linger(turn);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 5 * rows}, NULL);
 }
 
 static void write_out(long turn)
@@ -263,6 +282,7 @@ static const struct disturbance {
     {"shorter-range", sweep_flat, shorten},
     {"early-fault", sweep_flat, fault_early},
     {"late-fault", sweep_flat, fault_late},
+    {"lingering", sweep_flat, linger},
     {"timer", sweep_flat, set_timer},
     {"system-call", sweep_flat, write_out},
     {"fork", sweep_flat, fork_within},

@@ -22,7 +22,7 @@ struct reading {
     GPtrArray *code; /* the loop's instructions */
     struct counted_loop *loop;
     struct linear_state *before; /* each instruction */
-    bool *is_reached, *is_joined, *is_always_run;
+    bool *is_reached, *is_joined;
     struct linear_state again; /* at the head, after an iteration */
     bool repeats;
 };
@@ -221,8 +221,7 @@ static guint find_test(struct reading *reading)
                !(instruction_at(reading, test)->use.written.other & LANE_FLAGS) &&
                !(instruction_at(reading, test)->use.maybe_written.other & LANE_FLAGS))
             test--;
-        reading->is_always_run[i] = skipped_until <= branch->address && reading->is_reached[i];
-        if (branch->kind == KIND_BRANCH && (is_last || !stays) && reading->is_always_run[i] &&
+        if (branch->kind == KIND_BRANCH && (is_last || !stays) && skipped_until <= branch->address &&
             reading->is_reached[test] &&
             read_test(reading, test, instruction_condition(branch) ^ !stays) &&
             (found == 0 || loop->loaded_bound.width == 0 || best.loaded_bound.width != 0)) {
@@ -263,24 +262,6 @@ static void add_walk(struct reading *reading, guint index, bool follows_test)
                         GUINT_TO_POINTER(place + 1));
 }
 
-static void add_slot(struct reading *reading, guint index)
-{
-    struct counted_loop *loop = reading->loop;
-    const struct instruction *instruction = instruction_at(reading, index);
-    const struct linear_access access =
-        linear_access(&reading->before[index], instruction, OPERAND_ACCESS);
-    const struct stack_slot slot = {access.address.constant, access.width};
-    if (!access.is_on_stack || access.segment != SEGMENT_NONE || !holds_still(reading, BIT(RSP)) ||
-        !linear_same_terms(&access.address, &linear_start.gprs[RSP]) ||
-        slot.offset != instruction->memory.displacement || instruction->kind != KIND_PLAIN)
-        return;
-    g_hash_table_add(loop->slot_users, GSIZE_TO_POINTER(instruction->address));
-    for (guint i = 0; i < loop->slots->len; i++)
-        if (memcmp(&g_array_index(loop->slots, struct stack_slot, i), &slot, sizeof slot) == 0)
-            return;
-    g_array_append_val(loop->slots, slot);
-}
-
 struct counted_loop *counted_loop_read(struct code *code, guest_addr head)
 {
     g_autoptr(GPtrArray) instructions = g_ptr_array_new();
@@ -292,18 +273,12 @@ struct counted_loop *counted_loop_read(struct code *code, guest_addr head)
         g_new(struct linear_state, instructions->len);
     g_autofree bool *is_reached = reading.is_reached = g_new0(bool, instructions->len);
     g_autofree bool *is_joined = reading.is_joined = g_new0(bool, instructions->len);
-    g_autofree bool *is_always_run = reading.is_always_run = g_new0(bool, instructions->len);
     const guint test = follow_values(&reading) ? find_test(&reading) : 0;
     if (test == 0)
         return NULL;
 
     loop->walks = g_array_new(false, false, sizeof(struct walk));
     loop->walk_of = g_hash_table_new(NULL, NULL);
-    loop->slots = g_array_new(false, false, sizeof(struct stack_slot));
-    loop->slot_users = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < instructions->len; i++)
-        if (is_always_run[i])
-            add_slot(&reading, i);
     /* Writes first, since they take in the reads of the same bytes. */
     for (int writes = 1; writes >= 0; writes--)
         for (guint i = 0; i < instructions->len; i++)
@@ -316,8 +291,6 @@ void counted_loop_free(struct counted_loop *loop)
 {
     g_array_unref(loop->walks);
     g_hash_table_unref(loop->walk_of);
-    g_array_unref(loop->slots);
-    g_hash_table_unref(loop->slot_users);
     g_free(loop);
 }
 

@@ -19,11 +19,6 @@ struct walk {
     guest_addr site;   /* the first of its instructions */
 };
 
-struct stack_slot {
-    int64_t offset; /* from rsp */
-    uint64_t width;
-};
-
 struct counted_loop {
     struct range range; /* of its code, from the head on */
     GArray *walks;
@@ -39,9 +34,6 @@ struct counted_loop {
     struct linear bound;
     bool bound_is_right;
     struct linear_access loaded_bound; /* it is added to `bound`, unless its width is 0 */
-
-    GArray *slots;         /* those that every iteration uses */
-    GHashTable *slot_users; /* the addresses of the instructions that do */
 };
 
 /* NULL if the code at `head` is no such loop. */

@@ -278,6 +278,11 @@ void engine_interrupt(struct engine *engine)
         engine->backend->interrupt(engine->self);
 }
 
+uint64_t engine_translations(const struct engine *engine)
+{
+    return engine->translated;
+}
+
 bool engine_is_interrupted(const struct engine *engine)
 {
     return engine->interrupted;

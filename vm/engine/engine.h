@@ -108,8 +108,13 @@ struct code *engine_code(struct engine *engine);
 /* For a tracked engine: every run between these two adds to one segment. */
 bool engine_begin_segment(struct engine *engine, const struct segment_start *start);
 struct segment_result engine_end_segment(struct engine *engine);
+/* For a segment in place whose iterations have shown which scratch bytes they write first. It takes
+ * the others to be read, and so need not track any of them further. */
+void engine_settle_scratch(struct engine *engine);
 /* True when the segment has `pages` private pages or a long log, or can no longer succeed. */
 bool engine_segment_is_full(const struct engine *engine, uint32_t pages);
+/* How many pieces of code it has translated so far. */
+uint64_t engine_translations(const struct engine *engine);
 /* Forgets what it has learnt about which memory changes. For when another loop begins. */
 void engine_reset_tracking(struct engine *engine);
 

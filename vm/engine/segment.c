@@ -42,6 +42,16 @@ bool engine_begin_segment(struct engine *engine, const struct segment_start *sta
     return !engine->segment_failed;
 }
 
+void engine_settle_scratch(struct engine *engine)
+{
+    const struct claims *claims = engine->claims;
+    size_t settled = 0;
+    while (settled < claims->scratch_count && claims->scratch[settled].period == 0 &&
+           tracker_touch_all(engine->tracker, claims->scratch[settled].hull))
+        settled++;
+    engine->tracker->is_settled = settled == claims->scratch_count;
+}
+
 bool engine_segment_is_full(const struct engine *engine, uint32_t pages)
 {
     const struct tracker *tracker = engine->tracker;

@@ -8,7 +8,7 @@
  * a job's sweeps share this. */
 #define LOGGED_AHEAD KIB(256)
 
-enum { GROWTH = 4, EXACT_READS = 16, EXACT_WRITES = 256, ROUGHNESS = 8 };
+enum { GROWTH = 4, EXACT_READS = 16, EXACT_WRITES = 128, ROUGHNESS = 8 };
 
 #define EVERYTHING area_of((struct range){0, GUEST_LIMIT})
 
@@ -277,6 +277,17 @@ enum admission claims_admit(struct claims *claims, struct claim_site *site, stru
     default:
         return ADMITTED;
     }
+}
+
+enum admission claims_admit_to_scratch(struct claims *claims, const struct need *need,
+                                       struct area *claim)
+{
+    const size_t scratch = holder_of(claims->scratch, claims->scratch_count, need->area);
+    claims->asked++;
+    if (scratch == claims->scratch_count)
+        return REFUSED;
+    *claim = claims->scratch[scratch];
+    return ADMITTED;
 }
 
 bool claims_admit_step(struct claims *claims, guest_addr site, guest_addr address, size_t size,

@@ -82,6 +82,10 @@ enum admission { ADMITTED, ADMITTED_PRIVATELY, REFUSED };
 enum admission claims_admit(struct claims *claims, struct claim_site *site, struct need *need,
                             struct area *claim);
 
+/* For a private access, once the scratch is settled. */
+enum admission claims_admit_to_scratch(struct claims *claims, const struct need *need,
+ struct area *claim);
+
 /* True if a worker would be admitted privately. */
 bool claims_keep_private(const struct claims *claims, const struct need *need);
 

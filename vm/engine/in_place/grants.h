@@ -28,6 +28,7 @@ struct share {
 
 struct grants {
     bool is_in_place; /* if not, the rest means nothing */
+    bool settles;     /* see `engine_settle_scratch` */
     struct share share;
     uint64_t count;
     struct sweep sweeps[MAX_SWEEPS];

@@ -342,34 +342,6 @@ static bool may_skip_check(const struct translator *translator)
                                   GSIZE_TO_POINTER(translator->place.address));
 }
 
-static bool is_known_slot(const struct translator *translator)
-{
-    return translator->place.knows_slots &&
-           g_hash_table_contains(translator->place.hoist->loop->slot_users,
-                                 GSIZE_TO_POINTER(translator->instruction->address));
-}
-
-GPtrArray *check_slots(struct translator *translator)
-{
-    struct assembler *hot = &translator->translations->hot;
-    const GArray *slots = translator->place.hoist->loop->slots;
-    GPtrArray *jumps = g_ptr_array_new();
-    const struct exit no_instruction = {.code = hot->at};
-    g_array_append_val(translator->translations->sites, no_instruction);
-    for (guint i = 0; i < slots->len; i++) {
-        const struct stack_slot *slot = &g_array_index(slots, struct stack_slot, i);
-        struct check check = {.size = (unsigned)slot->width};
-        cut_into_pieces(&check, NO_MEMORY_TAGS);
-        for (const struct piece *piece = check.pieces; piece < check.pieces + check.piece_count;
-             piece++) {
-            emit_compare(hot, shadow_of(at_register(RSP, slot->offset), piece->offset), piece->size,
-                         piece->pattern);
-            g_ptr_array_add(jumps, emit_jump(hot, IF_DIFFERENT, NULL));
-        }
-    }
-    return jumps;
-}
-
 struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
                                    unsigned size, enum access access)
 {
@@ -379,8 +351,9 @@ struct memory_operand check_access(struct translator *translator, struct memory_
     struct memory_tags expected = access == ACCESS_COUNT   ? counter_tags(size)
                                   : access == ACCESS_STORE ? translator->effect.stored
                                                            : translator->loaded;
-    bool known =
-        !any_tags(expected) && (is_known(translator, operand, size) || is_known_slot(translator));
+    bool known = !any_tags(expected) && (is_known(translator, operand, size) ||
+                                         (region_is_settled(translator->place.region) &&
+                                          translator->instruction->memory.segment == SEGMENT_NONE));
     if (access == ACCESS_LOAD && !known && operand.base != RSP && !any_tags(expected) &&
         may_skip_check(translator)) {
         translator->unchecked_load = true;
@@ -391,7 +364,6 @@ struct memory_operand check_access(struct translator *translator, struct memory_
     if (access == ACCESS_UPDATE)
         emit_stored_tags(translator, operand, size);
 
-    translator->place.knows_slots &= !any_tags(translator->effect.stored) && access != ACCESS_COUNT;
     if (any_tags(translator->effect.stored))
         translator->known_count = 0;
     else if (!known && !any_tags(expected) && translator->scratch == 0 &&

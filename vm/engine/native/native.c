@@ -64,7 +64,7 @@ static struct place load_state(struct native *native)
     struct context *context = native->translations.context;
     const struct registers *registers = &engine->state->registers;
     struct place place = {
-        .address = registers->rip, .region = engine->region, .counter = USUAL_COUNTER};
+        .address = registers->rip, .region = region_for(engine->region, engine->tracker && engine->tracker->is_settled), .counter = USUAL_COUNTER};
     uint64_t arrivals = MIN(engine->arrivals_left, MAX_COUNTED_ARRIVALS);
 
     memcpy(context->live, registers->gpr, sizeof context->live);
@@ -225,6 +225,8 @@ static const uint8_t *on_permit(struct native *native, struct exit exit)
     leave_inside_block(native, &exit);
     if (admission == ADMITTED_PRIVATELY)
         make_private(native, &exit, gprs);
+    else if (native->engine->tracker)
+        native->engine->tracker->is_settled = false;
     return NULL;
 }
 
@@ -333,8 +335,8 @@ static const uint8_t *take_exit(struct native *native)
     bool fault = context->exit == FAULT_EXIT;
     const struct exit *exit = fault ? translations_site(&native->translations, context->fault_code)
                                     : translations_exit(&native->translations, context->exit);
-    if (!exit || (fault && !exit->version)) {
-        /* Only a worker's checks can fault, on a stray address. Its segment is lost. */
+    if (!exit) {
+        /* Only a worker's cold path can fault, on a stray address. Its segment is lost. */
         native->engine->stopped = true;
         native->engine->stop = (struct stop){.reason = STOP_FAULT, .signal = SIGSEGV};
         return NULL;
@@ -491,7 +493,7 @@ static void begin_segment(void *self, bool plan_changed, bool resets_tracking)
     if (resets_tracking || (!is_in_place && native->folds_counters != tracker->plan.fold_counters))
         forget_region(native, 0);
     if (native->engine->misrouted_region != 0)
-        forget_region(native, native->engine->misrouted_region);
+        forget_region(native, region_for(native->engine->misrouted_region, false));
     native->engine->misrouted_region = 0;
     native->folds_counters = is_in_place ? native->folds_counters : tracker->plan.fold_counters;
     native->hopeful = tracker->hopeful;

@@ -246,19 +246,22 @@ static void emit_check(struct translator *translator, struct permit *permit)
     translations_exit(translations, index)->jump_end = translations->hot.at;
 }
 
-static bool is_private(const struct translator *translator, const struct instruction *instruction,
-                       const struct linear_access *access)
+static enum route route_of(const struct translator *translator, uint32_t index,
+                           const struct linear_access *access)
 {
-    return translator->engine->tracker &&
-           (access->is_on_stack || access->segment != SEGMENT_NONE ||
-            permits_is_private(&translator->translations->permits, translator->place.region,
-                               instruction->address));
+    return translator->engine->tracker
+               ? permits_route(&translator->translations->permits, translator->place.region,
+                               translator->version->block->instructions[index].address, access)
+               : ROUTE_IN_PLACE;
 }
 
-static bool is_covered(const struct translator *translator, uint32_t index, unsigned which)
+/* True if it needs no permit, or has been checked for one. */
+static bool is_covered(const struct translator *translator, uint32_t index, unsigned which,
+                       const struct linear_access *access)
 {
     const struct place *place = &translator->place;
-    if (translator->is_checked[index][which])
+    const enum route route = route_of(translator, index, access);
+    if (translator->is_checked[index][which] || route == ROUTE_NO_PERMIT)
         return true;
     const guint walk =
         place->coverage == COVERED && which == OPERAND_ACCESS
@@ -266,15 +269,14 @@ static bool is_covered(const struct translator *translator, uint32_t index, unsi
                   place->hoist->loop->walk_of,
                   GSIZE_TO_POINTER(translator->version->block->instructions[index].address)))
             : 0;
-    return walk != 0 && place->hoist->covers[walk - 1];
+    return walk != 0 && place->hoist->routes[walk - 1] == route;
 }
 
 static bool lacks_check(const struct translator *translator, uint32_t index, unsigned which,
                         const struct linear_access *access)
 {
     return access->width != 0 && access->address.bits == 64 && access->segment != SEGMENT_GS &&
-           !is_covered(translator, index, which) &&
-           !is_private(translator, &translator->version->block->instructions[index], access);
+           !is_covered(translator, index, which, access);
 }
 
 /* Checks here an access of the instruction at `first`, before which the registers are in `state`,
@@ -290,7 +292,7 @@ static void check_from(struct translator *translator, uint32_t first, unsigned w
             const struct linear_access access = linear_access(&state, instruction, which);
             if (lacks_check(translator, i, which, &access))
                 translator->is_checked[i][which] = permits_gather(
-                    accesses, translator->place.region, instruction->address, &access);
+                    accesses, translator->place.region, instruction->address, &access, route_of(translator, i, &access));
         }
         linear_step(&state, instruction);
     }
@@ -327,17 +329,21 @@ bool permit_checks_emit(struct translator *translator)
 {
     const struct instruction *instruction = translator->instruction;
     translator->is_in_place = false;
-    if (instruction->kind == KIND_IRREGULAR)
+    /* The stepper notices if a tag unsettles the scratch. */
+    if (instruction->kind == KIND_IRREGULAR ||
+        (region_is_settled(translator->place.region) && any_tags(translator->effect.stored)))
         return false;
     for (unsigned which = 0; which < ACCESSES && instruction->kind != KIND_EMULATED; which++) {
         const struct linear_access access = linear_access(&linear_start, instruction, which);
-        if (access.width == 0 || is_private(translator, instruction, &access))
+        const enum route route =
+            access.width == 0 ? ROUTE_NO_PERMIT : route_of(translator, translator->index, &access);
+        if (route == ROUTE_NO_PERMIT)
             continue;
         if (access.address.bits != 64 || access.segment == SEGMENT_GS ||
             !as_operand(&access.address, &(struct memory_operand){0}))
             return false;
-        translator->is_in_place |= which == OPERAND_ACCESS;
-        if (!is_covered(translator, translator->index, which))
+        translator->is_in_place |= which == OPERAND_ACCESS && route == ROUTE_IN_PLACE;
+        if (!is_covered(translator, translator->index, which, &access))
             check_from(translator, translator->index, which, linear_start);
     }
     if (overwrites_flags(instruction) && !translator->effect.deferred)

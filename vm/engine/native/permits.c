@@ -14,7 +14,7 @@ static void free_hoist(gpointer pointer)
     struct hoist *hoist = pointer;
     counted_loop_free(hoist->loop);
     g_ptr_array_unref(hoist->permits);
-    g_free(hoist->covers);
+    g_free(hoist->routes);
     g_free(hoist);
 }
 
@@ -53,7 +53,7 @@ void permits_clear(struct permits *permits)
 static gboolean is_in_region(gpointer key, gpointer value, gpointer region)
 {
     (void)value;
-    return GPOINTER_TO_SIZE(key) / GUEST_LIMIT == GPOINTER_TO_SIZE(region);
+    return GPOINTER_TO_SIZE(key) / GUEST_LIMIT / 2 == GPOINTER_TO_SIZE(region) / 2;
 }
 
 void permits_forget_region(struct permits *permits, uint32_t region)
@@ -99,14 +99,16 @@ static bool goes_with(const GArray *accesses, const struct linear_access *access
 }
 
 bool permits_gather(GArray *accesses, uint32_t region, guest_addr site,
-                    const struct linear_access *access)
+                    const struct linear_access *access, enum route route)
 {
     if (!goes_with(accesses, access))
         return false;
-    for (guint i = 0; i < accesses->len; i++)
-        if (linear_access_absorb(&g_array_index(accesses, struct permitted, i).access, access))
+    for (guint i = 0; i < accesses->len; i++) {
+        struct permitted *known = &g_array_index(accesses, struct permitted, i);
+        if (known->route == route && linear_access_absorb(&known->access, access))
             return true;
-    const struct permitted added = {*access, {.name = GPOINTER_TO_SIZE(key_of(region, site))}, 0};
+    }
+    const struct permitted added = {*access, {.name = GPOINTER_TO_SIZE(key_of(region, site))}, 0, route};
     g_array_append_val(accesses, added);
     return true;
 }
@@ -142,10 +144,10 @@ static void group_walks(struct permits *permits, uint32_t region, struct hoist *
     for (guint i = 0; i < hoist->loop->walks->len; i++) {
         const struct walk *walk = walk_at(hoist, i);
         const struct permitted added = {
-            walk->first, {.name = GPOINTER_TO_SIZE(key_of(region, walk->site)) | WALK_SITE}, i};
+            walk->first, {.name = GPOINTER_TO_SIZE(key_of(region, walk->site)) | WALK_SITE}, i, hoist->routes[i]};
         struct permit *const *known = (struct permit **)hoist->permits->pdata;
         guint group = 0;
-        if (!hoist->covers[i])
+        if (hoist->routes[i] == ROUTE_NO_PERMIT)
             continue;
         while (group < hoist->permits->len && !goes_with(known[group]->accesses, &walk->first))
             group++;
@@ -165,12 +167,12 @@ static struct hoist *new_hoist(struct permits *permits, uint32_t region, struct 
     uint64_t strides = linear_gprs(&loop->step);
     hoist->loop = loop;
     hoist->permits = g_ptr_array_new();
-    hoist->covers = g_new0(bool, loop->walks->len);
+    hoist->routes = g_new0(enum route, loop->walks->len);
     for (guint i = 0; i < loop->walks->len; i++) {
         const struct walk *walk = walk_at(hoist, i);
-        hoist->covers[i] = !is_worker || !(walk->first.is_on_stack ||
-                                           permits_is_private(permits, region, walk->site));
-        strides |= hoist->covers[i] ? linear_gprs(&walk->stride) : 0;
+        hoist->routes[i] =
+            is_worker ? permits_route(permits, region, walk->site, &walk->first) : ROUTE_IN_PLACE;
+        strides |= hoist->routes[i] != ROUTE_NO_PERMIT ? linear_gprs(&walk->stride) : 0;
     }
     group_walks(permits, region, hoist);
     if (loop->loaded_bound.width != 0) {
@@ -199,14 +201,25 @@ struct hoist *permits_hoist(struct permits *permits, struct code *code, uint32_t
     return hoist;
 }
 
-bool permits_is_private(const struct permits *permits, uint32_t region, guest_addr site)
+static enum route private_route(uint32_t region)
 {
-    return g_hash_table_contains(permits->private_sites, key_of(region, site));
+    return region_is_settled(region) ? ROUTE_SETTLED : ROUTE_NO_PERMIT;
+}
+
+enum route permits_route(const struct permits *permits, uint32_t region, guest_addr site,
+                         const struct linear_access *access)
+{
+    if (access->segment != SEGMENT_NONE)
+        return ROUTE_NO_PERMIT;
+    return access->is_on_stack ||
+                   g_hash_table_contains(permits->private_sites, key_of(region | 1, site))
+               ? private_route(region)
+               : ROUTE_IN_PLACE;
 }
 
 void permits_make_private(struct permits *permits, uint32_t region, guest_addr site)
 {
-    g_hash_table_add(permits->private_sites, key_of(region, site));
+    g_hash_table_add(permits->private_sites, key_of(region | 1, site));
 }
 
 static void open_permit(struct permits *permits, struct permit *permit, uint64_t low, uint64_t size)
@@ -307,11 +320,14 @@ static enum admission admit_access(const struct occasion *occasion, struct permi
     if (!area_of_walk(first_address(occasion, permitted), access->width,
                       stride_of(occasion, permitted), MAX(count, 1), &need.area))
         return REFUSED;
-    const enum admission admission = claims_admit(occasion->claims, &permitted->site, &need, &claim);
+    const enum admission admission =
+        permitted->route == ROUTE_SETTLED
+            ? claims_admit_to_scratch(occasion->claims, &need, &claim)
+            : claims_admit(occasion->claims, &permitted->site, &need, &claim);
     if (admission == ADMITTED)
         narrow(leeway, claim, need.area);
     if (admission == ADMITTED_PRIVATELY && walk)
-        occasion->hoist->covers[permitted->walk] = false;
+        occasion->hoist->routes[permitted->walk] = ROUTE_NO_PERMIT;
     return admission;
 }
 
@@ -352,8 +368,11 @@ static void make_walks_private(struct permits *permits, uint32_t region, struct 
     gpointer walk = NULL;
     for (g_hash_table_iter_init(&iterator, hoist->loop->walk_of);
          g_hash_table_iter_next(&iterator, &site, &walk);)
-        if (!hoist->covers[GPOINTER_TO_UINT(walk) - 1])
+        if (hoist->routes[GPOINTER_TO_UINT(walk) - 1] == ROUTE_NO_PERMIT)
             permits_make_private(permits, region, GPOINTER_TO_SIZE(site));
+    for (guint i = 0; i < hoist->loop->walks->len; i++)
+        if (hoist->routes[i] == ROUTE_NO_PERMIT)
+            hoist->routes[i] = private_route(region);
     group_walks(permits, region, hoist);
 }
 
@@ -365,7 +384,7 @@ static bool abandon_if_restless(struct hoist *hoist, uint64_t serial, uint64_t t
     hoist->serial = serial;
     hoist->is_abandoned = hoist->short_asks > MOST_SHORT_ASKS;
     if (hoist->is_abandoned)
-        memset(hoist->covers, 0, hoist->loop->walks->len * sizeof(bool));
+        memset(hoist->routes, 0, hoist->loop->walks->len * sizeof *hoist->routes);
     return hoist->is_abandoned;
 }
 

@@ -5,6 +5,9 @@
  * registers for which the access is claimed. Accesses of a block whose addresses differ only by
  * constants share one. A counted loop checks all its walks at its head, and its body then runs
  * *covered*, without checks.
+ *
+ * A worker's private accesses have their shadow checked instead, until its scratch is settled
+ * (tracker.h). From then on it runs in a second region, where those have permits too.
  */
 #ifndef ASCVM_VM_ENGINE_NATIVE_PERMITS_H
 #define ASCVM_VM_ENGINE_NATIVE_PERMITS_H
@@ -12,11 +15,25 @@
 #include "vm/code/counted_loop.h"
 #include "vm/engine/in_place/claims.h"
 
+/* `loop` is 0 outside all regions. */
+static inline uint32_t region_for(uint32_t loop, bool is_settled)
+{
+    return 2 * loop + is_settled;
+}
+
+static inline bool region_is_settled(uint32_t region)
+{
+    return region % 2;
+}
+
+enum route { ROUTE_NO_PERMIT, ROUTE_IN_PLACE, ROUTE_SETTLED };
+
 /* Without padding, so that it can be hashed. */
 struct permitted {
     struct linear_access access;
     struct claim_site site;
-    uint64_t walk; /* its index, in a counted loop */
+    uint32_t walk;  /* its index, in a counted loop */
+    uint32_t route; /* enum route */
 };
 
 struct permit {
@@ -43,7 +60,7 @@ struct hoist {
     uint64_t serial,
         short_asks;        /* how often it has asked for a few iterations, under those claims */
     GPtrArray *permits;
-    bool *covers; /* each walk; the accesses of the others are checked in their blocks */
+    enum route *routes; /* of each walk. Accesses that go another way are checked in their blocks */
     /* Guards, for what the walks' areas rest on. */
     struct permit *distance, *bound;
     /* With a loaded bound this takes their place: `size` iterations are covered, and the code counts
@@ -78,14 +95,16 @@ void permits_renew(struct permits *permits, const struct claims *claims);
 /* Adds an access of the instruction at `site` to an array of `struct permitted`. False unless its
  * address has the same terms as theirs. */
 bool permits_gather(GArray *accesses, uint32_t region, guest_addr site,
-                    const struct linear_access *access);
+                    const struct linear_access *access, enum route route);
 struct permit *permits_for(struct permits *permits, GArray *accesses);
 /* NULL if there is no counted loop at `head`. `watch` is the region's own head. */
 struct hoist *permits_hoist(struct permits *permits, struct code *code, uint32_t region,
                             guest_addr head, guest_addr watch, bool is_worker);
 
-/* A worker's instruction that goes through its private pages. */
-bool permits_is_private(const struct permits *permits, uint32_t region, guest_addr site);
+/* How a worker makes an access of the instruction at `site`. */
+enum route permits_route(const struct permits *permits, uint32_t region, guest_addr site,
+                         const struct linear_access *access);
+/* It goes through the worker's private pages from now on. */
 void permits_make_private(struct permits *permits, uint32_t region, guest_addr site);
 
 /* For a check that failed, with the guest's registers and the segment's base. */

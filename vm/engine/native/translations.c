@@ -204,7 +204,7 @@ bool translations_forget_region(struct translations *translations, uint32_t regi
         translations->hot.at > translations->first_hot + MOST_KEPT_CODE)
         return false;
     for (guint i = translations->traces->len; i-- > 0;)
-        if (((struct trace *)translations->traces->pdata[i])->first->place.region == region)
+        if (((struct trace *)translations->traces->pdata[i])->first->place.region / 2 == region / 2)
             drop_trace(translations, i);
     permits_forget_region(&translations->permits, region);
     return true;

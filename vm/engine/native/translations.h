@@ -24,13 +24,12 @@ struct place {
     uint32_t region;               /* 0 unless its accesses are checked; see permits.h */
     uint8_t counter, spare;        /* enum gpr */
     uint8_t coverage;
-    bool knows_slots; /* of that loop: their shadow is SHADOW_TOUCHED */
 };
 
 static inline bool places_agree(const struct place *a, const struct place *b)
 {
     return a->counter == b->counter && a->flow == b->flow && a->region == b->region &&
-           a->spare == b->spare && a->hoist == b->hoist && a->coverage == b->coverage && a->knows_slots == b->knows_slots;
+           a->spare == b->spare && a->hoist == b->hoist && a->coverage == b->coverage;
 }
 
 enum exit_kind {

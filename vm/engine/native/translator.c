@@ -138,7 +138,6 @@ static struct place place_at(const struct translator *translator, guest_addr tar
                                            place.region, target, engine->watch, engine->tracker)
                            : NULL;
     place.coverage = place.hoist ? ENTERING : UNCOVERED;
-    place.knows_slots = false;
     return place;
 }
 
@@ -449,7 +448,8 @@ static void extend(struct translator *translator, struct trace *trace, bool want
             instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
         is_loop = is_loop && !closes_loop;
         translator->place = place_at(translator, instruction_end(last));
-        if (count == MAX_TRACE_VERSIONS ||
+        /* Checked code is dear to translate, and often translated again. */
+        if (count == MAX_TRACE_VERSIONS || (translator->place.region != 0 && !is_loop) ||
             (!is_loop &&
              translations_find(translator->translations, translator->place, wants_check))) {
             emit_edge_to(translator, ALWAYS, translator->place);
@@ -477,14 +477,6 @@ static void translate_hoisted_checks(struct translator *translator)
     if (!translator->place.hoist->is_abandoned)
         permit_checks_emit_hoisted(translator);
     translator->place.coverage = COVERED;
-    if (translator->engine->tracker && translator->place.hoist->loop->slots->len > 0) {
-        g_autoptr(GPtrArray) misses = check_slots(translator);
-        struct place knowing = translator->place;
-        knowing.knows_slots = true;
-        emit_edge_to(translator, ALWAYS, knowing);
-        for (guint i = 0; i < misses->len; i++)
-            retarget_jump(misses->pdata[i], translator->translations->hot.at);
-    }
     emit_edge_to(translator, ALWAYS, translator->place);
 }
 
@@ -497,6 +489,7 @@ struct version *translate_trace(struct translator *translator, struct place plac
     struct trace *trace = translations_add_trace(translations);
     bool wants_check = arrival >= BY_GUESS;
 
+    translator->engine->translated++;
     translator->place = place;
     translator->loaded = NO_MEMORY_TAGS;
     struct version *version = add_version(translator, trace, block, 0);

@@ -74,9 +74,6 @@ enum access { ACCESS_LOAD, ACCESS_STORE, ACCESS_UPDATE, ACCESS_COUNT };
 /* Emits what tracking needs before an access, and returns the operand through which to make it. */
 struct memory_operand check_access(struct translator *translator, struct memory_operand operand,
                                    unsigned size, enum access access);
-/* Jumps unless the shadow of all the slots of the counted loop is SHADOW_TOUCHED. Returns the ends of
- * those jumps, for the caller to aim and to free. */
-GPtrArray *check_slots(struct translator *translator);
 /* Forgets the known accesses whose addresses the current instruction changes. */
 void check_after_instruction(struct translator *translator);
 

@@ -12,8 +12,9 @@ uint8_t tag_at(const uint8_t *shadow)
     return leads && pattern == tag_pattern(shadow[0]) ? shadow[0] : NO_TAG;
 }
 
-static void set_tags(const struct tracker *tracker, guest_addr address, struct memory_tags tags)
+static void set_tags(struct tracker *tracker, guest_addr address, struct memory_tags tags)
 {
+    tracker->is_settled &= !any_tags(tags);
     for (size_t cell = 0; cell < TAGGED_CELLS; cell++) {
         uint32_t pattern = tag_pattern(tags.cells[cell]);
         if (tags.cells[cell] != NO_TAG)
@@ -154,6 +155,24 @@ void tracker_note_read(struct tracker *tracker, guest_addr address, size_t size)
         address += part;
         size -= part;
     }
+}
+
+bool tracker_touch_all(struct tracker *tracker, struct range range)
+{
+    if (!open_for_writing(tracker, range.start, range_size(range)))
+        return false;
+    for (guest_addr line = range.start - range.start % LINE_BYTES; line < range.end;
+         line += LINE_BYTES) {
+        uint8_t *shadow = tracker->view->shadow + line;
+        const struct range part = range_overlap(range, (struct range){line, line + LINE_BYTES});
+        const uint64_t mask = low_bits(range_size(part)) << (part.start - line);
+        const uint64_t untouched = line_find_byte(shadow, SHADOW_UNTOUCHED) & mask;
+        if (mask & ~(untouched | line_find_byte(shadow, SHADOW_TOUCHED)))
+            return false;
+        view_private_page(tracker->view, line)->read[line % PAGE_BYTES / LINE_BYTES] |= untouched;
+        memset(tracker->view->shadow + part.start, SHADOW_TOUCHED, range_size(part));
+    }
+    return true;
 }
 
 /* Where the counter starts may have been overwritten, so this takes every byte it could have. */

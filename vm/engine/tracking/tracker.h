@@ -48,6 +48,8 @@ struct tracker {
     uint32_t escaped;
     bool hopeful; /* the engine overwrites flags before indirect branches; see LOST_FLAGS */
     bool logs_stores;
+    /* All the scratch of a segment in place is SHADOW_TOUCHED, so using it needs no tracking. */
+    bool is_settled;
     bool missed_tags; /* an engine met tagged memory where it could not follow */
     struct entry *entry;
     size_t entry_capacity;
@@ -60,6 +62,9 @@ struct tracker *tracker_create(struct view *view);
 /* Plants the guesses and the tags. Deferred registers are replaced by handles. */
 bool tracker_begin(struct tracker *tracker, struct registers *registers,
                    const struct segment_start *start);
+
+/* Counts the bytes that are still untouched as read. False if one has a tag, or cannot be private. */
+bool tracker_touch_all(struct tracker *tracker, struct range range);
 
 /* False if a worker may not make the access. With `loaded`, the tags of the first cells are
  * reported instead of escaping. */

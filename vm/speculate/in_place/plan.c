@@ -15,6 +15,7 @@ enum {
 struct writer {
     struct range hulls[SAMPLES]; /* empty if it did not write in that iteration */
     struct range reaches[SAMPLES]; /* the same, with what a rough sample may have missed */
+    bool is_rough;
     struct writer *leader;       /* of its group, or NULL if it leads */
 };
 
@@ -78,6 +79,7 @@ static void list_writers(struct planning *planning, size_t sample)
             g_hash_table_insert(planning->by_site, GSIZE_TO_POINTER(need->site), writer);
         }
         take_in(writer, sample, need->area.hull, reach_of(need));
+        writer->is_rough |= need->reach != 0;
     }
 }
 
@@ -100,6 +102,7 @@ static void group_writers(struct planning *planning, size_t sample)
             continue;
         }
         writer->leader = last;
+        last->is_rough |= writer->is_rough;
         for (size_t each = 0; each < SAMPLES; each++)
             take_in(last, each, writer->hulls[each], writer->reaches[each]);
     }
@@ -169,6 +172,10 @@ static bool find_stripes(const struct planning *planning, const struct writer *g
         sweep->area = first;
         sweep->area.hull = group->reaches[0];
         sweep->phase_step = nearest((int64_t)(second.origin - first.origin), first.period);
+        /* A rough sample has seen only the first columns of a stripe. */
+        const uint64_t unseen = group->is_rough ? MAX((uint64_t)ABS(sweep->phase_step), first.width) - first.width : 0;
+        sweep->area.width += unseen;
+        sweep->area.hull.end += group->is_rough ? sweep->area.width : 0;
     }
     return sweep->area.period != 0;
 }
@@ -223,7 +230,7 @@ static struct sweep sweep_of(const struct planning *planning, const struct write
     if (range_size(hulls[0]) == 0 || range_size(hulls[1]) == 0)
         return sweep;
     const bool start_is_rough = group->reaches[0].start < hulls[0].start;
-    const bool end_is_rough = group->reaches[0].end > hulls[0].end;
+    const bool end_is_rough = group->reaches[0].end > hulls[0].end || (group->is_rough && !start_is_rough);
     sweep.start_step = (int64_t)(hulls[1].start - hulls[0].start);
     sweep.end_step = end_is_rough ? sweep.start_step : (int64_t)(hulls[1].end - hulls[0].end);
     sweep.start_step = start_is_rough ? sweep.end_step : sweep.start_step;

@@ -16,6 +16,7 @@ enum {
     MISSES_BEFORE_NO_SIGNING = 8,
 };
 
+#define COLD_EFFICIENCY 0.125
 #define TIMING_NANOSECONDS 2e5
 #define MOST_CARRIED_BYTES KIB(16) /* more is a time step's state, and no table of sums */
 
@@ -27,6 +28,7 @@ struct history {
     double efficiency;
     uint64_t visits, next_timing;
     unsigned unknown_in_a_row; /* signatures */
+    uint64_t warm_jobs;
     unsigned failed_plans;     /* since a job was kept */
 };
 
@@ -141,7 +143,7 @@ void sweeper_begin_visit(struct sweeper *sweeper, struct loop *loop)
 
 static void end_timing(struct sweeper *sweeper)
 {
-    if (sweeper->timed >= TIMING_NANOSECONDS / 16)
+    if (sweeper->run->now - sweeper->phase_start >= UNIT_INSTRUCTIONS)
         sweeper->loop->record.unchecked_time =
             sweeper->timed / (double)(sweeper->run->now - sweeper->phase_start);
     engine_watch(sweeper->run->engine, 0);
@@ -252,6 +254,8 @@ static enum sweeper_verdict end_sampling(struct sweeper *sweeper)
                             cost_of_copies(sweeper, plan->swept_bytes) < 1;
     if (plans_fail || copies_are_better(sweeper, plan->swept_bytes))
         return SWEEPER_PREFERS_COPIES;
+    if (history->plans.length == 0)
+        record_start_afresh(&sweeper->loop->record, &sweeper->run->options->tuning);
     known->signature = sweeper->signature;
     known->test_step = sweeper->loop->foresight.step;
     known->efficiency = history->efficiency;
@@ -339,6 +343,10 @@ void sweeper_grant(const struct sweeper *sweeper, uint64_t start, uint64_t end,
     const struct grants *planned = &sweeper->known->plan.grants;
     memcpy(grants, planned, grants_bytes(planned));
     grants->is_in_place = true;
+    /* It takes a second translation, so the loop has to last, and to use some scratch. */
+    grants->settles = !sweeper->loop->scratch_varies &&
+                      sweeper->loop->record.trial.hits > 0 &&
+                      sweeper->known->plan.scratch_bytes >= LINE_BYTES;
     grants->share = (struct share){sweeper->wave.first, start - sweeper->base, end - sweeper->base,
                                    sweeper->wave.end};
 }
@@ -419,7 +427,15 @@ bool sweeper_note_failure(struct sweeper *sweeper, const struct areas *strays)
     return learns;
 }
 
-void sweeper_note_success(struct sweeper *sweeper)
+void sweeper_note_success(struct sweeper *sweeper, bool met_new_code)
 {
     history_of(sweeper)->failed_plans = 0;
+    history_of(sweeper)->warm_jobs += !met_new_code;
+}
+
+/* While the worker translates, the main run should have work of its own. */
+double sweeper_efficiency(struct sweeper *sweeper)
+{
+    const bool is_cold = history_of(sweeper)->warm_jobs == 0 && !sweeper->run->clock.is_virtual;
+    return is_cold ? COLD_EFFICIENCY : sweeper->known->efficiency;
 }

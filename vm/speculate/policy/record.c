@@ -85,7 +85,7 @@ void record_job(struct loop_record *record, struct job_report report)
     trial->instructions_without_job = 0;
     trial->late_jobs = report.is_late ? MIN(trial->late_jobs + 1, MOST_LATE_JOBS)
                                       : trial->late_jobs - (trial->late_jobs > 0);
-    if (report.is_late)
+    if (report.is_late || report.met_new_code)
         return;
     add_sample(&record->worker_time, report.time - report.lead_up_time, (double)report.instructions,
                report.time);
@@ -113,6 +113,15 @@ void record_hit(struct loop_record *record, unsigned jobs, uint64_t instructions
     trial->hit_time += saved;
 }
 
+void record_warm_up(struct loop_record *record, struct account *account, const struct tuning *tuning, double time)
+{
+    const double forgiven = MIN(time, tuning->longest_loss);
+    if (++record->trial.warm_ups > tuning->most_warm_ups)
+        return;
+    record->trial.ledger.balance += forgiven;
+    account->total.balance += record->failures == 0 ? forgiven : 0;
+}
+
 void record_miss(struct loop_record *record, bool taught)
 {
     struct trial *trial = &record->trial;
@@ -132,8 +141,6 @@ void record_book(struct loop_record *record, struct account *account, const stru
     trial->ledger.balance -=
         (booking.executed + booking.saved) *
         MAX(1 - 1 / record->inner_speedup, trial->hits > 0 ? tuning->least_gain : 0);
-    if (record->is_in_place && booking.saved > 0 && (double)trial->hits <= tuning->cold_jobs)
-        trial->ledger.balance += tuning->trial_allowance / 2;
     account_book(account, tuning, &trial->ledger, booking);
     trial->time += time;
     record->visit_time += time;

@@ -49,6 +49,7 @@ struct trial {
     uint64_t instructions_without_job;
     uint64_t jobs, hits;
     unsigned misses, futile_misses; /* in a row; futile ones taught the model nothing */
+    unsigned warm_ups;
     unsigned late_jobs;             /* lately, that had hardly begun when they were reached */
     double hit_streak, hit_time;    /* the hits since the last misses, and what they saved */
     double longest_job;             /* 0 unless workers could not go on for longer */
@@ -95,6 +96,7 @@ struct job_report {
     double lead_up_time;
     bool is_late;      /* it had hardly begun */
     bool is_cut_short; /* it could not go on, as at a system call */
+    bool met_new_code;
 };
 
 /* Begins a trial. `instruction_time` is the main run's so far. */
@@ -112,6 +114,8 @@ void record_job(struct loop_record *record, struct job_report report);
 /* The main run has skipped the segments of `jobs` jobs. */
 void record_hit(struct loop_record *record, unsigned jobs, uint64_t instructions,
                 uint64_t arrivals);
+/* One of those jobs took `time`, mostly for translating. That is forgiven a few times. */
+void record_warm_up(struct loop_record *record, struct account *account, const struct tuning *tuning, double time);
 void record_miss(struct loop_record *record, bool taught);
 /* Books a stretch of following the loop, in which `jobs` were reached. */
 void record_book(struct loop_record *record, struct account *account, const struct tuning *tuning,

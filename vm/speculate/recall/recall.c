@@ -88,7 +88,7 @@ struct recall *recall_create(struct main_run *run)
 {
     struct recall *recall = g_new(struct recall, 1);
     *recall = (struct recall){.run = run,
-                              .ledger = {run->options->tuning.most_credit},
+                              .ledger.balance = run->options->tuning.most_credit,
                               .skipped_before_gap = UNLIMITED,
                               .store = run->options->store,
                               .hashes = page_hashes_create(run->state->memory),

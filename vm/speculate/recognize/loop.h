@@ -45,6 +45,7 @@ struct loop {
     struct foresight foresight;
     guest_addr frame; /* of a recursive loop: rsp in the visit that the model knows */
     bool in_place_has_failed, copies_have_failed;
+    bool scratch_varies; /* a job that settled it has missed */
     unsigned page_misses;
     bool needs_flags; /* or its segments run on past the head, where the next job starts */
 

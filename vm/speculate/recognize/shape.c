@@ -70,6 +70,9 @@ static void find_usual_exit(struct shape *shape, guest_addr head)
         return;
     put_first(shape, (guest_addr)usual->instruction.immediate);
     put_first(shape, instruction_end(&usual->instruction));
+    shape->after_test = shape->exits[0] == instruction_end(&usual->instruction)
+                            ? (guest_addr)usual->instruction.immediate
+                            : instruction_end(&usual->instruction);
     shape->test = test_before(shape->cycle, usual);
 }
 

@@ -13,6 +13,7 @@ struct shape {
     bool is_rare_path; /* some iterations of the cycle do not pass the head */
     bool recurses;     /* its body calls its own function */
     guest_addr last_branch; /* the furthest one back to the head; or 0 */
+    guest_addr after_test;  /* where it goes on if it does not take its usual exit; or 0 */
     unsigned exit_count;
     guest_addr exits[MAX_EXITS];    /* the usual one first */
     const struct instruction *test; /* decides on that exit in every iteration; or NULL */

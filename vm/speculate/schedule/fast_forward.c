@@ -36,6 +36,7 @@ static struct job_report report_on(const struct main_run *run, const struct slot
         .is_late = result->reason == STOP_BUDGET && !result->is_cut_short &&
                    result->instructions < UNIT_INSTRUCTIONS,
         .is_cut_short = result->is_cut_short,
+        .met_new_code = result->met_new_code && !run->clock.is_virtual,
     };
 }
 
@@ -71,7 +72,10 @@ static enum miss_cause cause_of(const struct slot *slot, enum verdict verdict)
 static bool note_miss(struct main_run *run, struct loop *loop, const struct slot *slot,
                       enum verdict verdict, bool has_learnt)
 {
-    if (verdict == VERDICT_VALUE_DIFFERS)
+    /* Bytes that were only taken to be read may be to blame, and would mislead the model. */
+    if (verdict == VERDICT_VALUE_DIFFERS && slot->undo_log && slot->job->segment.grants.settles)
+        has_learnt = loop->scratch_varies = true;
+    else if (verdict == VERDICT_VALUE_DIFFERS)
         has_learnt |= model_learn_from_miss(loop->model, slot_entry(slot),
                                             slot->job->segment.lead_up.run_in > 0, run->state);
     if (verdict == VERDICT_VALUE_DIFFERS && !has_learnt &&
@@ -138,7 +142,9 @@ static struct forwarding take_job(struct window *window, struct sweeper *sweeper
     done.has_skipped = entry && main_run_commit(run, entry);
     bool spoils_the_rest = false;
     if (done.has_skipped && slot->undo_log)
-        sweeper_note_success(sweeper);
+        sweeper_note_success(sweeper, report.met_new_code);
+    if (done.has_skipped && report.met_new_code)
+        record_warm_up(&loop->record, &run->account, &run->options->tuning, report.time);
     if (done.has_skipped)
         note_hit(run, loop, entry, done.jobs);
     else
@@ -158,7 +164,7 @@ static void time_wave(struct sweeper *sweeper, const struct posted *first, uint6
 {
     const struct job_result *result = first->slot->result;
     const struct entry *entry = slot_entry(first->slot);
-    if (entry && entry->header.arrivals > 0 && !result->started_cold &&
+    if (entry && entry->header.arrivals > 0 && !result->started_cold && !result->met_new_code &&
         !sweeper->run->options->lockstep)
         sweeper_note_times(sweeper, entry->header.arrivals,
                            (double)(result->finished_at - sweeper->posted_at),

@@ -87,6 +87,7 @@ static bool may_run_in_place(const struct scheduler *scheduler, const struct loo
     const struct speculation_options *options = scheduler->run->options;
     return options->engine.kind == ENGINE_NATIVE && !options->never_in_place && !options->store &&
            !options->verify && !options->unmasked && options->period == 0 &&
+ (options->tuning.job_units == 0 || options->lockstep) &&
            options->policy == &adaptive_policy && !loop->record.recursive &&
            !loop->in_place_has_failed &&
            !(options->trained && options->trained->head == loop->head);
@@ -339,7 +340,7 @@ static void post_wave_in_place(struct scheduler *scheduler)
     const struct outlook outlook = scheduler_outlook(scheduler, loop);
     const struct split split =
         policy_split(&outlook, (struct sweep_outlook){sweeper->base + known->plan.barrier,
-                                                      known->plan.swept_bytes, known->efficiency});
+                                                      known->plan.swept_bytes, sweeper_efficiency(sweeper)});
     if (split.jobs == 0 || outlook.workers == 0)
         return;
     sweeper_begin_wave(sweeper, split.first_job, split.end);

@@ -198,6 +198,12 @@ static void after_visit(struct speculator *speculator, struct loop *loop, enum p
     g_ptr_array_set_size(speculator->passed_over, 0);
     if (progress == LOOP_FAILED) {
         recognizer_disarm(speculator->recognizer, loop);
+        /* A compiler may begin an iteration before the branch back, with a load from the next row. */
+        if (loop->record.is_in_place && loop->record.trial.hits == 0 && loop->shape.after_test != 0 &&
+            !speculator->options.at)
+            recognizer_survey_one(speculator->recognizer,
+                                  recognizer_loop(speculator->recognizer, loop->shape.after_test),
+                                  speculator->run.now);
         /* Only then may a loop within it have visits that are long enough. */
         if (record_gap(&loop->record) >= speculator->options.tuning.shortest_visit ||
             loop->shape.recurses)
@@ -251,6 +257,7 @@ static void arrive(struct speculator *speculator, struct loop *loop)
     abandon_visit(speculator);
     if (speculator->storing)
         storing_set_anchor(speculator->storing, loop);
+    main_run_book(&speculator->run, NULL); /* what came before is not the loop's */
     scheduler_follow(&speculator->scheduler, loop);
     advance(speculator, &(struct stop){0}, 0);
 }

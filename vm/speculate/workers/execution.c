@@ -6,6 +6,8 @@
 enum {
     STRETCH_INSTRUCTIONS = 32768, /* between looks at the request */
     IN_PLACE_STRETCH = 1 << 19,   /* such jobs are seldom asked to yield */
+    BEFORE_SETTLING = 4096,       /* instructions, and then up to an arrival */
+    FEW_TRANSLATIONS = 3,
     MAX_ATTEMPTS = 32,
     LONGEST_LEAD_UP = 1 << 24,
     MAX_RUN_IN_LINES = 4096,
@@ -47,8 +49,20 @@ static bool has_studied_enough(const struct attempt *attempt)
                     seen->nodes->len > MAX_STUDIED_NODES);
 }
 
+static struct run_limits next_stretch(const struct attempt *attempt, struct extent extent,
+                                      uint64_t done, bool is_unsettled)
+{
+    const bool lands = done >= extent.budget || (is_unsettled && done > 0);
+    const uint64_t stretch = is_unsettled && done == 0 ? BEFORE_SETTLING
+                             : attempt->claims         ? IN_PLACE_STRETCH
+                                                       : STRETCH_INSTRUCTIONS;
+    return (struct run_limits){MIN(stretch, lands ? UNLIMITED : extent.budget - done),
+                               extent.exact == UNLIMITED ? UNLIMITED : extent.exact - done,
+                               lands ? 0 : extent.arrivals};
+}
+
 /* True if the segment is complete and made all its arrivals. */
-static bool run_segment(struct attempt *attempt, struct extent extent)
+static bool run_segment(struct attempt *attempt, struct extent extent, bool settles)
 {
     struct engine *engine = attempt->engine;
     struct job_result *result = &attempt->result;
@@ -57,15 +71,15 @@ static bool run_segment(struct attempt *attempt, struct extent extent)
     uint64_t last_arrival = 0;
 
     for (bool going = engine_begin_segment(engine, &attempt->start); going;) {
-        const bool lands = done >= extent.budget;
-        stop = engine_run(engine, (struct run_limits){
-                                      MIN(attempt->claims ? IN_PLACE_STRETCH : STRETCH_INSTRUCTIONS,
-                                          lands ? UNLIMITED : extent.budget - done),
-                                      extent.exact == UNLIMITED ? UNLIMITED : extent.exact - done,
-                                      lands ? 0 : extent.arrivals});
+        stop = engine_run(engine, next_stretch(attempt, extent, done, settles));
         done += stop.instructions;
         extent.arrivals -= stop.arrivals;
         last_arrival = stop.arrivals > 0 ? done : last_arrival;
+        if (settles && stop.reason == STOP_ARRIVAL && extent.arrivals > 0) {
+            engine_settle_scratch(engine);
+            settles = false;
+            stop.reason = STOP_BUDGET;
+        }
         result->is_full = engine_segment_is_full(engine, extent.pages);
         going = stop.reason == STOP_BUDGET && may_go_on(attempt) && !result->is_full &&
                 done - MIN(done, extent.landing) < extent.budget &&
@@ -89,7 +103,7 @@ static bool run_lead_up(struct attempt *attempt, guest_addr head, uint64_t arriv
     engine_watch(attempt->engine, head);
     engine_set_floor(attempt->engine, head == stops->watch ? stops->floor : 0, stops->floor_exit);
     return run_segment(attempt,
-                       extent_of(arrivals, MAX(attempt->job->extent.budget, LONGEST_LEAD_UP)));
+                       extent_of(arrivals, MAX(attempt->job->extent.budget, LONGEST_LEAD_UP)), false);
 }
 
 /* Starts from the predicted state, improved by `better`. The caller owns the result. */
@@ -183,7 +197,7 @@ static void run_attempt(struct attempt *attempt)
     else
         start_from(attempt, &attempt->predicted, true);
     handover_import(attempt->engine, &attempt->job->stops);
-    run_segment(attempt, attempt->job->extent);
+    run_segment(attempt, attempt->job->extent, attempt->claims && attempt->job->grants.settles);
 }
 
 static void on_execution(void *dependences, const struct execution *execution)
@@ -197,7 +211,7 @@ static void study(struct attempt *attempt, struct slice *slice)
     start_from(attempt, &attempt->predicted, false);
     handover_import(attempt->engine, &attempt->job->stops);
     engine_observe(attempt->engine, on_execution, attempt->dependences);
-    run_segment(attempt, extent_of(UNLIMITED, MOST_STUDIED_INSTRUCTIONS));
+    run_segment(attempt, extent_of(UNLIMITED, MOST_STUDIED_INSTRUCTIONS), false);
     engine_observe(attempt->engine, NULL, NULL);
     slice->code_size = slice->line_count = 0;
     /* Slices are 64-bit code, and lie where a freestanding guest has memory. */
@@ -221,6 +235,7 @@ struct job_result job_execute(struct executor *executor, struct job *job,
     struct segment_job *segment = &job->segment;
     struct engine *engine = executor->engine;
     const uint64_t earlier_claims = executor->claims.asked;
+    const uint64_t earlier_translations = engine_translations(engine);
     struct attempt attempt;
     attempt.claims = job_is_in_place(job) ? &executor->claims : NULL;
     if (attempt.claims) {
@@ -258,6 +273,7 @@ struct job_result job_execute(struct executor *executor, struct job *job,
     if (attempt.claims) {
         engine_check_accesses(engine, 0, NULL);
         attempt.result.claims = attempt.claims->asked - earlier_claims;
+        attempt.result.met_new_code = engine_translations(engine) - earlier_translations > FEW_TRANSLATIONS;
         attempt.result.bytes_logged = attempt.claims->log->size;
     }
     return attempt.result;

@@ -101,6 +101,7 @@ struct job_result {
     bool is_cut_short; /* it ended by itself, before a stop point */
     bool is_full;      /* of private pages or of its log */
     bool started_cold;
+    bool met_new_code; /* in place, so much that its time says little */
     uint64_t claims, bytes_logged;
     uint64_t instructions, lead_up_instructions;
     uint64_t nanoseconds, lead_up_nanoseconds;

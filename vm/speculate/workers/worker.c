@@ -12,6 +12,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* The main run waits for a job in place, and waking a core can take longer than a sweep. */
+enum { SPINS_BETWEEN_SWEEPS = 16 };
+
 struct worker {
     const struct worker_setup *setup;
     unsigned index;
@@ -176,6 +179,9 @@ _Noreturn void worker_main(const struct worker_setup *setup, unsigned workers, u
         const uint32_t rings = queue->posted.rings;
         unsigned slot = 0;
         if (take_job(&worker, &slot)) {
+            spinner.nanoseconds =
+                setup->spin_nanoseconds *
+                (job_is_in_place(&queue->mailboxes[slot].job) ? SPINS_BETWEEN_SWEEPS : 1);
             do_job(&worker, slot);
             continue;
         }

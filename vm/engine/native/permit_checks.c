@@ -200,10 +200,23 @@ static void emit_access_test(struct translator *translator, struct permit *permi
                            is_direct ? permit->value.gprs[0] : translator->place.spare, failure);
 }
 
+static void emit_flags_away(struct translator *translator)
+{
+    struct assembler *hot = &translator->translations->hot;
+    struct context *context = context_of(translator);
+    emit_memory(hot, OP_STORE, RAX, at_host(&context->check_rax), 0);
+    emit_pack_flags(hot);
+    emit_memory(hot, OP_STORE, RAX, at_host(&context->check_flags), 0);
+    emit_memory(hot, OP_LOAD, RAX, at_host(&context->check_rax), 0);
+}
+
 static void emit_flags_back(struct translator *translator, struct assembler *assembler)
 {
+    struct context *context = context_of(translator);
+    emit_memory(assembler, OP_STORE, RAX, at_host(&context->check_rax), 0);
+    emit_memory(assembler, OP_LOAD, RAX, at_host(&context->check_flags), 0);
     emit_unpack_flags(assembler);
-    emit_memory(assembler, OP_LOAD, RAX, at_host(&context_of(translator)->check_flags), 0);
+    emit_memory(assembler, OP_LOAD, RAX, at_host(&context->check_rax), 0);
 }
 
 static bool flags_dead_at(const struct translator *translator, uint32_t index)
@@ -213,36 +226,27 @@ static bool flags_dead_at(const struct translator *translator, uint32_t index)
                            tracker && tracker->hopeful ? HOPEFUL : PAST_DIRECT_BRANCHES);
 }
 
-static void emit_check(struct translator *translator, struct permit *permit)
+static void emit_check(struct translator *translator, struct permit *permit, bool flags_are_away)
 {
     struct translations *translations = translator->translations;
-    struct context *context = context_of(translator);
-    const bool keeps_flags = !flags_dead_at(translator, translator->index);
     const bool is_thread_local = permit_access(permit, 0)->access.segment == SEGMENT_FS;
-    const bool is_direct =
-        !keeps_flags && !is_thread_local && needs_no_spare(translator, &permit->value);
+    const bool is_direct = !is_thread_local && needs_no_spare(translator, &permit->value);
     if (!is_direct) {
         spare_take(translator);
         emit_terms(translator, &permit->value);
     }
-    if (keeps_flags) {
-        emit_memory(&translations->hot, OP_STORE, RAX, at_host(&context->check_flags), 0);
-        emit_pack_flags(&translations->hot);
-    }
     if (is_thread_local)
         emit_memory(&translations->hot, OP_ADD, translator->place.spare,
-                    at_host(&context->guest_fs), 0);
+                    at_host(&context_of(translator)->guest_fs), 0);
 
     translations_make_cold_room(translations);
     const uint8_t *failure = translations->cold.at;
-    if (keeps_flags)
+    if (flags_are_away)
         emit_flags_back(translator, &translations->cold);
     struct exit exit = translator_exit(translator, EXIT_PERMIT);
     exit.permit = permit;
     const uint32_t index = translations_add_exit(translations, &translations->cold, exit);
     emit_access_test(translator, permit, is_direct, failure);
-    if (keeps_flags)
-        emit_flags_back(translator, &translations->hot);
     translations_exit(translations, index)->jump_end = translations->hot.at;
 }
 
@@ -282,7 +286,7 @@ static bool lacks_check(const struct translator *translator, uint32_t index, uns
 /* Checks here an access of the instruction at `first`, before which the registers are in `state`,
  * and all later ones in the block that go with it. */
 static void check_from(struct translator *translator, uint32_t first, unsigned which,
-                       struct linear_state state)
+                       struct linear_state state, bool flags_are_away)
 {
     const struct block *block = translator->version->block;
     g_autoptr(GArray) accesses = g_array_new(false, false, sizeof(struct permitted));
@@ -296,7 +300,7 @@ static void check_from(struct translator *translator, uint32_t first, unsigned w
         }
         linear_step(&state, instruction);
     }
-    emit_check(translator, permits_for(&translator->translations->permits, accesses));
+    emit_check(translator, permits_for(&translator->translations->permits, accesses), flags_are_away);
 }
 
 static bool overwrites_flags(const struct instruction *instruction)
@@ -305,34 +309,32 @@ static bool overwrites_flags(const struct instruction *instruction)
            !(instruction->use.read.other & LANE_FLAGS);
 }
 
-/* Saving the flags costs more than a check, so those that would need it are made before the
- * instruction that sets them. */
-static void check_ahead_of_flags(struct translator *translator)
+/* Saving the flags costs more than a check. So all the accesses that would need it are checked at
+ * once: before the instruction that sets them, or else under one saving. */
+static void check_while_flags_live(struct translator *translator, bool flags_are_away)
 {
     const struct block *block = translator->version->block;
     struct linear_state state = linear_start;
-    for (uint32_t i = translator->index + 1; i < block->count; i++) {
-        linear_step(&state, &block->instructions[i - 1]);
-        const struct linear_access access =
-            linear_access(&state, &block->instructions[i], OPERAND_ACCESS);
-        if (overwrites_flags(&block->instructions[i]))
+    for (uint32_t i = translator->index; i < block->count; i++) {
+        const struct instruction *instruction = &block->instructions[i];
+        if (i > translator->index && overwrites_flags(instruction))
             return;
-        if (!lacks_check(translator, i, OPERAND_ACCESS, &access))
-            continue;
-        if (flags_dead_at(translator, i) || !flags_dead_at(translator, translator->index))
-            return;
-        check_from(translator, i, OPERAND_ACCESS, state);
+        for (unsigned which = 0; which < ACCESSES; which++) {
+            const struct linear_access access = linear_access(&state, instruction, which);
+            if (!lacks_check(translator, i, which, &access))
+                continue;
+            if (i > translator->index && flags_dead_at(translator, i))
+                return;
+            check_from(translator, i, which, state, flags_are_away);
+        }
+        linear_step(&state, instruction);
     }
 }
 
-bool permit_checks_emit(struct translator *translator)
+/* False if it is for the stepper. */
+static bool sort_accesses(struct translator *translator, bool *lacks_checks)
 {
     const struct instruction *instruction = translator->instruction;
-    translator->is_in_place = false;
-    /* The stepper notices if a tag unsettles the scratch. */
-    if (instruction->kind == KIND_IRREGULAR ||
-        (region_is_settled(translator->place.region) && any_tags(translator->effect.stored)))
-        return false;
     for (unsigned which = 0; which < ACCESSES && instruction->kind != KIND_EMULATED; which++) {
         const struct linear_access access = linear_access(&linear_start, instruction, which);
         const enum route route =
@@ -343,11 +345,31 @@ bool permit_checks_emit(struct translator *translator)
             !as_operand(&access.address, &(struct memory_operand){0}))
             return false;
         translator->is_in_place |= which == OPERAND_ACCESS && route == ROUTE_IN_PLACE;
-        if (!is_covered(translator, translator->index, which, &access))
-            check_from(translator, translator->index, which, linear_start);
+        *lacks_checks |= !is_covered(translator, translator->index, which, &access);
     }
-    if (overwrites_flags(instruction) && !translator->effect.deferred)
-        check_ahead_of_flags(translator);
+    return true;
+}
+
+bool permit_checks_emit(struct translator *translator)
+{
+    const struct instruction *instruction = translator->instruction;
+    bool lacks_checks = false;
+    translator->is_in_place = false;
+    /* The stepper notices if a tag unsettles the scratch. */
+    if (instruction->kind == KIND_IRREGULAR ||
+        (region_is_settled(translator->place.region) && any_tags(translator->effect.stored)) ||
+        !sort_accesses(translator, &lacks_checks))
+        return false;
+    if (!lacks_checks && !overwrites_flags(instruction))
+        return true;
+    const bool flags_live = !flags_dead_at(translator, translator->index);
+    if (flags_live && !lacks_checks)
+        return true;
+    if (flags_live)
+        emit_flags_away(translator);
+    check_while_flags_live(translator, flags_live);
+    if (flags_live)
+        emit_flags_back(translator, &translator->translations->hot);
     return true;
 }
 

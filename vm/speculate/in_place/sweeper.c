@@ -16,7 +16,6 @@ enum {
     MISSES_BEFORE_NO_SIGNING = 8,
 };
 
-#define COLD_EFFICIENCY 0.125
 #define TIMING_NANOSECONDS 2e5
 #define MOST_CARRIED_BYTES KIB(16) /* more is a time step's state, and no table of sums */
 
@@ -28,7 +27,6 @@ struct history {
     double efficiency;
     uint64_t visits, next_timing;
     unsigned unknown_in_a_row; /* signatures */
-    uint64_t warm_jobs;
     unsigned failed_plans;     /* since a job was kept */
 };
 
@@ -255,7 +253,7 @@ static enum sweeper_verdict end_sampling(struct sweeper *sweeper)
     if (plans_fail || copies_are_better(sweeper, plan->swept_bytes))
         return SWEEPER_PREFERS_COPIES;
     if (history->plans.length == 0)
-        record_start_afresh(&sweeper->loop->record, &sweeper->run->options->tuning);
+        record_back(&sweeper->loop->record, &sweeper->run->account, &sweeper->run->options->tuning);
     known->signature = sweeper->signature;
     known->test_step = sweeper->loop->foresight.step;
     known->efficiency = history->efficiency;
@@ -427,15 +425,7 @@ bool sweeper_note_failure(struct sweeper *sweeper, const struct areas *strays)
     return learns;
 }
 
-void sweeper_note_success(struct sweeper *sweeper, bool met_new_code)
+void sweeper_note_success(struct sweeper *sweeper)
 {
     history_of(sweeper)->failed_plans = 0;
-    history_of(sweeper)->warm_jobs += !met_new_code;
-}
-
-/* While the worker translates, the main run should have work of its own. */
-double sweeper_efficiency(struct sweeper *sweeper)
-{
-    const bool is_cold = history_of(sweeper)->warm_jobs == 0 && !sweeper->run->clock.is_virtual;
-    return is_cold ? COLD_EFFICIENCY : sweeper->known->efficiency;
 }

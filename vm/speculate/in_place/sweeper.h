@@ -92,8 +92,6 @@ void sweeper_note_times(struct sweeper *sweeper, uint64_t arrivals, double job_t
                         double main_time);
 /* The plan has failed. `strays`, which may be NULL, become scratch. True if there were any. */
 bool sweeper_note_failure(struct sweeper *sweeper, const struct areas *strays);
-void sweeper_note_success(struct sweeper *sweeper, bool met_new_code);
-/* See `struct sweep_outlook`. */
-double sweeper_efficiency(struct sweeper *sweeper);
+void sweeper_note_success(struct sweeper *sweeper);
 
 #endif

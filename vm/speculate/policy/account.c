@@ -19,9 +19,9 @@ static void add(struct ledger *ledger, const struct tuning *tuning, double amoun
 }
 
 /* A loop repays all that it has cost, and then a share of what it saves. */
-static double passed_on(const struct tuning *tuning, double net)
+static double passed_on(const struct tuning *tuning, struct ledger ledger)
 {
-    return net > 0 ? net * tuning->reinvested : net;
+    return ledger.net > 0 ? ledger.net * tuning->reinvested : ledger.is_backed ? 0 : ledger.net;
 }
 
 void account_book(struct account *account, const struct tuning *tuning, struct ledger *ledger,
@@ -32,13 +32,21 @@ void account_book(struct account *account, const struct tuning *tuning, struct l
         MAX(booking.saved - booking.cost, -tuning->longest_loss - booking.executed / 8);
     account->executed += booking.executed;
     account->saved += booking.saved;
-    const double before = ledger ? ledger->net : 0;
-    add(&account->total, tuning,
-        income + passed_on(tuning, before + gain) - passed_on(tuning, before));
+    const struct ledger before = ledger ? *ledger : (struct ledger){0};
+    struct ledger after = before;
+    after.net += gain;
+    add(&account->total, tuning, income + passed_on(tuning, after) - passed_on(tuning, before));
     if (!ledger)
         return;
-    ledger->net = MIN(before + gain, tuning->most_credit);
+    ledger->net = MIN(after.net, tuning->most_credit);
     add(ledger, tuning, income + gain);
+}
+
+void account_back(struct account *account, const struct tuning *tuning, struct ledger *ledger, bool backs)
+{
+    account->total.balance -= passed_on(tuning, *ledger);
+    ledger->is_backed = backs;
+    account->total.balance += passed_on(tuning, *ledger);
 }
 
 bool account_affords(const struct account *account, const struct tuning *tuning,

@@ -11,6 +11,7 @@
 struct ledger {
     double net;     /* what has been saved, less what it cost */
     double balance; /* what may still be lost */
+    bool is_backed; /* its losses are taken for an investment, and not passed on to the account */
 };
 
 struct account {
@@ -33,6 +34,9 @@ struct ledger ledger_open(const struct tuning *tuning, unsigned failures);
 /* `ledger` may be NULL. */
 void account_book(struct account *account, const struct tuning *tuning, struct ledger *ledger,
                   struct booking booking);
+
+/* Sets `is_backed`, and moves the ledger's loss so far out of the account or into it. */
+void account_back(struct account *account, const struct tuning *tuning, struct ledger *ledger, bool backs);
 
 enum purpose {
     PURPOSE_LONG_SHOT, /* leaves the allowance untouched */

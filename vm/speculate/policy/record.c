@@ -50,6 +50,12 @@ void record_start_afresh(struct loop_record *record, const struct tuning *tuning
     trial->ledger.balance = MAX(trial->ledger.balance, tuning->trial_allowance);
 }
 
+void record_back(struct loop_record *record, struct account *account, const struct tuning *tuning)
+{
+    record_start_afresh(record, tuning);
+    account_back(account, tuning, &record->trial.ledger, record->failures == 0);
+}
+
 void record_give_up(struct loop_record *record, const struct tuning *tuning, uint64_t now)
 {
     const uint64_t wasted = record->trial.instructions - record->trial.skipped;
@@ -87,6 +93,7 @@ void record_job(struct loop_record *record, struct job_report report)
                                       : trial->late_jobs - (trial->late_jobs > 0);
     if (report.is_late || report.met_new_code)
         return;
+    trial->warm_jobs++;
     add_sample(&record->worker_time, report.time - report.lead_up_time, (double)report.instructions,
                report.time);
     add_sample(&record->lead_up_time, report.lead_up_time, (double)report.lead_up_arrivals,
@@ -113,15 +120,6 @@ void record_hit(struct loop_record *record, unsigned jobs, uint64_t instructions
     trial->hit_time += saved;
 }
 
-void record_warm_up(struct loop_record *record, struct account *account, const struct tuning *tuning, double time)
-{
-    const double forgiven = MIN(time, tuning->longest_loss);
-    if (++record->trial.warm_ups > tuning->most_warm_ups)
-        return;
-    record->trial.ledger.balance += forgiven;
-    account->total.balance += record->failures == 0 ? forgiven : 0;
-}
-
 void record_miss(struct loop_record *record, bool taught)
 {
     struct trial *trial = &record->trial;
@@ -142,6 +140,9 @@ void record_book(struct loop_record *record, struct account *account, const stru
         (booking.executed + booking.saved) *
         MAX(1 - 1 / record->inner_speedup, trial->hits > 0 ? tuning->least_gain : 0);
     account_book(account, tuning, &trial->ledger, booking);
+    if (record->is_in_place && trial->jobs > 0 && trial->misses == 0 && trial->warm_jobs == 0 &&
+        (double)trial->jobs <= tuning->most_cold_jobs)
+        trial->ledger.balance = MAX(trial->ledger.balance, tuning->sweep_allowance);
     trial->time += time;
     record->visit_time += time;
     if (jobs > 0)

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#define COLD_EFFICIENCY 0.125
+
 struct split policy_split(const struct outlook *outlook, struct sweep_outlook sweep)
 {
     const struct tuning *tuning = outlook->tuning;
@@ -11,6 +13,9 @@ struct split policy_split(const struct outlook *outlook, struct sweep_outlook sw
     const double left = (double)(limit - MIN(limit, loop->position));
     const double job_cost = outlook->costs->of[COST_POST] + outlook->costs->of[COST_LOOKUP];
 
+    /* While a worker translates, the main run should have work of its own. */
+    if (sweep.may_be_cold && loop->trial.warm_jobs == 0)
+        sweep.efficiency = MIN(sweep.efficiency, COLD_EFFICIENCY);
     double jobs = MIN(tuning->first_width + tuning->width_per_hit * loop->trial.hit_streak,
                       MAX(outlook->workers - outlook->starting_workers, 1));
     jobs = floor(MIN(jobs, MIN(sqrt(left * iteration_time / job_cost) - 1, left - 1)));

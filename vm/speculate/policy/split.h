@@ -14,6 +14,7 @@ struct sweep_outlook {
     uint64_t swept_bytes; /* for each iteration */
     /* A worker's iterations in the time of one of the main run's, with all that delays it. */
     double efficiency;
+    bool may_be_cold; /* translating takes time, as it does not in a simulation */
 };
 
 /* The main run keeps the iterations up to `first_job`, and `jobs` share the rest evenly. */

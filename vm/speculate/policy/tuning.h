@@ -22,7 +22,8 @@
     X(shortest_visit, 1 << 17, 0, 1e15, "Instructions in the shortest visit that can gain")        \
     X(first_backoff, 1 << 22, 1, 1e12, "Instructions before a failed loop is tried again")         \
     X(trial_allowance, 3e6, 0, 1e12, "Time that one loop or function may lose on trial")           \
-    X(most_warm_ups, 12, 0, 1e6, "Hits in place whose time for translating a trial forgives") \
+    X(sweep_allowance, 1e7, 0, 1e12, "The same in place, where loops gain most when all do") \
+    X(most_cold_jobs, 8, 0, 1e6, "First jobs in place whose translating is not held against it") \
     X(trial_iterations, 6, 0, 1e6, "Iterations that trying a loop takes from the loops in it")     \
     X(trial_stake, 1.0 / 8, 0, 1e6, "Share of an enclosing loop's possible gain that is risked")   \
     X(least_run, 2.5e8, 0, 1e15, "Plain time that any run is expected to take")                    \

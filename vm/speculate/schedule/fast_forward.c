@@ -142,9 +142,7 @@ static struct forwarding take_job(struct window *window, struct sweeper *sweeper
     done.has_skipped = entry && main_run_commit(run, entry);
     bool spoils_the_rest = false;
     if (done.has_skipped && slot->undo_log)
-        sweeper_note_success(sweeper, report.met_new_code);
-    if (done.has_skipped && report.met_new_code)
-        record_warm_up(&loop->record, &run->account, &run->options->tuning, report.time);
+        sweeper_note_success(sweeper);
     if (done.has_skipped)
         note_hit(run, loop, entry, done.jobs);
     else

@@ -340,7 +340,7 @@ static void post_wave_in_place(struct scheduler *scheduler)
     const struct outlook outlook = scheduler_outlook(scheduler, loop);
     const struct split split =
         policy_split(&outlook, (struct sweep_outlook){sweeper->base + known->plan.barrier,
-                                                      known->plan.swept_bytes, sweeper_efficiency(sweeper)});
+                                                      known->plan.swept_bytes, known->efficiency, !run->clock.is_virtual});
     if (split.jobs == 0 || outlook.workers == 0)
         return;
     sweeper_begin_wave(sweeper, split.first_job, split.end);
@@ -498,6 +498,7 @@ static void turn_to_copies(struct scheduler *scheduler, struct loop *loop)
 {
     struct loop_record *record = &loop->record;
     loop->in_place_has_failed = true;
+    account_back(&scheduler->run->account, &scheduler->run->options->tuning, &record->trial.ledger, false);
     record->gap = (uint64_t)record_gap(record);
     if (scheduler->visit.loop && period_for(record->gap) == 1 && record->trial.jobs == 0) {
         sweeper_end_visit(&scheduler->sweeper);
@@ -555,6 +556,7 @@ static void give_up(struct scheduler *scheduler, struct loop *loop)
     engine_watch(run->engine, 0);
     loop->copies_have_failed = !loop->record.is_in_place;
     loop->in_place_has_failed = false;
+    account_back(&run->account, &run->options->tuning, &loop->record.trial.ledger, false);
     record_give_up(&loop->record, &run->options->tuning, run->now);
     /* Pages that stayed frozen would each cost a fault, for nothing. */
     if (run->account.saved < run->account.executed / 10)

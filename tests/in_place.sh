@@ -32,14 +32,12 @@ agrees() {
     expect three "$condition"
 }
 
-# The two limits are half a visit apart, so one of them falls before a worker's share.
+# The limit falls in the last row that lingers, so it seemed far off when that visit began. The row
+# takes 6 million instructions, and what follows it 4 million.
 stops_within_a_visit() {
-    local limit
-    for limit in 80000000 80190000; do
-        agrees 124 "$kept_often" --max-instructions $limit ./disturbed none
-        cat one.json >>stops.json
-    done
-    jq -se "any($undone)" stops.json >/dev/null || fail "nothing was undone"
+    run_as whole "${machine[@]}" --plain ./disturbed lingering
+    agrees 124 "$kept_often and $undone" --max-instructions $(($(jq .run.instructions whole.json) - 7000000)) \
+        ./disturbed lingering
 }
 
 ablates() {

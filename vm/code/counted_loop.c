@@ -143,7 +143,8 @@ static struct linear_access load_of(const struct reading *reading, guint index,
         if (lanes_registers(source->use.written.gpr) & BIT(operand.number))
             operand = source->mnemonic == ZYDIS_MNEMONIC_MOV ? source->right : (struct operand){0};
     }
-    const struct linear_access load = linear_access(&reading->before[index], source, OPERAND_ACCESS);
+    const struct linear_access load =
+        linear_access(&reading->before[index], source, OPERAND_ACCESS);
     return operand.kind == OPERAND_MEMORY && load.address.bits == 64 &&
                    load.segment == SEGMENT_NONE && holds_still(reading, linear_gprs(&load.address))
                ? load
@@ -221,8 +222,8 @@ static guint find_test(struct reading *reading)
                !(instruction_at(reading, test)->use.written.other & LANE_FLAGS) &&
                !(instruction_at(reading, test)->use.maybe_written.other & LANE_FLAGS))
             test--;
-        if (branch->kind == KIND_BRANCH && (is_last || !stays) && skipped_until <= branch->address &&
-            reading->is_reached[test] &&
+        if (branch->kind == KIND_BRANCH && (is_last || !stays) &&
+            skipped_until <= branch->address && reading->is_reached[test] &&
             read_test(reading, test, instruction_condition(branch) ^ !stays) &&
             (found == 0 || loop->loaded_bound.width == 0 || best.loaded_bound.width != 0)) {
             found = i;
@@ -310,7 +311,8 @@ bool counted_loop_trips(const struct counted_loop *loop, const uint64_t gprs[GPR
 {
     const unsigned bits = 8 * loop->width;
     const int64_t step = sign_extend(linear_value(&loop->step, gprs), bits);
-    const int64_t distance = sign_extend(linear_value(&loop->distance, gprs) + (loop->bound_is_right ? -loaded : loaded), bits);
+    const int64_t distance = sign_extend(
+        linear_value(&loop->distance, gprs) + (loop->bound_is_right ? -loaded : loaded), bits);
     if (step == 0 || step > LARGEST_STEP || step < -LARGEST_STEP || distance == INT64_MIN)
         return false;
     const int64_t size = ABS(step);

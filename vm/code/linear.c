@@ -10,9 +10,22 @@ enum { LARGEST_FACTOR = 1 << 24, LARGEST_FRAME_GAP = 4096 };
 
 #define OWN_VALUE(gpr) [gpr] = {.factors = {1}, .gprs = {gpr}, .bits = 64}
 const struct linear_state linear_start = {{
-    OWN_VALUE(RAX), OWN_VALUE(RCX), OWN_VALUE(RDX), OWN_VALUE(RBX), OWN_VALUE(RSP), OWN_VALUE(RBP),
-    OWN_VALUE(RSI), OWN_VALUE(RDI), OWN_VALUE(R8), OWN_VALUE(R9), OWN_VALUE(R10), OWN_VALUE(R11),
-    OWN_VALUE(R12), OWN_VALUE(R13), OWN_VALUE(R14), OWN_VALUE(R15),
+    OWN_VALUE(RAX),
+    OWN_VALUE(RCX),
+    OWN_VALUE(RDX),
+    OWN_VALUE(RBX),
+    OWN_VALUE(RSP),
+    OWN_VALUE(RBP),
+    OWN_VALUE(RSI),
+    OWN_VALUE(RDI),
+    OWN_VALUE(R8),
+    OWN_VALUE(R9),
+    OWN_VALUE(R10),
+    OWN_VALUE(R11),
+    OWN_VALUE(R12),
+    OWN_VALUE(R13),
+    OWN_VALUE(R14),
+    OWN_VALUE(R15),
 }};
 
 struct linear linear_add(struct linear a, int64_t factor, struct linear b)

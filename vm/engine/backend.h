@@ -40,8 +40,8 @@ struct engine {
     struct tracker *tracker; /* NULL unless tracked */
     struct stepper stepper;
     GHashTable *flow_states;
-    uint64_t epoch;  /* of the change log, as far as it has been acted on */
-    int64_t warm_up; /* instructions left to the stepper before the backend first runs */
+    uint64_t epoch;      /* of the change log, as far as it has been acted on */
+    int64_t warm_up;     /* instructions left to the stepper before the backend first runs */
     uint64_t translated; /* traces, in all */
     guest_addr watch;
     struct claims *claims;      /* NULL unless accesses are checked */

@@ -194,9 +194,10 @@ static void review_gap(struct tracked_run *run)
 static void choose_loop(struct tracked_run *run, const struct stop *stop)
 {
     const uint64_t now = run->main.now;
-    struct loop *reported = stop->reason == STOP_PROBE
-                                ? recognizer_report(run->recognizer, (struct mark){.instructions = now})
-                                : NULL;
+    struct loop *reported =
+        stop->reason == STOP_PROBE
+            ? recognizer_report(run->recognizer, (struct mark){.instructions = now})
+            : NULL;
     run->last_arrival = stop->arrivals > 0 ? now : run->last_arrival;
     run->arrivals_since_review += stop->arrivals;
     if (reported && (!run->loop || recognizer_encloses(run->recognizer, reported, run->loop,

@@ -233,8 +233,9 @@ static enum admission admit_for_worker(struct claims *claims, const struct need 
 static void follow_site(struct claim_site *site, uint64_t serial, struct range hull)
 {
     if (site->serial != serial)
-        *site = (struct claim_site){site->name, serial, 0, hull.start, hull,
-                                    site->asks > 1 ? range_size(site->hull) : site->last_extent};
+        *site = (struct claim_site){
+            site->name, serial, 0,
+            hull.start, hull,   site->asks > 1 ? range_size(site->hull) : site->last_extent};
     site->hull = (struct range){MIN(site->hull.start, hull.start), MAX(site->hull.end, hull.end)};
     site->asks++;
 }
@@ -249,8 +250,9 @@ static enum admission admit_for_sample(struct claims *claims, const struct claim
     g_array_append_vals(claims->sample, need, 1);
     claims->mode = claims->sample->len < claims->most_needs ? CLAIMS_SAMPLING : CLAIMS_OPEN;
     const bool repeats = site->asks > 1 && need->area.hull.start == site->first;
-    *claim = is_rough || repeats ? widened(&(struct need){.area.hull = site->hull, .reach = need->reach})
-                      : need->area;
+    *claim = is_rough || repeats
+                 ? widened(&(struct need){.area.hull = site->hull, .reach = need->reach})
+                 : need->area;
     return ADMITTED;
 }
 

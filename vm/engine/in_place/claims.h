@@ -84,7 +84,7 @@ enum admission claims_admit(struct claims *claims, struct claim_site *site, stru
 
 /* For a private access, once the scratch is settled. */
 enum admission claims_admit_to_scratch(struct claims *claims, const struct need *need,
- struct area *claim);
+                                       struct area *claim);
 
 /* True if a worker would be admitted privately. */
 bool claims_keep_private(const struct claims *claims, const struct need *need);

@@ -30,8 +30,8 @@ struct context {
     uint64_t scratch[GPR_COUNT]; /* the guest's values of registers borrowed for an instruction */
     uint64_t check_rax, check_rcx, check_flags; /* the same, for the length of a check */
     uint64_t check_value;
-    uint64_t spilled[2][VECTOR_BYTES / 8];      /* the operands of a deferred 32-byte instruction */
-    guest_addr target;                          /* of an indirect branch */
+    uint64_t spilled[2][VECTOR_BYTES / 8]; /* the operands of a deferred 32-byte instruction */
+    guest_addr target;                     /* of an indirect branch */
     guest_addr guest_fs;
     guest_addr floor, minus_floor;
     struct logged_read *read_log; /* its end; each record is a `struct logged_read` */

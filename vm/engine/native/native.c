@@ -64,7 +64,9 @@ static struct place load_state(struct native *native)
     struct context *context = native->translations.context;
     const struct registers *registers = &engine->state->registers;
     struct place place = {
-        .address = registers->rip, .region = region_for(engine->region, engine->tracker && engine->tracker->is_settled), .counter = USUAL_COUNTER};
+        .address = registers->rip,
+        .region = region_for(engine->region, engine->tracker && engine->tracker->is_settled),
+        .counter = USUAL_COUNTER};
     uint64_t arrivals = MIN(engine->arrivals_left, MAX_COUNTED_ARRIVALS);
 
     memcpy(context->live, registers->gpr, sizeof context->live);
@@ -199,7 +201,8 @@ static void make_private(struct native *native, const struct exit *exit, const u
             struct need need = {.writes = access.writes};
             linear_step(&state, instruction);
             if (access.address.bits != 64 || access.writes != writes ||
-                !area_of_walk(linear_value(&access.address, gprs), access.width, 0, 1, &need.area) ||
+                !area_of_walk(linear_value(&access.address, gprs), access.width, 0, 1,
+                              &need.area) ||
                 !(claims_keep_private(native->engine->claims, &need) ||
                   ranges_intersect(ranges_items(written), written->len, need.area.hull)))
                 continue;
@@ -217,9 +220,9 @@ static const uint8_t *on_permit(struct native *native, struct exit exit)
     const struct context *context = native->translations.context;
     uint64_t gprs[GPR_COUNT];
     read_guest_gprs(context, &exit.place, gprs);
-    const enum admission admission =
-        permits_admit(&native->translations.permits, native->engine->claims, exit.permit, gprs,
-                      permit_access(exit.permit, 0)->access.segment == SEGMENT_FS ? context->guest_fs : 0);
+    const enum admission admission = permits_admit(
+        &native->translations.permits, native->engine->claims, exit.permit, gprs,
+        permit_access(exit.permit, 0)->access.segment == SEGMENT_FS ? context->guest_fs : 0);
     if (admission == ADMITTED)
         return exit.jump_end;
     leave_inside_block(native, &exit);

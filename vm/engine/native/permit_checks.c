@@ -1,8 +1,8 @@
 /* vm/engine/native/permit_checks.c - the inline checks of code that runs while segments are in
  * place.
  *
- * Sums are computed in the *spare* register, which is lent like the counter's. Saving a register for
- * each check would chain the checks through memory.
+ * Sums are computed in the *spare* register, which is lent like the counter's. Saving a register
+ * for each check would chain the checks through memory.
  */
 #include "vm/engine/native/translator.h"
 
@@ -295,12 +295,14 @@ static void check_from(struct translator *translator, uint32_t first, unsigned w
         for (; which < ACCESSES; which++) {
             const struct linear_access access = linear_access(&state, instruction, which);
             if (lacks_check(translator, i, which, &access))
-                translator->is_checked[i][which] = permits_gather(
-                    accesses, translator->place.region, instruction->address, &access, route_of(translator, i, &access));
+                translator->is_checked[i][which] =
+                    permits_gather(accesses, translator->place.region, instruction->address,
+                                   &access, route_of(translator, i, &access));
         }
         linear_step(&state, instruction);
     }
-    emit_check(translator, permits_for(&translator->translations->permits, accesses), flags_are_away);
+    emit_check(translator, permits_for(&translator->translations->permits, accesses),
+               flags_are_away);
 }
 
 static bool overwrites_flags(const struct instruction *instruction)

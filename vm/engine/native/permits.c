@@ -20,13 +20,15 @@ static void free_hoist(gpointer pointer)
 
 void permits_open(struct permits *permits, struct permit *store)
 {
-    *permits = (struct permits){.store = store,
-                                .by_accesses = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
- .all_accesses = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
-                                .hoists = g_hash_table_new(NULL, NULL),
-                                .all_hoists = g_ptr_array_new_with_free_func(free_hoist),
-                                .private_sites = g_hash_table_new(NULL, NULL),
-                                .open = g_ptr_array_new()};
+    *permits = (struct permits){
+        .store = store,
+        .by_accesses =
+            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+        .all_accesses = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
+        .hoists = g_hash_table_new(NULL, NULL),
+        .all_hoists = g_ptr_array_new_with_free_func(free_hoist),
+        .private_sites = g_hash_table_new(NULL, NULL),
+        .open = g_ptr_array_new()};
 }
 
 void permits_close(struct permits *permits)
@@ -93,9 +95,8 @@ static struct permit *new_guard(struct permits *permits, struct linear value)
 static bool goes_with(const GArray *accesses, const struct linear_access *access)
 {
     const struct linear_access *first = &g_array_index(accesses, struct permitted, 0).access;
-    return accesses->len == 0 ||
-           (linear_same_terms(&first->address, &access->address) &&
-            first->segment == access->segment);
+    return accesses->len == 0 || (linear_same_terms(&first->address, &access->address) &&
+                                  first->segment == access->segment);
 }
 
 bool permits_gather(GArray *accesses, uint32_t region, guest_addr site,
@@ -108,7 +109,8 @@ bool permits_gather(GArray *accesses, uint32_t region, guest_addr site,
         if (known->route == route && linear_access_absorb(&known->access, access))
             return true;
     }
-    const struct permitted added = {*access, {.name = GPOINTER_TO_SIZE(key_of(region, site))}, 0, route};
+    const struct permitted added = {
+        *access, {.name = GPOINTER_TO_SIZE(key_of(region, site))}, 0, route};
     g_array_append_val(accesses, added);
     return true;
 }
@@ -144,7 +146,10 @@ static void group_walks(struct permits *permits, uint32_t region, struct hoist *
     for (guint i = 0; i < hoist->loop->walks->len; i++) {
         const struct walk *walk = walk_at(hoist, i);
         const struct permitted added = {
-            walk->first, {.name = GPOINTER_TO_SIZE(key_of(region, walk->site)) | WALK_SITE}, i, hoist->routes[i]};
+            walk->first,
+            {.name = GPOINTER_TO_SIZE(key_of(region, walk->site)) | WALK_SITE},
+            i,
+            hoist->routes[i]};
         struct permit *const *known = (struct permit **)hoist->permits->pdata;
         guint group = 0;
         if (hoist->routes[i] == ROUTE_NO_PERMIT)
@@ -312,9 +317,10 @@ static enum admission admit_access(const struct occasion *occasion, struct permi
     const struct linear_access *access = &permitted->access;
     const struct walk *walk = occasion->hoist ? walk_at(occasion->hoist, permitted->walk) : NULL;
     /* Only a test that is foreseen for certain spares the last iteration what follows it. */
-    const uint64_t count = walk ? MIN(occasion->trips - (walk->follows_test && !occasion->hoist->trips),
-                                      occasion->arrivals_left)
-                                : 1;
+    const uint64_t count =
+        walk ? MIN(occasion->trips - (walk->follows_test && !occasion->hoist->trips),
+                   occasion->arrivals_left)
+             : 1;
     struct need need = {.writes = access->writes, .reads = access->reads};
     struct area claim;
     if (!area_of_walk(first_address(occasion, permitted), access->width,

@@ -58,13 +58,13 @@ struct hoist {
     bool is_watched;   /* the arrivals that are left bound it too, so it always asks */
     bool is_abandoned; /* it checks and covers nothing */
     uint64_t serial,
-        short_asks;        /* how often it has asked for a few iterations, under those claims */
+        short_asks; /* how often it has asked for a few iterations, under those claims */
     GPtrArray *permits;
     enum route *routes; /* of each walk. Accesses that go another way are checked in their blocks */
     /* Guards, for what the walks' areas rest on. */
     struct permit *distance, *bound;
-    /* With a loaded bound this takes their place: `size` iterations are covered, and the code counts
-     * down those that are left in `end`. */
+    /* With a loaded bound this takes their place: `size` iterations are covered, and the code
+     * counts down those that are left in `end`. */
     struct permit *trips;
     struct permit *strides[GPR_COUNT];
 };

@@ -383,10 +383,10 @@ static uint32_t iterations_per_charge(const struct translator *translator)
 {
     const struct version *version = translator->version;
     const struct instruction *last = block_last(version->block);
-    bool repeats = last->kind == KIND_BRANCH &&
-                   (guest_addr)last->immediate == version->place.address &&
-                   places_agree(&translator->place, &version->place) &&
-                   (version->place.region == 0 || (version->place.hoist && !version->place.hoist->trips));
+    bool repeats =
+        last->kind == KIND_BRANCH && (guest_addr)last->immediate == version->place.address &&
+        places_agree(&translator->place, &version->place) &&
+        (version->place.region == 0 || (version->place.hoist && !version->place.hoist->trips));
     return repeats && version->place.address != translator->engine->watch
                ? CLAMP(UNROLLED_INSTRUCTIONS / version->block->count, 1, MAX_UNROLLING)
                : 1;

@@ -63,7 +63,8 @@ struct tracker *tracker_create(struct view *view);
 bool tracker_begin(struct tracker *tracker, struct registers *registers,
                    const struct segment_start *start);
 
-/* Counts the bytes that are still untouched as read. False if one has a tag, or cannot be private. */
+/* Counts the bytes that are still untouched as read. False if one has a tag, or cannot be private.
+ */
 bool tracker_touch_all(struct tracker *tracker, struct range range);
 
 /* False if a worker may not make the access. With `loaded`, the tags of the first cells are

@@ -47,7 +47,8 @@ struct mark main_run_mark(const struct main_run *run)
 {
     return (struct mark){run->now, clock_now(&run->clock),
                          (uint64_t)(run->account.executed + run->account.saved +
-                                    run->unbooked.executed + run->unbooked.saved), run->tally.bytes_logged};
+                                    run->unbooked.executed + run->unbooked.saved),
+                         run->tally.bytes_logged};
 }
 
 double main_run_instruction_time(const struct main_run *run)

@@ -13,10 +13,10 @@ enum {
 
 /* Sites whose writes touch, such as a vector loop and its tail, write one array. */
 struct writer {
-    struct range hulls[SAMPLES]; /* empty if it did not write in that iteration */
+    struct range hulls[SAMPLES];   /* empty if it did not write in that iteration */
     struct range reaches[SAMPLES]; /* the same, with what a rough sample may have missed */
     bool is_rough;
-    struct writer *leader;       /* of its group, or NULL if it leads */
+    struct writer *leader; /* of its group, or NULL if it leads */
 };
 
 struct planning {
@@ -173,7 +173,8 @@ static bool find_stripes(const struct planning *planning, const struct writer *g
         sweep->area.hull = group->reaches[0];
         sweep->phase_step = nearest((int64_t)(second.origin - first.origin), first.period);
         /* A rough sample has seen only the first columns of a stripe. */
-        const uint64_t unseen = group->is_rough ? MAX((uint64_t)ABS(sweep->phase_step), first.width) - first.width : 0;
+        const uint64_t unseen =
+            group->is_rough ? MAX((uint64_t)ABS(sweep->phase_step), first.width) - first.width : 0;
         sweep->area.width += unseen;
         sweep->area.hull.end += group->is_rough ? sweep->area.width : 0;
     }
@@ -230,7 +231,8 @@ static struct sweep sweep_of(const struct planning *planning, const struct write
     if (range_size(hulls[0]) == 0 || range_size(hulls[1]) == 0)
         return sweep;
     const bool start_is_rough = group->reaches[0].start < hulls[0].start;
-    const bool end_is_rough = group->reaches[0].end > hulls[0].end || (group->is_rough && !start_is_rough);
+    const bool end_is_rough =
+        group->reaches[0].end > hulls[0].end || (group->is_rough && !start_is_rough);
     sweep.start_step = (int64_t)(hulls[1].start - hulls[0].start);
     sweep.end_step = end_is_rough ? sweep.start_step : (int64_t)(hulls[1].end - hulls[0].end);
     sweep.start_step = start_is_rough ? sweep.end_step : sweep.start_step;
@@ -267,8 +269,11 @@ bool plan_add_scratch(struct plan *plan, struct area area)
     return grants->count < MAX_SWEEPS;
 }
 
+/* Its ends say little: an allocator's books lie there, and a rough sample's margin. */
 static bool is_read_first(const GArray *sample, struct area area)
 {
+    const uint64_t margin = range_size(area.hull) / 4;
+    area.hull = (struct range){area.hull.start + margin, area.hull.end - margin};
     for (guint i = 0; i < sample->len; i++)
         if (areas_overlap(needs_of(sample)[i].area, area))
             return needs_of(sample)[i].reads;

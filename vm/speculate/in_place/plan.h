@@ -14,6 +14,12 @@ struct plan {
     uint64_t carried_bytes; /* of the areas that the first wrote, and the second began by reading */
 };
 
+/* Those that copies would have to track in an iteration. A stack frame costs them little. */
+static inline uint64_t plan_bytes(const struct plan *plan)
+{
+    return plan->swept_bytes + plan->scratch_bytes - MIN(plan->scratch_bytes, PAGE_BYTES);
+}
+
 /* Each sample is an array of needs. False if iterations seem to depend on their neighbours; the
  * bytes are then still given. */
 bool plan_from_samples(struct plan *plan, GArray *const samples[2]);

@@ -20,8 +20,8 @@ enum {
 #define MOST_CARRIED_BYTES KIB(16) /* more is a time step's state, and no table of sums */
 
 struct history {
-    GQueue plans;         /* latest first */
-    struct areas scratch; /* that samples have missed */
+    GQueue plans;                       /* latest first */
+    struct areas scratch;               /* that samples have missed */
     struct area written[RECENT_VISITS]; /* the most in one sweep, in the first wave of each */
     uint64_t written_in;                /* the latest of those visits */
     double efficiency;
@@ -115,7 +115,8 @@ static double time_left_to_time(const struct sweeper *sweeper)
     const struct cycle *cycle = loop->shape.cycle;
     const bool waits = cycle && cycle->parent && loop->record.failures == 0 &&
                        !speculation_is_patient(sweeper->run->options);
-    const double wait = waits ? sweeper->run->options->tuning.inner_wait - loop->record.trial.time : 0;
+    const double wait =
+        waits ? sweeper->run->options->tuning.inner_wait - loop->record.trial.time : 0;
     const double timing = sweeper->run->clock.is_virtual ? 0 : TIMING_NANOSECONDS;
     return MAX(wait, sweeper->phase == SWEEPER_TIMING ? timing - sweeper->timed : 0);
 }
@@ -238,8 +239,9 @@ static enum sweeper_verdict end_sampling(struct sweeper *sweeper)
     if (++sweeper->failed_samples > MAX_FAILED_SAMPLES || !is_parallel || carries_much) {
         if (sweeper->failed_samples >= (is_cheap ? MAX_FAILED_SAMPLES : 1) &&
             sweeper->loop->record.trial.hits == 0)
-            return carries_much ? SWEEPER_GIVES_UP
-                                : leave_to_copies(sweeper, plan->swept_bytes + plan->scratch_bytes);
+            return carries_much || sweeper->loop->record.inner_bytes > 0
+                       ? SWEEPER_GIVES_UP
+                       : leave_to_copies(sweeper, plan_bytes(plan));
         sweeper->signature = 0;
         /* A loop that has gained may be serial in this visit only. */
         enter(sweeper,
@@ -250,7 +252,7 @@ static enum sweeper_verdict end_sampling(struct sweeper *sweeper)
     const bool plans_fail = history->failed_plans >= MAX_FAILED_PLANS &&
                             !sweeper->loop->copies_have_failed &&
                             cost_of_copies(sweeper, plan->swept_bytes) < 1;
-    if (plans_fail || copies_are_better(sweeper, plan->swept_bytes))
+    if (plans_fail || copies_are_better(sweeper, plan_bytes(plan)))
         return SWEEPER_PREFERS_COPIES;
     if (history->plans.length == 0)
         record_back(&sweeper->loop->record, &sweeper->run->account, &sweeper->run->options->tuning);
@@ -309,7 +311,7 @@ enum sweeper_verdict sweeper_advance(struct sweeper *sweeper, double time, bool 
     default:
         /* Iterations may have grown since they were sampled. */
         if (sweeper->known && sweeper->claims.mode != CLAIMS_MAIN &&
-            copies_are_better(sweeper, sweeper->known->plan.swept_bytes))
+            copies_are_better(sweeper, plan_bytes(&sweeper->known->plan)))
             return SWEEPER_PREFERS_COPIES;
         if (sweeper->known && sweeper->claims.mode != CLAIMS_MAIN &&
             (sweeper->is_plan_spoilt ||
@@ -342,8 +344,7 @@ void sweeper_grant(const struct sweeper *sweeper, uint64_t start, uint64_t end,
     memcpy(grants, planned, grants_bytes(planned));
     grants->is_in_place = true;
     /* It takes a second translation, so the loop has to last, and to use some scratch. */
-    grants->settles = !sweeper->loop->scratch_varies &&
-                      sweeper->loop->record.trial.hits > 0 &&
+    grants->settles = !sweeper->loop->scratch_varies && sweeper->loop->record.trial.hits > 0 &&
                       sweeper->known->plan.scratch_bytes >= LINE_BYTES;
     grants->share = (struct share){sweeper->wave.first, start - sweeper->base, end - sweeper->base,
                                    sweeper->wave.end};
@@ -359,7 +360,8 @@ static void note_rewrites(struct sweeper *sweeper)
         return;
     history->written_in = history->visits;
     for (size_t i = 0; i < grants->count; i++) {
-        const struct area area = sweep_area(&grants->sweeps[i], sweeper->wave.first, sweeper->wave.end);
+        const struct area area =
+            sweep_area(&grants->sweeps[i], sweeper->wave.first, sweeper->wave.end);
         most = !grants->sweeps[i].is_scratch && area_bytes(area) > area_bytes(most) ? area : most;
     }
     for (size_t i = 0; i < RECENT_VISITS; i++)

@@ -42,7 +42,8 @@ void account_book(struct account *account, const struct tuning *tuning, struct l
     add(ledger, tuning, income + gain);
 }
 
-void account_back(struct account *account, const struct tuning *tuning, struct ledger *ledger, bool backs)
+void account_back(struct account *account, const struct tuning *tuning, struct ledger *ledger,
+                  bool backs)
 {
     account->total.balance -= passed_on(tuning, *ledger);
     ledger->is_backed = backs;
@@ -53,7 +54,9 @@ bool account_affords(const struct account *account, const struct tuning *tuning,
                      enum purpose purpose)
 {
     const double most = 3 * tuning->allowance + account->executed * tuning->overdraft;
-    const double overdrafts[] = {
-        [PURPOSE_LONG_SHOT] = -1.25 * tuning->allowance, [PURPOSE_RETRY] = 0, [PURPOSE_TRIAL] = most / 3, [PURPOSE_MAIN_LOOP] = most};
+    const double overdrafts[] = {[PURPOSE_LONG_SHOT] = -1.25 * tuning->allowance,
+                                 [PURPOSE_RETRY] = 0,
+                                 [PURPOSE_TRIAL] = most / 3,
+                                 [PURPOSE_MAIN_LOOP] = most};
     return account->total.balance > -overdrafts[purpose];
 }

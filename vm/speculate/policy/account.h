@@ -36,13 +36,14 @@ void account_book(struct account *account, const struct tuning *tuning, struct l
                   struct booking booking);
 
 /* Sets `is_backed`, and moves the ledger's loss so far out of the account or into it. */
-void account_back(struct account *account, const struct tuning *tuning, struct ledger *ledger, bool backs);
+void account_back(struct account *account, const struct tuning *tuning, struct ledger *ledger,
+                  bool backs);
 
 enum purpose {
     PURPOSE_LONG_SHOT, /* leaves the allowance untouched */
-    PURPOSE_RETRY,    /* of what has failed often */
-    PURPOSE_TRIAL,    /* may overdraw a little */
-    PURPOSE_MAIN_LOOP /* may overdraw most, so that failures elsewhere never keep ascvm from it */
+    PURPOSE_RETRY,     /* of what has failed often */
+    PURPOSE_TRIAL,     /* may overdraw a little */
+    PURPOSE_MAIN_LOOP  /* may overdraw most, so that failures elsewhere never keep ascvm from it */
 };
 
 bool account_affords(const struct account *account, const struct tuning *tuning,

@@ -49,7 +49,7 @@ struct trial {
     uint64_t instructions_without_job;
     uint64_t jobs, hits;
     unsigned misses, futile_misses; /* in a row; futile ones taught the model nothing */
-    unsigned warm_jobs; /* that found their code translated */
+    unsigned warm_jobs;             /* that found their code translated */
     unsigned late_jobs;             /* lately, that had hardly begun when they were reached */
     double hit_streak, hit_time;    /* the hits since the last misses, and what they saved */
     double longest_job;             /* 0 unless workers could not go on for longer */
@@ -103,7 +103,8 @@ struct job_report {
 void record_adopt(struct loop_record *record, const struct tuning *tuning, double instruction_time);
 /* The model has a new way to supply words, so earlier misses count no more. */
 void record_start_afresh(struct loop_record *record, const struct tuning *tuning);
-/* Samples show the loop to be parallel. Its first jobs will be slow, and it is not judged by them. */
+/* Samples show the loop to be parallel. Its first jobs will be slow, and it is not judged by them.
+ */
 void record_back(struct loop_record *record, struct account *account, const struct tuning *tuning);
 /* Ends one that failed, at the instruction count `now`. */
 void record_give_up(struct loop_record *record, const struct tuning *tuning, uint64_t now);

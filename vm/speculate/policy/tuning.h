@@ -15,15 +15,16 @@
     X(longest_loss, 1e6, 0, 1e12, "A longer delay is taken to be the host's doing")                \
     X(first_survey, 1 << 20, 1, 1e15, "Instructions before the first survey for loops")            \
     X(longest_survey_interval, 1 << 28, 1, 1e15, "Instructions that the interval doubles up to")   \
-    X(quiet_stretch, 1 << 22, 0, 1e15, "Instructions with one system call at most before a survey") \
+    X(quiet_stretch, 1 << 22, 0, 1e15,                                                             \
+      "Instructions with one system call at most before a survey")                                 \
     X(survey_length, 1 << 17, 1, 1e15, "Instructions to wait for an enclosing loop to report")     \
     X(inner_wait, 1e6, 0, 1e12, "Time that an inner loop is only timed, in case an outer reports") \
     X(long_iteration, 1 << 14, 0, 1e15, "Instructions in an iteration of a likely main loop")      \
     X(shortest_visit, 1 << 17, 0, 1e15, "Instructions in the shortest visit that can gain")        \
     X(first_backoff, 1 << 22, 1, 1e12, "Instructions before a failed loop is tried again")         \
     X(trial_allowance, 3e6, 0, 1e12, "Time that one loop or function may lose on trial")           \
-    X(sweep_allowance, 1e7, 0, 1e12, "The same in place, where loops gain most when all do") \
-    X(most_cold_jobs, 8, 0, 1e6, "First jobs in place whose translating is not held against it") \
+    X(sweep_allowance, 1e7, 0, 1e12, "The same in place, where loops gain most when all do")       \
+    X(most_cold_jobs, 8, 0, 1e6, "First jobs in place whose translating is not held against it")   \
     X(trial_iterations, 6, 0, 1e6, "Iterations that trying a loop takes from the loops in it")     \
     X(trial_stake, 1.0 / 8, 0, 1e6, "Share of an enclosing loop's possible gain that is risked")   \
     X(least_run, 2.5e8, 0, 1e15, "Plain time that any run is expected to take")                    \

@@ -68,7 +68,8 @@ static inline double loop_surveyed_time(const struct loop *loop, double otherwis
     const uint64_t instructions = survey->last.instructions - survey->first.instructions;
     return survey->reports < FIRST_SNAPSHOTS || instructions < 8 * (uint64_t)UNIT_INSTRUCTIONS
                ? otherwise
-               : (double)(survey->last.plain_time - survey->first.plain_time) / (double)instructions;
+               : (double)(survey->last.plain_time - survey->first.plain_time) /
+                     (double)instructions;
 }
 
 /* The arrivals in a unit: a power of two, so that a counter's low bits stand still. */

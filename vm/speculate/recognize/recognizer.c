@@ -75,7 +75,8 @@ struct recognizer *recognizer_create(struct engine *engine, const struct state *
                                           .by_head = g_hash_table_new(NULL, NULL),
                                           .loops = g_ptr_array_new_with_free_func(free_loop),
                                           .candidates = g_ptr_array_new(),
- .sightings = g_array_new(false, false, sizeof(struct sighting))};
+                                          .sightings =
+                                              g_array_new(false, false, sizeof(struct sighting))};
     return g_memdup2(&recognizer, sizeof recognizer);
 }
 
@@ -175,9 +176,8 @@ struct loop *recognizer_report(struct recognizer *recognizer, struct mark now)
         return loop;
 
     /* The smaller gap, since the other may span the time between two visits. */
-    survey->was_left =
-        survey->reports > 0 && (survey->reports == 1 || survey->was_left) &&
-        has_returned(recognizer, loop->stack, survey->last.instructions);
+    survey->was_left = survey->reports > 0 && (survey->reports == 1 || survey->was_left) &&
+                       has_returned(recognizer, loop->stack, survey->last.instructions);
     if (survey->reports == 0)
         survey->first = now;
     else
@@ -195,7 +195,8 @@ struct loop *recognizer_report(struct recognizer *recognizer, struct mark now)
                                      ? 1
                                      : (double)(now.plain_time - survey->first.plain_time) /
                                            (double)(now.time - survey->first.time + 1);
-    loop->record.inner_bytes = (now.bytes_logged - survey->first.bytes_logged) / (FIRST_SNAPSHOTS - 1);
+    loop->record.inner_bytes =
+        (now.bytes_logged - survey->first.bytes_logged) / (FIRST_SNAPSHOTS - 1);
     loop->record.holds_trial = loop->record.inner_bytes > 0 && holds_trial(recognizer, loop);
     if (!g_ptr_array_find(recognizer->candidates, loop, NULL))
         g_ptr_array_add(recognizer->candidates, loop);

@@ -87,7 +87,7 @@ static bool may_run_in_place(const struct scheduler *scheduler, const struct loo
     const struct speculation_options *options = scheduler->run->options;
     return options->engine.kind == ENGINE_NATIVE && !options->never_in_place && !options->store &&
            !options->verify && !options->unmasked && options->period == 0 &&
- (options->tuning.job_units == 0 || options->lockstep) &&
+           (options->tuning.job_units == 0 || options->lockstep) &&
            options->policy == &adaptive_policy && !loop->record.recursive &&
            !loop->in_place_has_failed &&
            !(options->trained && options->trained->head == loop->head);
@@ -106,7 +106,8 @@ void scheduler_adopt(struct scheduler *scheduler, struct loop *loop, bool at_its
                                &scheduler->scores);
     if (record->failures > 0)
         model_be_patient(loop->model);
-    record_adopt(record, &options->tuning, loop_surveyed_time(loop, main_run_instruction_time(run)));
+    record_adopt(record, &options->tuning,
+                 loop_surveyed_time(loop, main_run_instruction_time(run)));
     record->is_in_place = may_run_in_place(scheduler, loop);
     record->unchecked_time = record->is_in_place ? loop_surveyed_time(loop, 0) : 0;
     loop->adopted_at = run->now;
@@ -340,7 +341,8 @@ static void post_wave_in_place(struct scheduler *scheduler)
     const struct outlook outlook = scheduler_outlook(scheduler, loop);
     const struct split split =
         policy_split(&outlook, (struct sweep_outlook){sweeper->base + known->plan.barrier,
-                                                      known->plan.swept_bytes, known->efficiency, !run->clock.is_virtual});
+                                                      known->plan.swept_bytes, known->efficiency,
+                                                      !run->clock.is_virtual});
     if (split.jobs == 0 || outlook.workers == 0)
         return;
     sweeper_begin_wave(sweeper, split.first_job, split.end);
@@ -498,7 +500,8 @@ static void turn_to_copies(struct scheduler *scheduler, struct loop *loop)
 {
     struct loop_record *record = &loop->record;
     loop->in_place_has_failed = true;
-    account_back(&scheduler->run->account, &scheduler->run->options->tuning, &record->trial.ledger, false);
+    account_back(&scheduler->run->account, &scheduler->run->options->tuning, &record->trial.ledger,
+                 false);
     record->gap = (uint64_t)record_gap(record);
     if (scheduler->visit.loop && period_for(record->gap) == 1 && record->trial.jobs == 0) {
         sweeper_end_visit(&scheduler->sweeper);
@@ -563,6 +566,40 @@ static void give_up(struct scheduler *scheduler, struct loop *loop)
         main_run_thaw(run);
 }
 
+/* A compiler may begin an iteration before its branch back, with a load from the next row. */
+static bool may_be_misplaced(const struct scheduler *scheduler, const struct loop *loop)
+{
+    return scheduler->verdict >= SWEEPER_LEAVES_TO_COPIES && loop->record.failures == 0 &&
+           loop->record.trial.jobs == 0 && loop->shape.after_test != 0 &&
+           loop->shape.after_test != loop->head && !scheduler->run->options->at;
+}
+
+static enum progress judge(struct scheduler *scheduler, struct loop *loop)
+{
+    const struct main_run *run = scheduler->run;
+    const struct outlook outlook = scheduler_outlook(scheduler, loop);
+    const bool fails = run->options->policy->gives_up(&outlook);
+    const bool is_misplaced = may_be_misplaced(scheduler, loop);
+    /* Jobs in place that only miss may have met a true but harmless dependence. */
+    if (fails && loop->record.is_in_place && loop->record.trial.misses > 1 &&
+        !loop->copies_have_failed)
+        scheduler->verdict = SWEEPER_LEAVES_TO_COPIES;
+    /* That is a longer shot, and must not use up what is held back for the main loop. */
+    const bool copies =
+        scheduler->verdict == SWEEPER_PREFERS_COPIES ||
+        (scheduler->verdict == SWEEPER_LEAVES_TO_COPIES && !is_misplaced &&
+         (outlook.is_patient || account_affords(&run->account, outlook.tuning, PURPOSE_TRIAL)));
+    if (copies)
+        turn_to_copies(scheduler, loop);
+    if (copies || (!fails && scheduler->verdict == SWEEPER_GOES_ON))
+        return scheduler->visit.loop ? LOOP_GOES_ON : LOOP_LEFT;
+    /* What the samples showed will not have changed soon. */
+    loop->record.failures += scheduler->verdict == SWEEPER_GIVES_UP &&
+                             record_gap(&loop->record) >= outlook.tuning->shortest_visit;
+    give_up(scheduler, loop);
+    return is_misplaced ? LOOP_MISPLACED : LOOP_FAILED;
+}
+
 enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *stop, uint64_t time)
 {
     struct main_run *run = scheduler->run;
@@ -604,24 +641,5 @@ enum progress scheduler_advance(struct scheduler *scheduler, const struct stop *
     scheduler->jobs_reached = 0;
     loop->instructions_followed += run->now - start;
     loop->time_followed += (uint64_t)(booking.executed + booking.cost);
-    const struct outlook outlook = scheduler_outlook(scheduler, loop);
-    const bool fails = run->options->policy->gives_up(&outlook);
-    /* Jobs in place that only miss may have met a true but harmless dependence. */
-    if (fails && loop->record.is_in_place && loop->record.trial.misses > 1 &&
-        !loop->copies_have_failed)
-        scheduler->verdict = SWEEPER_LEAVES_TO_COPIES;
-    /* That is a longer shot, and must not use up what is held back for the main loop. */
-    if (scheduler->verdict == SWEEPER_PREFERS_COPIES ||
-        (scheduler->verdict == SWEEPER_LEAVES_TO_COPIES &&
-         (outlook.is_patient || account_affords(&run->account, outlook.tuning, PURPOSE_TRIAL)))) {
-        turn_to_copies(scheduler, loop);
-        return visit->loop ? LOOP_GOES_ON : LOOP_LEFT;
-    }
-    if (!fails && scheduler->verdict == SWEEPER_GOES_ON)
-        return visit->loop ? LOOP_GOES_ON : LOOP_LEFT;
-    /* What the samples showed will not have changed soon. */
-    loop->record.failures += scheduler->verdict == SWEEPER_GIVES_UP &&
-                             record_gap(&loop->record) >= run->options->tuning.shortest_visit;
-    give_up(scheduler, loop);
-    return LOOP_FAILED;
+    return judge(scheduler, loop);
 }

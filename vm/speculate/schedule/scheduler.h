@@ -54,7 +54,12 @@ static inline bool scheduler_has_grants_out(const struct scheduler *scheduler)
 /* Where the main run should next stop. */
 struct run_limits scheduler_limits(const struct scheduler *scheduler);
 
-enum progress { LOOP_GOES_ON, LOOP_LEFT, LOOP_FAILED };
+enum progress {
+    LOOP_GOES_ON,
+    LOOP_LEFT,
+    LOOP_FAILED,
+    LOOP_MISPLACED, /* it has failed, and may do better with its head just after its test */
+};
 
 /* After a run of the main engine in a visit, which took `time`: does what is due, and books it. The
  * visit has ended unless the loop goes on. */

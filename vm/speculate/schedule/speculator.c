@@ -147,8 +147,9 @@ static uint64_t busy_with_kernel_for(const struct speculator *speculator)
 {
     const struct main_run *run = &speculator->run;
     const uint64_t end = speculator->system_calls[1] + (uint64_t)run->options->tuning.quiet_stretch;
-    const bool looks_anyway = speculation_is_patient(run->options) || speculator->storing ||
-                              account_affords(&run->account, &run->options->tuning, PURPOSE_LONG_SHOT);
+    const bool looks_anyway =
+        speculation_is_patient(run->options) || speculator->storing ||
+        account_affords(&run->account, &run->options->tuning, PURPOSE_LONG_SHOT);
     return looks_anyway ? 0 : end - MIN(end, run->now);
 }
 
@@ -196,14 +197,8 @@ static void after_visit(struct speculator *speculator, struct loop *loop, enum p
             recognizer_arm(speculator->recognizer, other);
     }
     g_ptr_array_set_size(speculator->passed_over, 0);
-    if (progress == LOOP_FAILED) {
+    if (progress >= LOOP_FAILED) {
         recognizer_disarm(speculator->recognizer, loop);
-        /* A compiler may begin an iteration before the branch back, with a load from the next row. */
-        if (loop->record.is_in_place && loop->record.trial.hits == 0 && loop->shape.after_test != 0 &&
-            !speculator->options.at)
-            recognizer_survey_one(speculator->recognizer,
-                                  recognizer_loop(speculator->recognizer, loop->shape.after_test),
-                                  speculator->run.now);
         /* Only then may a loop within it have visits that are long enough. */
         if (record_gap(&loop->record) >= speculator->options.tuning.shortest_visit ||
             loop->shape.recurses)
@@ -219,6 +214,10 @@ static void advance(struct speculator *speculator, const struct stop *stop, uint
     const enum progress progress = scheduler_advance(&speculator->scheduler, stop, time);
     if (progress != LOOP_GOES_ON)
         after_visit(speculator, loop, progress);
+    if (progress == LOOP_MISPLACED)
+        recognizer_survey_one(speculator->recognizer,
+                              recognizer_loop(speculator->recognizer, loop->shape.after_test),
+                              speculator->run.now);
 }
 
 static void abandon_visit(struct speculator *speculator)
@@ -291,8 +290,10 @@ static void choose(struct speculator *speculator, const struct loop *just_report
         (!anchor || recognizer_outranks(speculator->recognizer, best, anchor)))
         storing_set_anchor(speculator->storing, best);
 
-    best->record.is_time_loop = speculator->scheduler.sweeper.rewritten_at > best->survey.first.instructions;
-    best->record.main_time = (struct rate){loop_surveyed_time(best, main_run_instruction_time(run)), 1};
+    best->record.is_time_loop =
+        speculator->scheduler.sweeper.rewritten_at > best->survey.first.instructions;
+    best->record.main_time =
+        (struct rate){loop_surveyed_time(best, main_run_instruction_time(run)), 1};
     const struct outlook outlook = scheduler_outlook(&speculator->scheduler, best);
     if (!is_free_to_follow(speculator) || !run->options->policy->adopts(&outlook))
         return;

@@ -102,8 +102,8 @@ static bool run_lead_up(struct attempt *attempt, guest_addr head, uint64_t arriv
     handover_clear_probes(attempt->engine);
     engine_watch(attempt->engine, head);
     engine_set_floor(attempt->engine, head == stops->watch ? stops->floor : 0, stops->floor_exit);
-    return run_segment(attempt,
-                       extent_of(arrivals, MAX(attempt->job->extent.budget, LONGEST_LEAD_UP)), false);
+    return run_segment(
+        attempt, extent_of(arrivals, MAX(attempt->job->extent.budget, LONGEST_LEAD_UP)), false);
 }
 
 /* Starts from the predicted state, improved by `better`. The caller owns the result. */
@@ -273,7 +273,8 @@ struct job_result job_execute(struct executor *executor, struct job *job,
     if (attempt.claims) {
         engine_check_accesses(engine, 0, NULL);
         attempt.result.claims = attempt.claims->asked - earlier_claims;
-        attempt.result.met_new_code = engine_translations(engine) - earlier_translations > FEW_TRANSLATIONS;
+        attempt.result.met_new_code =
+            engine_translations(engine) - earlier_translations > FEW_TRANSLATIONS;
         attempt.result.bytes_logged = attempt.claims->log->size;
     }
     return attempt.result;

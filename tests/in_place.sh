@@ -114,7 +114,7 @@ random_nests() {
 
 gcc -O2 -o disturbed "$root/tests/in_place/disturbed.c" || exit 1
 for name in source-{behind,ahead} read-{earlier,later}-row write-later-{row,source} \
-    colliding-rows early-exit shorter-range {early,late}-fault timer system-call fork; do
+    colliding-rows longer-row carried-scratch early-exit shorter-range {early,late}-fault timer system-call fork; do
     check_matching "$name" agrees 0 "$kept_often and $undone" ./disturbed "$name"
 done
 # A worker keeps a store outside its grant to itself, so this one harms nobody.

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROWS = 64, COLUMNS = 760, CELLS = ROWS * COLUMNS, PAGE = 4096 };
+enum { ROWS = 64, COLUMNS = 760, CELLS = ROWS * COLUMNS, PAGE = 4096, SCRATCH = 64 };
 enum { GOOD_VISITS = 200, DISTURBANCES = 8, VISITS_APART = 6, LINGERING = 1000000 };
 
 enum event { NOTHING, LEAVE, SHORTEN, WRITE_OUT, FORK, MOVE_SOURCE, LINGER };
@@ -25,6 +25,8 @@ struct plan {
     const uint64_t *source_rows[ROWS];
     uint64_t *target_rows[ROWS];
     long row_indices[ROWS];
+    long row_ends[ROWS];
+    long slots_written[ROWS], slots_read[ROWS];
 };
 
 /* The target has room on both sides, for a source that overlaps it. */
@@ -32,7 +34,8 @@ static _Alignas(PAGE) uint64_t source[CELLS], arena[3 * CELLS];
 static uint64_t *const target = arena + CELLS;
 static uint32_t cell_indices[CELLS];
 static struct plan plan;
-static volatile long columns = COLUMNS;
+static volatile long columns = COLUMNS, row_end;
+static volatile uint64_t scratch[SCRATCH];
 static volatile uint64_t seen_by_handlers;
 static sigjmp_buf abandoned;
 static pid_t child = -1;
@@ -120,6 +123,33 @@ __attribute__((noinline)) static void sweep_cell_indices(void)
             target[cell_indices[j]] = target[cell_indices[j]] * 5 + source[j];
 }
 
+/* Its bound is loaded in each iteration, and may move while the row runs. */
+__attribute__((noinline)) static void sweep_loaded_bound(void)
+{
+    const long count = columns;
+    for (long i = 0; i < ROWS; i++) {
+        uint64_t *row = target + i * count;
+        const long end = plan.row_ends[i];
+        row_end = count;
+        for (long j = 0; j < row_end; j++) {
+            row[j] = row[j] * 5 + 1;
+            row_end = j < count / 2 ? count : end;
+        }
+    }
+}
+
+/* Each row writes the even slots, and as a rule reads one of those. */
+__attribute__((noinline)) static void sweep_scratch(void)
+{
+    const long count = columns;
+    for (long i = 0; i < ROWS; i++) {
+        for (long k = 0; k < SCRATCH; k += 2)
+            scratch[k] = (uint64_t)(i + k);
+        scratch[plan.slots_written[i]] = target[i * count];
+        update_row(target + i * count, source + i * count, scratch[plan.slots_read[i]] | 1, count);
+    }
+}
+
 /* The turns spread over the rows, so that some straddle the border however a visit is split. */
 static long early_row(long turn)
 {
@@ -203,6 +233,16 @@ static void collide_cells(long turn)
     cell_indices[cells[turn % 2]] = (uint32_t)cells[1 - turn % 2];
 }
 
+static void lengthen_row(long turn)
+{
+    plan.row_ends[turn % 2 ? ROWS / 2 + turn : early_row(turn) + 3] = CELLS * 3 / 4;
+}
+
+static void carry_through_scratch(long turn)
+{
+    plan.slots_written[early_row(turn) + 3] = plan.slots_read[late_row(turn)] = SCRATCH / 2 + 1;
+}
+
 static void leave(long turn)
 {
     plan.events[any_row(turn)] = LEAVE;
@@ -278,6 +318,8 @@ static const struct disturbance {
     {"write-earlier-source", sweep_pointers, write_earlier_source},
     {"colliding-rows", sweep_row_indices, collide_rows},
     {"colliding-cells", sweep_cell_indices, collide_cells},
+    {"longer-row", sweep_loaded_bound, lengthen_row},
+    {"carried-scratch", sweep_scratch, carry_through_scratch},
     {"early-exit", sweep_flat, leave},
     {"shorter-range", sweep_flat, shorten},
     {"early-fault", sweep_flat, fault_early},
@@ -297,6 +339,7 @@ static void plan_good_visits(void)
         plan.source_rows[i] = source + i * COLUMNS;
         plan.target_rows[i] = target + i * COLUMNS;
         plan.row_indices[i] = i;
+        plan.row_ends[i] = COLUMNS;
     }
     for (uint32_t i = 0; i < CELLS; i++)
         cell_indices[i] = i;

@@ -46,6 +46,27 @@ START_TEST(a_long_delay_is_the_hosts_doing)
     ck_assert(account_affords(&account, tuning, PURPOSE_RETRY));
 }
 
+START_TEST(a_loop_repays_its_start_in_full)
+{
+    struct account account = account_open(tuning);
+    struct ledger ledger = ledger_open(tuning, 0);
+    account_book(&account, tuning, &ledger, (struct booking){.cost = 1e6});
+    account_book(&account, tuning, &ledger, (struct booking){.saved = 9e6});
+    ck_assert_double_eq(account.total.balance, tuning->allowance + 8e6 * tuning->reinvested);
+}
+
+START_TEST(a_backed_loop_costs_the_account_only_when_it_fails)
+{
+    struct account account = account_open(tuning);
+    struct ledger ledger = ledger_open(tuning, 0);
+    account_book(&account, tuning, &ledger, (struct booking){.cost = 1e6});
+    account_back(&account, tuning, &ledger, true);
+    account_book(&account, tuning, &ledger, (struct booking){.cost = 1e6});
+    ck_assert_double_eq(account.total.balance, tuning->allowance);
+    account_back(&account, tuning, &ledger, false);
+    ck_assert_double_eq(account.total.balance, tuning->allowance - 2e6);
+}
+
 START_TEST(every_tuning_number_can_be_set_within_its_range)
 {
     for (size_t i = 0; i < TUNING_COUNT; i++) {
@@ -77,6 +98,7 @@ START_TEST(a_list_is_read_leniently_and_refused_clearly)
 }
 
 SUITE(account, failures_leave_credit_for_the_main_loop, running_and_saving_earn_bounded_credit,
-      a_long_delay_is_the_hosts_doing)
+      a_long_delay_is_the_hosts_doing, a_loop_repays_its_start_in_full,
+ a_backed_loop_costs_the_account_only_when_it_fails)
 SUITE(tuning, every_tuning_number_can_be_set_within_its_range,
       a_list_is_read_leniently_and_refused_clearly)

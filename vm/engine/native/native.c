@@ -289,7 +289,9 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
 {
     struct engine *engine = native->engine;
     struct version *version = exit->version;
-    uint64_t counter = native->translations.context->live[exit->place.counter];
+    const uint64_t refund =
+        version->is_prepaid ? (uint64_t)(version->block->count + version->prepaid) << COUNTER_SHIFT : 0;
+    uint64_t counter = native->translations.context->live[exit->place.counter] + refund;
     guest_addr address = exit->place.address;
 
     if (version->depth == 0 && engine_is_floored(engine, address) &&
@@ -298,7 +300,7 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
     if (version->depth == 0 &&
         (engine->interrupted || engine_has_probe(engine, address) || budget_in(counter) <= 0 ||
          (engine_counts_at(engine, address) && (uint16_t)counter == 0))) {
-        store_state(native, exit->place, 0);
+        store_state(native, exit->place, refund);
         return NULL;
     }
     version_disarm(version);

@@ -170,13 +170,20 @@ static void emit_spare_test(struct translator *translator, struct permit *permit
     emit_jump(hot, IF_NOT_BELOW, failure);
 }
 
+static void emit_closed_test(struct translator *translator, struct permit *permit,
+                             const uint8_t *failure)
+{
+    struct assembler *hot = &translator->translations->hot;
+    emit_memory(hot, WIDE | IMMEDIATE_8 | 0x83, FIELD_COMPARE, at_host(&permit->size), 0);
+    emit_jump(hot, IF_EQUAL, failure);
+}
+
 static void emit_direct_test(struct translator *translator, struct permit *permit,
                              const uint8_t *failure)
 {
     struct assembler *hot = &translator->translations->hot;
     if (permit->value.factors[0] == 0) {
-        emit_memory(hot, WIDE | IMMEDIATE_8 | 0x83, FIELD_COMPARE, at_host(&permit->size), 0);
-        emit_jump(hot, IF_EQUAL, failure);
+        emit_closed_test(translator, permit, failure);
         return;
     }
     emit_memory(hot, OP_COMPARE, permit->value.gprs[0], at_host(&permit->low), 0);
@@ -397,8 +404,9 @@ void permit_checks_emit_hoisted(struct translator *translator)
     if (hoist->is_watched)
         emit_jump(&translations->hot, ALWAYS, failure);
     if (hoist->trips) {
-        emit_direct_test(translator, hoist->trips, failure);
-        emit_memory(&translations->hot, OP_LOAD, spare, at_host(&hoist->trips->size), 0);
+        emit_closed_test(translator, hoist->trips, failure);
+        emit_terms(translator, &hoist->trips->value);
+        emit_memory(&translations->hot, OP_ADD, spare, at_host(&hoist->trips->low), 0);
         emit_memory(&translations->hot, OP_STORE, spare, at_host(&hoist->trips->end), 0);
     }
     emit_guard(translator, hoist->distance, loop->width, failure);
@@ -427,11 +435,18 @@ void permit_checks_count_trip(struct translator *translator)
     if (place->coverage != COVERED || place->address != place->hoist->loop->range.start ||
         !place->hoist->trips || place->hoist->is_abandoned)
         return;
+    const struct permit *trips = place->hoist->trips;
+    const bool is_direct = needs_no_spare(translator, &trips->value);
+    if (!is_direct) {
+        emit_jump_sized_no_op(&translations->hot); /* room for arming */
+        spare_take(translator);
+        emit_terms(translator, &trips->value);
+    }
     const uint8_t *failure = translations->cold.at;
     const uint32_t index = translations_add_exit(translations, &translations->cold,
                                                  translator_exit(translator, EXIT_HOIST));
+    emit_memory(&translations->hot, place->hoist->loop->width == 8 ? OP_COMPARE : OP_COMPARE & ~WIDE,
+                is_direct ? trips->value.gprs[0] : place->spare, at_host(&trips->end), 0);
+    emit_jump(&translations->hot, IF_EQUAL, failure);
     translations_exit(translations, index)->jump_end = translations->hot.at;
-    emit_memory(&translations->hot, WIDE | IMMEDIATE_8 | 0x83, FIELD_SUBTRACT,
-                at_host(&place->hoist->trips->end), 1);
-    emit_jump(&translations->hot, IF_BELOW, failure);
 }

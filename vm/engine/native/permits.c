@@ -181,7 +181,7 @@ static struct hoist *new_hoist(struct permits *permits, uint32_t region, struct 
     }
     group_walks(permits, region, hoist);
     if (loop->loaded_bound.width != 0) {
-        hoist->trips = new_guard(permits, linear_constant(0));
+        hoist->trips = new_guard(permits, loop->distance);
     } else {
         hoist->distance = new_guard(permits, loop->distance);
         hoist->bound = loop->relation == WHILE_DIFFERENT ? NULL : new_guard(permits, loop->bound);
@@ -399,8 +399,12 @@ static void open_test(struct permits *permits, struct hoist *hoist, const struct
 {
     const struct counted_loop *loop = hoist->loop;
     if (hoist->trips) {
-        open_permit(permits, hoist->trips, 0, MIN(occasion->trips, occasion->arrivals_left));
-        hoist->trips->end -= occasion->trips_done;
+        const uint64_t covered = MIN(occasion->trips, occasion->arrivals_left);
+        const uint64_t step = linear_value(&loop->step, occasion->gprs);
+        open_permit(permits, hoist->trips, 0, covered);
+        hoist->trips->low = covered * step;
+        hoist->trips->end = linear_value(&loop->distance, occasion->gprs) -
+                            (uint64_t)loop->distance.constant + (covered - occasion->trips_done) * step;
         return;
     }
     const bool may_vary = loop->relation != WHILE_DIFFERENT || hoist_has_even_steps(hoist);

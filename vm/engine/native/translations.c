@@ -142,7 +142,7 @@ struct version *translations_find(const struct translations *translations, struc
                                   bool must_check_budget)
 {
     struct version *version = translations_at(translations, place.address);
-    while (version && (!places_agree(&version->place, &place) ||
+    while (version && (!places_agree(&version->place, &place) || version->is_prepaid ||
                        (must_check_budget && !version->checks_budget)))
         version = version->next_at_address;
     return version;

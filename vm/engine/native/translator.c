@@ -7,7 +7,8 @@ enum {
     MAX_TRACE_VERSIONS = 16,
     LOOP_ALIGNMENT = 64,
     UNROLLED_INSTRUCTIONS = 64,
-    MAX_UNROLLING = 8
+    MAX_UNROLLING = 8,
+    MAX_STRAIGHT_BLOCKS = 8,
 };
 
 struct exit translator_exit(const struct translator *translator, enum exit_kind kind)
@@ -141,7 +142,8 @@ static struct place place_at(const struct translator *translator, guest_addr tar
     return place;
 }
 
-static void emit_edge_to(struct translator *translator, unsigned condition, struct place place)
+static void emit_edge_in(struct translator *translator, struct assembler *assembler,
+                         unsigned condition, struct place place)
 {
     struct translations *translations = translator->translations;
     const guest_addr target = place.address;
@@ -149,13 +151,18 @@ static void emit_edge_to(struct translator *translator, unsigned condition, stru
     exit.unconditional = condition == ALWAYS;
     exit.backward = target <= translator->instruction->address;
     exit.passing = translator->instruction->kind == KIND_CALL && exit.backward;
-    exit.jump_end = emit_jump(&translations->hot, condition, NULL);
+    exit.jump_end = emit_jump(assembler, condition, NULL);
     retarget_jump(exit.jump_end, translations->cold.at);
     uint32_t index = translations_add_exit(translations, &translations->cold, exit);
     struct version *known =
         target == 0 ? NULL : translations_find(translations, exit.place, exit.backward);
     if (known)
         translations_link(translations, index, known);
+}
+
+static void emit_edge_to(struct translator *translator, unsigned condition, struct place place)
+{
+    emit_edge_in(translator, &translator->translations->hot, condition, place);
 }
 
 static void emit_edge(struct translator *translator, unsigned condition, guest_addr target)
@@ -378,61 +385,151 @@ static void start_version(struct translator *translator, bool *wants_check)
         first_runs_emit_poll(translator);
 }
 
-/* How many iterations of a loop of one block should share a charge. */
-static uint32_t iterations_per_charge(const struct translator *translator)
+static void refund(struct assembler *assembler, unsigned counter, int64_t instructions)
 {
-    const struct version *version = translator->version;
-    const struct instruction *last = block_last(version->block);
-    bool repeats =
-        last->kind == KIND_BRANCH && (guest_addr)last->immediate == version->place.address &&
-        places_agree(&translator->place, &version->place) &&
-        (version->place.region == 0 || (version->place.hoist && !version->place.hoist->trips));
-    return repeats && version->place.address != translator->engine->watch
-               ? CLAMP(UNROLLED_INSTRUCTIONS / version->block->count, 1, MAX_UNROLLING)
-               : 1;
-}
-
-static void refund(const struct translator *translator, int64_t instructions)
-{
-    const unsigned counter = translator->place.counter;
-    emit_memory(&translator->translations->hot, OP_LEA, counter,
+    emit_memory(assembler, OP_LEA, counter,
                 at_register(counter, instructions * (1 << COUNTER_SHIFT)), 0);
 }
 
-/* In the tightest loops even the counter costs much, so the first iteration pays for several. A
- * copy does just what the first does, and is never armed. True if it has emitted the loop, with its
- * branch. */
-static bool unroll(struct translator *translator, struct trace *trace)
-{
-    struct translations *translations = translator->translations;
-    const struct block *block = translator->version->block;
-    uint32_t iterations = iterations_per_charge(translator);
-    uint8_t *early_exits[MAX_UNROLLING];
-    if (iterations == 1)
-        return false;
-    /* Both forms of the charge end with its amount. */
-    uint8_t *amount = translator->version->charge_end - sizeof(int32_t);
-    int32_t charge = 0;
-    memcpy(&charge, amount, sizeof charge);
-    charge *= (int32_t)iterations;
-    memcpy(amount, &charge, sizeof charge);
+/* The blocks of a loop that only branches out or back to its head, as they are laid out. */
+struct straight_loop {
+    struct version *head;
+    struct range range;
+    uint32_t instructions;
+    unsigned count;
+    struct copy {
+        struct version *version;
+        uint8_t *exit_jump; /* the end of its branch out of the loop; or NULL */
+        struct place exit;
+    } copies[MAX_STRAIGHT_BLOCKS * MAX_UNROLLING];
+};
 
-    for (uint32_t left = iterations - 1; left > 0; left--) {
-        translator->version->prepaid = (uint8_t)(left * block->count);
-        early_exits[left] =
-            emit_jump(&translations->hot, instruction_condition(block_last(block)) ^ 1, NULL);
-        translator->place.address = block->range.start;
-        add_version(translator, trace, block, 0);
-        translate_body(translator);
+static bool needs_attention(const struct engine *engine, guest_addr address)
+{
+    return address == engine->watch || engine_is_floored(engine, address);
+}
+
+/* False unless the current version is the head of one. With more blocks than one, no other may
+ * check the budget in its place. */
+static bool find_straight_loop(const struct translator *translator, bool checks_budget,
+                               struct straight_loop *loop)
+{
+    const struct block *block = translator->version->block;
+    guest_addr nearest_exit = UINT64_MAX;
+    loop->head = translator->version;
+    loop->range = block->range;
+    loop->instructions = loop->count = 0;
+    for (unsigned blocks = 1; blocks <= (checks_budget ? MAX_STRAIGHT_BLOCKS : 1); blocks++) {
+        const struct instruction *last = block_last(block);
+        const guest_addr target = (guest_addr)last->immediate;
+        loop->instructions += block->count;
+        loop->range.end = block->range.end;
+        if (last->kind != KIND_BRANCH || loop->instructions > MAX_BLOCK_INSTRUCTIONS ||
+            needs_attention(translator->engine, block->range.start))
+            return false;
+        if (target == loop->range.start)
+            return nearest_exit >= loop->range.end;
+        nearest_exit = target > loop->range.start ? MIN(nearest_exit, target) : nearest_exit;
+        block = code_block(translator->engine->code, block->range.end);
     }
-    emit_branch(translator);
-    /* Each early exit lands among the refunds, and the last one pays to pass them all. */
-    refund(translator, -(int64_t)(iterations - 1) * block->count);
-    for (uint32_t left = iterations - 1; left > 0; left--) {
-        retarget_jump(early_exits[left], translations->hot.at);
-        refund(translator, block->count);
+    return false;
+}
+
+/* Only the first iteration can be armed, since the others do just what it does. False if the
+ * block is for the stepper. */
+static bool add_copy(struct translator *translator, struct straight_loop *loop, guest_addr address,
+                     bool is_first_iteration)
+{
+    translator->place.address = address;
+    struct version *version = add_version(translator, loop->head->trace,
+                                          code_block(translator->engine->code, address), 0);
+    version->is_prepaid = true;
+    loop->copies[loop->count++] = (struct copy){.version = version};
+    if (is_first_iteration) {
+        version->code = translator->translations->hot.at;
+        translations_add_version(translator->translations, version);
+        emit_jump_sized_no_op(&translator->translations->hot); /* room for arming */
+        if (translator->polls)
+            first_runs_emit_poll(translator);
+    }
+    return translate_body(translator);
+}
+
+/* Goes on from the current version, whose body is there, to the branch back. */
+static bool finish_iteration(struct translator *translator, struct straight_loop *loop,
+                             bool is_first)
+{
+    while (translator->version->block->range.end != loop->range.end) {
+        const struct instruction *branch = block_last(translator->version->block);
+        struct copy *copy = &loop->copies[loop->count - 1];
+        copy->exit = place_at(translator, (guest_addr)branch->immediate);
+        copy->exit_jump =
+            emit_jump(&translator->translations->hot, instruction_condition(branch), NULL);
+        if (!add_copy(translator, loop, instruction_end(branch), is_first))
+            return false;
     }
     return true;
+}
+
+/* The head pays for all the copies, and each way out gives back what was not run. */
+static void settle_charges(struct translator *translator, struct straight_loop *loop)
+{
+    struct translations *translations = translator->translations;
+    uint32_t later = 0;
+    for (struct copy *copy = loop->copies + loop->count; copy-- > loop->copies;) {
+        copy->version->prepaid = (uint8_t)later;
+        if (copy->exit_jump) {
+            translations_make_cold_room(translations);
+            retarget_jump(copy->exit_jump, translations->cold.at);
+            refund(&translations->cold, copy->exit.counter, later);
+            emit_edge_in(translator, &translations->cold, ALWAYS, copy->exit);
+        }
+        later += copy->version->block->count;
+    }
+    /* Both forms of the charge end with its amount. */
+    uint8_t *amount = loop->head->charge_end - sizeof(int32_t);
+    int32_t charge = 0;
+    memcpy(&charge, amount, sizeof charge);
+    charge = charge / (int32_t)loop->head->block->count * (int32_t)later;
+    memcpy(amount, &charge, sizeof charge);
+}
+
+static uint32_t iterations_per_charge(const struct translator *translator,
+                                      const struct straight_loop *loop)
+{
+    const struct place *place = &loop->head->place;
+    return places_agree(&translator->place, place) &&
+                   (place->region == 0 || (place->hoist && !place->hoist->trips))
+               ? CLAMP(UNROLLED_INSTRUCTIONS / loop->instructions, 1, MAX_UNROLLING)
+               : 1;
+}
+
+/* In the tightest loops even the counter costs much, so the head pays for several iterations. True
+ * if execution can go on to the address after the loop. */
+static bool unroll(struct translator *translator, struct straight_loop *loop)
+{
+    struct assembler *hot = &translator->translations->hot;
+    uint8_t *early_exits[MAX_UNROLLING];
+    loop->copies[loop->count++] = (struct copy){.version = loop->head};
+    const bool goes_on = finish_iteration(translator, loop, true);
+    const uint32_t iterations = goes_on ? iterations_per_charge(translator, loop) : 1;
+    for (uint32_t left = iterations - 1; left > 0; left--) {
+        early_exits[left] =
+            emit_jump(hot, instruction_condition(translator->instruction) ^ 1, NULL);
+        add_copy(translator, loop, loop->range.start, false);
+        finish_iteration(translator, loop, false);
+    }
+    if (goes_on)
+        emit_branch(translator);
+    settle_charges(translator, loop);
+    /* Each early exit lands among the refunds, and the last one pays to pass them all. */
+    if (iterations > 1)
+        refund(hot, translator->place.counter, -(int64_t)(iterations - 1) * loop->instructions);
+    for (uint32_t left = iterations - 1; left > 0; left--) {
+        retarget_jump(early_exits[left], hot->at);
+        refund(hot, translator->place.counter, loop->instructions);
+    }
+    return goes_on;
 }
 
 /* Follows the fall-through path. A loop's trace copies blocks that exist elsewhere, so that its
@@ -441,9 +538,12 @@ static void extend(struct translator *translator, struct trace *trace, bool want
                    bool is_loop)
 {
     for (int count = 1; translate_body(translator); count++) {
-        const struct instruction *last = block_last(translator->version->block);
-        if (!(count == 1 && is_loop && unroll(translator, trace)) && !emit_branch(translator))
+        struct straight_loop loop;
+        if (count == 1 && is_loop && find_straight_loop(translator, !wants_check, &loop)
+                ? !unroll(translator, &loop)
+                : !emit_branch(translator))
             break;
+        const struct instruction *last = block_last(translator->version->block);
         bool closes_loop =
             instruction_is_direct_branch(last) && (guest_addr)last->immediate <= trace->range.start;
         is_loop = is_loop && !closes_loop;
@@ -532,7 +632,7 @@ struct version *translate_continuation(struct translator *translator, const stru
 
     struct version *version = add_continuation(translator, trace, &from, from.index);
     if (from.version->prepaid > 0)
-        refund(translator, from.version->prepaid);
+        refund(&translator->translations->hot, translator->place.counter, from.version->prepaid);
     translate_instruction(translator);
     add_continuation(translator, trace, &from, from.index + 1U);
     extend(translator, trace, false, false);

@@ -16,6 +16,7 @@ struct writer {
     struct range hulls[SAMPLES];   /* empty if it did not write in that iteration */
     struct range reaches[SAMPLES]; /* the same, with what a rough sample may have missed */
     bool is_rough;
+    uint64_t widest_site, widest; /* and the size of its own hull */
     struct writer *leader; /* of its group, or NULL if it leads */
 };
 
@@ -80,6 +81,8 @@ static void list_writers(struct planning *planning, size_t sample)
         }
         take_in(writer, sample, need->area.hull, reach_of(need));
         writer->is_rough |= need->reach != 0;
+        writer->widest_site = need->site;
+        writer->widest = range_size(writer->hulls[sample]);
     }
 }
 
@@ -103,6 +106,8 @@ static void group_writers(struct planning *planning, size_t sample)
         }
         writer->leader = last;
         last->is_rough |= writer->is_rough;
+        last->widest_site = writer->widest > last->widest ? writer->widest_site : last->widest_site;
+        last->widest = MAX(last->widest, writer->widest);
         for (size_t each = 0; each < SAMPLES; each++)
             take_in(last, each, writer->hulls[each], writer->reaches[each]);
     }
@@ -269,14 +274,17 @@ bool plan_add_scratch(struct plan *plan, struct area area)
     return grants->count < MAX_SWEEPS;
 }
 
-/* Its ends say little: an allocator's books lie there, and a rough sample's margin. */
-static bool is_read_first(const GArray *sample, struct area area)
+/* The first bytes that its widest site writes tell for the whole group. There the samples are exact,
+ * and the books of an allocator lie elsewhere. */
+static bool is_carried(GArray *const samples[SAMPLES], const struct writer *group)
 {
-    const uint64_t margin = range_size(area.hull) / 4;
-    area.hull = (struct range){area.hull.start + margin, area.hull.end - margin};
-    for (guint i = 0; i < sample->len; i++)
-        if (areas_overlap(needs_of(sample)[i].area, area))
-            return needs_of(sample)[i].reads;
+    const struct need *written = needs_of(samples[0]);
+    const struct need *const end = written + samples[0]->len;
+    while (written < end && (written->site != group->widest_site || !written->writes))
+        written++;
+    for (guint i = 0; written < end && i < samples[1]->len; i++)
+        if (areas_overlap(needs_of(samples[1])[i].area, written->area))
+            return needs_of(samples[1])[i].reads;
     return false;
 }
 
@@ -288,7 +296,7 @@ static void add_sweep(struct planning *planning, const struct writer *group)
         const uint64_t barrier = narrow_if_better(planning, &sweep);
         plan->barrier = MIN(plan->barrier, barrier);
     }
-    if (range_size(group->hulls[0]) > 0 && is_read_first(planning->samples[1], sweep.area))
+    if (is_carried(planning->samples, group))
         plan->carried_bytes += area_bytes(sweep.area);
     *(sweep.is_scratch ? &plan->scratch_bytes : &plan->swept_bytes) += area_bytes(sweep.area);
     if (sweep.is_scratch && sweep.start_step == 0 && sweep.end_step == 0)

@@ -7,16 +7,19 @@ enum {
     MAX_PERIODS = 8,
     SHORTEST_RUN = 4,  /* iterations before a barrier, for a loop to count as parallel */
     SCRATCH_GAP = 256, /* bytes between scratch areas that are taken as one */
+    ADDRESS_BITS = 48,
 };
 
 #define FURTHEST_BARRIER BIT(32)
+#define REGION_BYTES BIT(32)
 
 /* Sites whose writes touch, such as a vector loop and its tail, write one array. */
 struct writer {
     struct range hulls[SAMPLES];   /* empty if it did not write in that iteration */
     struct range reaches[SAMPLES]; /* the same, with what a rough sample may have missed */
     bool is_rough;
-    uint64_t widest_site, widest; /* and the size of its own hull */
+    gpointer widest_site;  /* its key */
+    uint64_t widest;       /* the size of its own hull */
     struct writer *leader; /* of its group, or NULL if it leads */
 };
 
@@ -30,6 +33,12 @@ struct planning {
 static const struct need *needs_of(const GArray *sample)
 {
     return (const struct need *)(void *)sample->data;
+}
+
+/* A site in a routine such as memcpy may write to the stack and to the heap. */
+static gpointer writer_key(const struct need *need)
+{
+    return GSIZE_TO_POINTER(need->site ^ need->area.hull.start / REGION_BYTES << ADDRESS_BITS);
 }
 
 static struct range spanning(struct range a, struct range b)
@@ -62,9 +71,8 @@ static struct writer *leader_of(struct writer *writer)
 
 static struct writer *group_of(const struct planning *planning, const struct need *need)
 {
-    return need->writes
-               ? leader_of(g_hash_table_lookup(planning->by_site, GSIZE_TO_POINTER(need->site)))
-               : NULL;
+    return need->writes ? leader_of(g_hash_table_lookup(planning->by_site, writer_key(need)))
+                        : NULL;
 }
 
 static void list_writers(struct planning *planning, size_t sample)
@@ -73,15 +81,14 @@ static void list_writers(struct planning *planning, size_t sample)
         const struct need *need = &needs_of(planning->samples[sample])[i];
         if (!need->writes)
             continue;
-        struct writer *writer =
-            g_hash_table_lookup(planning->by_site, GSIZE_TO_POINTER(need->site));
+        struct writer *writer = g_hash_table_lookup(planning->by_site, writer_key(need));
         if (!writer) {
             g_ptr_array_add(planning->writers, writer = g_new0(struct writer, 1));
-            g_hash_table_insert(planning->by_site, GSIZE_TO_POINTER(need->site), writer);
+            g_hash_table_insert(planning->by_site, writer_key(need), writer);
         }
         take_in(writer, sample, need->area.hull, reach_of(need));
         writer->is_rough |= need->reach != 0;
-        writer->widest_site = need->site;
+        writer->widest_site = writer_key(need);
         writer->widest = range_size(writer->hulls[sample]);
     }
 }
@@ -274,13 +281,13 @@ bool plan_add_scratch(struct plan *plan, struct area area)
     return grants->count < MAX_SWEEPS;
 }
 
-/* The first bytes that its widest site writes tell for the whole group. There the samples are exact,
- * and the books of an allocator lie elsewhere. */
+/* The first bytes that its widest site writes tell for the whole group. There the samples are
+ * exact, and the books of an allocator lie elsewhere. */
 static bool is_carried(GArray *const samples[SAMPLES], const struct writer *group)
 {
     const struct need *written = needs_of(samples[0]);
     const struct need *const end = written + samples[0]->len;
-    while (written < end && (written->site != group->widest_site || !written->writes))
+    while (written < end && (writer_key(written) != group->widest_site || !written->writes))
         written++;
     for (guint i = 0; written < end && i < samples[1]->len; i++)
         if (areas_overlap(needs_of(samples[1])[i].area, written->area))

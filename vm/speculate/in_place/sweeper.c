@@ -213,10 +213,12 @@ static bool copies_are_better(struct sweeper *sweeper, uint64_t bytes)
 {
     const struct tuning *tuning = &sweeper->run->options->tuning;
     const struct loop_record *record = &sweeper->loop->record;
+    /* Iterations that have grown since they were sampled are taken to go on growing. */
+    const double growth = sweeper->known ? MAX(record_gap(record) / sweeper->known->gap, 1) : 1;
     const bool is_long =
         record->visit_end == UNKNOWN
             ? history_of(sweeper)->visits <= 1
-            : (double)(record->visit_end - record->position) * record_unit_time(record) >
+            : (double)(record->visit_end - record->position) * record_unit_time(record) * growth >
                   tuning->long_visit;
     return is_long && !sweeper->loop->copies_have_failed &&
            cost_of_copies(sweeper, bytes) < tuning->cheap_copies;
@@ -241,7 +243,8 @@ static enum sweeper_verdict end_sampling(struct sweeper *sweeper)
             sweeper->loop->record.trial.hits == 0)
             return carries_much || sweeper->loop->record.inner_bytes > 0
                        ? SWEEPER_GIVES_UP
-                       : leave_to_copies(sweeper, plan_bytes(plan));
+                       : leave_to_copies(sweeper, MIN(plan_bytes(plan),
+                                                      sample_written_bytes(sweeper->samples[1])));
         sweeper->signature = 0;
         /* A loop that has gained may be serial in this visit only. */
         enter(sweeper,
@@ -258,6 +261,7 @@ static enum sweeper_verdict end_sampling(struct sweeper *sweeper)
         record_back(&sweeper->loop->record, &sweeper->run->account, &sweeper->run->options->tuning);
     known->signature = sweeper->signature;
     known->test_step = sweeper->loop->foresight.step;
+    known->gap = record_gap(&sweeper->loop->record);
     known->efficiency = history->efficiency;
     if (history->plans.length == MAX_KNOWN_PLANS ||
         (history->plans.head && ((struct known_plan *)history->plans.head->data)->signature == 0))
@@ -309,7 +313,6 @@ enum sweeper_verdict sweeper_advance(struct sweeper *sweeper, double time, bool 
     case SWEEPER_SAMPLING_AGAIN:
         return end_sampling(sweeper);
     default:
-        /* Iterations may have grown since they were sampled. */
         if (sweeper->known && sweeper->claims.mode != CLAIMS_MAIN &&
             copies_are_better(sweeper, plan_bytes(&sweeper->known->plan)))
             return SWEEPER_PREFERS_COPIES;

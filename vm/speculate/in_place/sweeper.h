@@ -12,6 +12,7 @@
 
 /* A plan, and what else holds for the visits that it is for. */
 struct known_plan {
+    double gap; /* of the sampled iterations */
     struct plan plan;
     uint64_t signature;
     double test_step;  /* see `struct foresight` */

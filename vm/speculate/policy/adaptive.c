@@ -22,8 +22,12 @@ static bool is_worth_its_stake(const struct outlook *outlook)
     const struct tuning *tuning = outlook->tuning;
     const struct account *account = outlook->account;
     const double speedup = MAX(outlook->loop->inner_speedup, 1);
-    const double stake = tuning->trial_iterations * (1 - 1 / speedup) *
-                         record_time_for(outlook->loop, outlook->loop->gap);
+    const struct trial *last = &outlook->loop->trial;
+    /* A retry is more patient than the trial that failed. */
+    const double time =
+        MAX(tuning->trial_iterations * record_time_for(outlook->loop, outlook->loop->gap),
+            last->hits == 0 ? 4 * last->time : 0);
+    const double stake = time * (1 - 1 / speedup);
     const double prize = MAX(account->executed + account->saved, tuning->least_run) *
                          (1 / speedup - 1 / (0.95 * (outlook->workers + 1)));
     /* What a young trial gains says little, so a slow loop around it waits for the next survey. */

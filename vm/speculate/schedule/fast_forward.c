@@ -108,6 +108,14 @@ static bool has_left(const struct window *window, unsigned jobs)
     return last->slot->result->reason == STOP_PROBE;
 }
 
+/* The other jobs have tracked the same pages, which are now frozen. */
+static bool are_cheaper_to_redo(const struct window *window, const struct entry *entry,
+                                double job_time)
+{
+    const uint64_t lines = (entry->equal_count - entry->write_count) * (window->jobs.length - 1ULL);
+    return (double)cost_of(window->run->clock.costs, COST_COMMIT_LINE, lines) > job_time;
+}
+
 static struct forwarding take_job(struct window *window, struct sweeper *sweeper, struct loop *loop,
                                   const struct slot *slot)
 {
@@ -147,8 +155,8 @@ static struct forwarding take_job(struct window *window, struct sweeper *sweeper
         note_hit(run, loop, entry, done.jobs);
     else
         spoils_the_rest = note_miss(run, loop, slot, verdict, has_learnt);
-    if (own && !slot->undo_log)
-        main_run_note_reads(run, own);
+    if (own && !slot->undo_log && main_run_note_reads(run, own))
+        spoils_the_rest |= are_cheaper_to_redo(window, own, report.time);
     done.has_left = done.has_skipped && has_left(window, done.jobs);
     const bool has_overrun = done.has_skipped && slot->result->reason == STOP_ARRIVAL &&
                              run->state->registers.rip != loop->head;

@@ -107,6 +107,13 @@ finds_the_longest_gap() {
     expect gaps '.simulation.speedup > 1.5'
 }
 
+# gains_on CORES SPEEDUP SOURCE SIZE
+gains_on() {
+    gcc -O2 -o program "$root/papers/$3" -lm -lstdc++ || exit 1
+    run_as simulated --engine native --simulate "$1" ./program "$4"
+    expect simulated ".simulation.speedup > $2"
+}
+
 masks_matter() {
     run_as plain --engine native --plain ./collatz 2000000
     run_as unmasked --engine native --simulate 8 --ablate masks ./collatz 2000000
@@ -123,6 +130,9 @@ check "keeps a loop through late surprises" keeps_a_loop_through_late_surprises
 check "bounds what memoizing loses" bounds_what_memoizing_loses
 check "sees the end of a visit that it skips" sees_the_end_of_a_visit_that_it_skips
 check "a run-in leaves a record alone" finds_the_longest_gap
+check "memcpy may write to both stack and heap" gains_on 4 2.5 loops/medians.c 30000
+check "iterations that grow turn to copies" gains_on 256 6 loops/mandelbrot.c 900
+check "a wide wave is redone once its reads are frozen" gains_on 256 5 numeric/3mm.cpp 400
 check "masks matter" masks_matter
 check "refuses an unknown cost" refuses 125 "the names are instruction" --simulate 2 --costs speed=1 ./collatz
 check "refuses costs without a simulation" refuses 125 "needs --simulate" --costs latency=1 ./collatz

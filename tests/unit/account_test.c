@@ -99,6 +99,6 @@ START_TEST(a_list_is_read_leniently_and_refused_clearly)
 
 SUITE(account, failures_leave_credit_for_the_main_loop, running_and_saving_earn_bounded_credit,
       a_long_delay_is_the_hosts_doing, a_loop_repays_its_start_in_full,
- a_backed_loop_costs_the_account_only_when_it_fails)
+      a_backed_loop_costs_the_account_only_when_it_fails)
 SUITE(tuning, every_tuning_number_can_be_set_within_its_range,
       a_list_is_read_leniently_and_refused_clearly)

@@ -290,7 +290,8 @@ static const uint8_t *on_armed(struct native *native, const struct exit *exit)
     struct engine *engine = native->engine;
     struct version *version = exit->version;
     const uint64_t refund =
-        version->is_prepaid ? (uint64_t)(version->block->count + version->prepaid) << COUNTER_SHIFT : 0;
+        version->is_prepaid ? (uint64_t)(version->block->count + version->prepaid) << COUNTER_SHIFT
+                            : 0;
     uint64_t counter = native->translations.context->live[exit->place.counter] + refund;
     guest_addr address = exit->place.address;
 

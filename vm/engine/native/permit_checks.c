@@ -445,7 +445,8 @@ void permit_checks_count_trip(struct translator *translator)
     const uint8_t *failure = translations->cold.at;
     const uint32_t index = translations_add_exit(translations, &translations->cold,
                                                  translator_exit(translator, EXIT_HOIST));
-    emit_memory(&translations->hot, place->hoist->loop->width == 8 ? OP_COMPARE : OP_COMPARE & ~WIDE,
+    emit_memory(&translations->hot,
+                place->hoist->loop->width == 8 ? OP_COMPARE : OP_COMPARE & ~WIDE,
                 is_direct ? trips->value.gprs[0] : place->spare, at_host(&trips->end), 0);
     emit_jump(&translations->hot, IF_EQUAL, failure);
     translations_exit(translations, index)->jump_end = translations->hot.at;

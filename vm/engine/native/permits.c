@@ -404,7 +404,8 @@ static void open_test(struct permits *permits, struct hoist *hoist, const struct
         open_permit(permits, hoist->trips, 0, covered);
         hoist->trips->low = covered * step;
         hoist->trips->end = linear_value(&loop->distance, occasion->gprs) -
-                            (uint64_t)loop->distance.constant + (covered - occasion->trips_done) * step;
+                            (uint64_t)loop->distance.constant +
+                            (covered - occasion->trips_done) * step;
         return;
     }
     const bool may_vary = loop->relation != WHILE_DIFFERENT || hoist_has_even_steps(hoist);

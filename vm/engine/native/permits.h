@@ -63,8 +63,8 @@ struct hoist {
     enum route *routes; /* of each walk. Accesses that go another way are checked in their blocks */
     /* Guards, for what the walks' areas rest on. */
     struct permit *distance, *bound;
-    /* With a loaded bound this takes their place. `size` iterations are covered, in which the distance
-     * moves by `low`, and the code keeps in `end` where that will be. */
+    /* With a loaded bound this takes their place. `size` iterations are covered, in which the
+     * distance moves by `low`, and the code keeps in `end` where that will be. */
     struct permit *trips;
     struct permit *strides[GPR_COUNT];
 };

@@ -89,7 +89,7 @@ struct version {
     uint8_t prepaid; /* instructions after its block that have been charged for already */
     uint8_t depth; /* of a continuation: a version that starts inside its block, with tags loaded */
     bool checks_budget; /* it, or the first version after it that can, stops when that runs out */
-    bool is_prepaid; /* its own block has been charged for too, so no edge may lead here */
+    bool is_prepaid;    /* its own block has been charged for too, so no edge may lead here */
     bool armed;
 };
 

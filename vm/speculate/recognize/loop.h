@@ -32,22 +32,22 @@ struct foresight {
 struct loop {
     guest_addr head;
     guest_addr stack; /* rsp when it was last seen */
+    struct survey survey;
     struct shape shape;
     bool has_shape;
-    struct survey survey;
 
     /* An *armed* loop is on trial or has paid, and each of its visits is followed. */
     bool is_armed;
-    uint64_t adopted_at;    /* an instruction count */
     bool is_between_visits; /* the next arrival is known to be the first of one */
+    uint64_t adopted_at;    /* an instruction count */
     struct loop_record record;
     struct model *model; /* NULL unless it was ever tried */
     struct foresight foresight;
     guest_addr frame; /* of a recursive loop: rsp in the visit that the model knows */
     bool in_place_has_failed, copies_have_failed;
     bool scratch_varies; /* a job that settled it has missed */
+    bool needs_flags;    /* or its segments run on past the head, where the next job starts */
     unsigned page_misses;
-    bool needs_flags; /* or its segments run on past the head, where the next job starts */
 
     /* For the statistics, over all trials. */
     uint64_t hits, misses;

@@ -409,13 +409,23 @@ static bool needs_attention(const struct engine *engine, guest_addr address)
     return address == engine->watch || engine_is_floored(engine, address);
 }
 
+/* A branch that leads straight back into the loop is one of its paths, and may be taken often. */
+static bool leaves(struct code *code, guest_addr target, struct range loop)
+{
+    const struct block *block = code_block(code, target);
+    const struct instruction *last = block_last(block);
+    return !ranges_overlap((struct range){target, block->range.end + (last->kind == KIND_BRANCH)},
+                           loop) &&
+           !(instruction_is_direct_branch(last) && range_holds(loop, (guest_addr)last->immediate));
+}
+
 /* False unless the current version is the head of one. With more blocks than one, no other may
  * check the budget in its place. */
 static bool find_straight_loop(const struct translator *translator, bool checks_budget,
                                struct straight_loop *loop)
 {
     const struct block *block = translator->version->block;
-    guest_addr nearest_exit = UINT64_MAX;
+    guest_addr exits[MAX_STRAIGHT_BLOCKS];
     loop->head = translator->version;
     loop->range = block->range;
     loop->instructions = loop->count = 0;
@@ -427,9 +437,12 @@ static bool find_straight_loop(const struct translator *translator, bool checks_
         if (last->kind != KIND_BRANCH || loop->instructions > MAX_BLOCK_INSTRUCTIONS ||
             needs_attention(translator->engine, block->range.start))
             return false;
-        if (target == loop->range.start)
-            return nearest_exit >= loop->range.end;
-        nearest_exit = target > loop->range.start ? MIN(nearest_exit, target) : nearest_exit;
+        if (target == loop->range.start) {
+            while (blocks > 1 && leaves(translator->engine->code, exits[blocks - 2], loop->range))
+                blocks--;
+            return blocks == 1;
+        }
+        exits[blocks - 1] = target;
         block = code_block(translator->engine->code, block->range.end);
     }
     return false;

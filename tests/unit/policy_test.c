@@ -294,6 +294,20 @@ START_TEST(a_hopeless_program_loses_a_bounded_share)
     ck_assert_double_lt(lost + scene.now - scene.plain_time, account.executed / 100);
 }
 
+START_TEST(a_long_visit_outlasts_a_dear_start)
+{
+    struct account account = account_open(&default_tuning);
+    struct scene scene = adopted((struct script){.workers = 1}, &account);
+    const struct outlook outlook = outlook_of(&scene);
+    scene.loop.trial.ledger.balance = -default_tuning.trial_allowance;
+    scene.loop.visit_end = UNITS;
+    ck_assert(!adaptive_policy.gives_up(&outlook));
+    scene.loop.visit_end = UNITS / 10;
+    ck_assert(adaptive_policy.gives_up(&outlook));
+    scene.loop.visit_end = UNKNOWN;
+    ck_assert(adaptive_policy.gives_up(&outlook));
+}
+
 START_TEST(a_loop_that_is_never_learnt_is_left)
 {
     struct account account = account_open(&default_tuning);
@@ -359,5 +373,6 @@ START_TEST(newage_looks_a_fixed_way_ahead)
 SUITE(policy, even_iterations_keep_every_core_busy, uneven_iterations_scale,
       a_slow_worker_costs_only_its_own_share, a_loop_that_ends_early_wastes_one_window,
       loops_that_alternate_are_judged_apart, a_hopeless_program_loses_a_bounded_share,
-      a_loop_that_is_never_learnt_is_left, a_wave_fits_the_workers_that_are_ready_and_the_horizon,
-      jobs_shrink_by_what_their_slice_takes, newage_looks_a_fixed_way_ahead)
+      a_long_visit_outlasts_a_dear_start, a_loop_that_is_never_learnt_is_left,
+      a_wave_fits_the_workers_that_are_ready_and_the_horizon, jobs_shrink_by_what_their_slice_takes,
+      newage_looks_a_fixed_way_ahead)

@@ -6,6 +6,7 @@
 
 enum {
     VISITS_TO_JUDGE = 4,
+    HITS_TO_JUDGE = 24,
     LEAST_ARRIVALS_IN_PLACE = 4,
     UNITS_PER_RUN_IN = 6,    /* a run-in is thrown away, so it must be a small part of a job */
     MAX_STEPWISE_UNITS = 64, /* each one costs the main run a prediction */
@@ -64,6 +65,24 @@ static bool has_learnt_too_long(const struct outlook *outlook)
            (double)loop->trial.instructions_without_job > limit;
 }
 
+/* What a loop may lose beyond its allowance, before its jobs have grown. */
+static double further_allowance(const struct outlook *outlook)
+{
+    const struct tuning *tuning = outlook->tuning;
+    const struct loop_record *loop = outlook->loop;
+    /* Trying the learners may use up the allowance, and a slice is then still worth a study. */
+    const bool awaits_study =
+        !loop->demands.sliced && loop->demands.readiness != MODEL_READY && loop->trial.misses > 0;
+    /* So may starting the workers, which must not cost a long visit its gain. */
+    const bool has_prospect = loop->failures == 0 && loop->trial.hits < HITS_TO_JUDGE &&
+                              loop->visit_end != UNKNOWN && loop->visit_end > loop->position;
+    const double prospect = has_prospect ? (double)(loop->visit_end - loop->position) *
+                                               record_unit_time(loop) / (double)loop->period
+                                         : 0;
+    return MAX(awaits_study ? tuning->trial_allowance : 0,
+               MIN(prospect * tuning->income * 2, tuning->sweep_allowance));
+}
+
 static bool gives_up(const struct outlook *outlook)
 {
     const struct tuning *tuning = outlook->tuning;
@@ -80,11 +99,8 @@ static bool gives_up(const struct outlook *outlook)
         trial->most_arrivals < LEAST_ARRIVALS_IN_PLACE &&
         record_gap(outlook->loop) >= tuning->shortest_visit)
         return true;
-    /* Trying the learners may use up the allowance, and a slice is then still worth a study. */
-    const bool awaits_study =
-        !demands->sliced && demands->readiness != MODEL_READY && trial->misses > 0;
-    return trial->ledger.balance < (awaits_study ? -tuning->trial_allowance : 0) &&
-           !outlook->is_patient && !demands->is_given;
+    return trial->ledger.balance < -further_allowance(outlook) && !outlook->is_patient &&
+           !demands->is_given;
 }
 
 /* A worker's speed over the main run's. */

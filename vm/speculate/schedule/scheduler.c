@@ -557,7 +557,9 @@ static void give_up(struct scheduler *scheduler, struct loop *loop)
         end_study(scheduler);
     release(scheduler, true);
     engine_watch(run->engine, 0);
-    loop->copies_have_failed = !loop->record.is_in_place;
+    /* Starts that were wrong for copies would be wrong in place. */
+    loop->copies_have_failed =
+        !loop->record.is_in_place && 2 * loop->record.trial.hits >= loop->record.trial.jobs;
     loop->in_place_has_failed = false;
     account_back(&run->account, &run->options->tuning, &loop->record.trial.ledger, false);
     record_give_up(&loop->record, &run->options->tuning, run->now);

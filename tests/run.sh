@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 run_check() {
     CK_VERBOSITY=verbose "$build/tests/$1" 2>&1 |
         sed -E 's/^[^:]+:[0-9]+:P:([^:]+):([^:]+):.*/ok      \1: \2/; s/^([^:]+:[0-9]+:[FE]:)/FAILED  \1/' |
-        grep -vE '^(Running suite|[0-9]+%: Checks| [a-z]+$)'
+        grep -vE '^(Running suite|[0-9]+%: Checks| [a-z_]+$)'
     return "${PIPESTATUS[0]}"
 }
 

@@ -437,12 +437,13 @@ static bool find_straight_loop(const struct translator *translator, bool checks_
         if (last->kind != KIND_BRANCH || loop->instructions > MAX_BLOCK_INSTRUCTIONS ||
             needs_attention(translator->engine, block->range.start))
             return false;
+        exits[blocks - 1] = target == loop->range.start ? loop->range.end : target;
         if (target == loop->range.start) {
-            while (blocks > 1 && leaves(translator->engine->code, exits[blocks - 2], loop->range))
-                blocks--;
-            return blocks == 1;
+            bool all_leave = true;
+            for (unsigned i = 0; i < blocks && blocks > 1; i++)
+                all_leave &= leaves(translator->engine->code, exits[i], loop->range);
+            return all_leave;
         }
-        exits[blocks - 1] = target;
         block = code_block(translator->engine->code, block->range.end);
     }
     return false;

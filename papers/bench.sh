@@ -339,7 +339,7 @@ table_scale() {
 }
 
 # Each file there adds tables, and names in `tables` those that run by default.
-tables=(unicorn native debian startup styles carried numeric memory traces simulation)
+tables=(unicorn native debian startup styles carried numeric in-place memory traces simulation)
 for file in "$root"/papers/tables/*.sh; do
     [[ ! -e $file ]] || source "$file"
 done

@@ -329,7 +329,7 @@ table_simulation() {
 
 table_scale() {
     heading "Simulated speedups" Program Cores "Whole run" "Main loop" "Host s"
-    for run in ising:200000:1024 ising-packed:400000:1024 collatz:300000000:4096 gemm:3500:44 cov:6000:44; do
+    for run in ising:200000:1024 ising-packed:400000:1024 collatz:300000000:4096 gemm:3500:44 cov:3000:44; do
         IFS=: read -r name size cores <<<"$run"
         native --simulate "$cores" --stats stats.json "$programs/$name" "$size" >/dev/null
         # shellcheck disable=SC2046

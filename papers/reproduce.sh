@@ -35,7 +35,7 @@ table1() {
     for name in "${six_kernels[@]}"; do
         local program=("$programs/$name" "${tiny_size[$name]}") head changed predicted bytes
         IFS=, read -r head changed predicted <<<"$(fields '.speculation.loops[0] | .address, .bits_changed,
-            .bits_predicted' --simulate 2 "${program[@]}" | tr -d '"')"
+            .bits_predicted' --simulate 2 --ablate in-place "${program[@]}" | tr -d '"')"
         rm -f loop.trace
         "$ascvm" --engine native --at "$head" --trace loop.trace "${program[@]}" >/dev/null
         bytes=$("$ascvm" trace dump loop.trace | awk '/^#/ { in_loop = $3 == "unit" }

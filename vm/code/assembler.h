@@ -45,7 +45,12 @@ enum condition {
     IF_NOT_BELOW = 3,
     IF_EQUAL = 4,
     IF_DIFFERENT = 5,
+    IF_NOT_ABOVE = 6,
+    IF_ABOVE = 7,
     IF_LESS = 12,
+    IF_NOT_LESS = 13,
+    IF_NOT_GREATER = 14,
+    IF_GREATER = 15,
     ALWAYS = 16
 };
 

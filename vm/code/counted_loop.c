@@ -1,20 +1,11 @@
 #include "vm/code/counted_loop.h"
 
+#include "vm/code/assembler.h"
+
 #include <Zydis/Mnemonic.h>
 #include <string.h>
 
 enum { MAX_LOOP_INSTRUCTIONS = 1024, MAX_WALKS = 256 };
-enum {
-    IF_BELOW = 2,
-    IF_NOT_BELOW,
-    IF_DIFFERENT = 5,
-    IF_NOT_ABOVE,
-    IF_ABOVE,
-    IF_LESS = 12,
-    IF_NOT_LESS,
-    IF_NOT_GREATER,
-    IF_GREATER
-};
 
 #define LARGEST_STEP (INT64_C(1) << 30)
 

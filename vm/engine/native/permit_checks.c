@@ -189,7 +189,7 @@ static void emit_direct_test(struct translator *translator, struct permit *permi
     emit_memory(hot, OP_COMPARE, permit->value.gprs[0], at_host(&permit->low), 0);
     emit_jump(hot, IF_LESS, failure);
     emit_memory(hot, OP_COMPARE, permit->value.gprs[0], at_host(&permit->end), 0);
-    emit_jump(hot, IF_LESS ^ 1, failure);
+    emit_jump(hot, IF_NOT_LESS, failure);
 }
 
 static void emit_access_test(struct translator *translator, struct permit *permit, bool is_direct,
